@@ -1,0 +1,191 @@
+// Package cloudapi makes Compute API calls dependable: it paces and retries
+// them, gives each write a request ID, waits for operations and classifies
+// errors. Build a call with Client.Compute, and run it with Read, Pages or Write.
+package cloudapi
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"net/http"
+	"reflect"
+	"regexp"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+	"google.golang.org/api/compute/v1"
+	"google.golang.org/api/googleapi"
+	"google.golang.org/api/option"
+)
+
+const (
+	// maxFailures bounds the retries of one call; they take about a minute.
+	// Being throttled is no failure, and only patience bounds that.
+	maxFailures = 8
+	patience    = time.Hour
+	// attemptTimeout outlasts the two minutes for which the server holds a wait.
+	attemptTimeout  = 150 * time.Second
+	concurrentCalls = 100
+)
+
+// Limits caps the use of the project's API quota. Zero means no limit.
+type Limits struct {
+	// ReadsPerMinute includes waits for operations.
+	ReadsPerMinute  int
+	WritesPerMinute int
+	// Operations is how many may be in flight at once.
+	Operations int
+}
+
+// DefaultLimits leaves a part of a typical project's quota to its other users.
+func DefaultLimits() Limits {
+	return Limits{ReadsPerMinute: 1200, WritesPerMinute: 1200, Operations: 400}
+}
+
+// Options configures a Client.
+type Options struct {
+	// HTTPClient carries the credentials.
+	HTTPClient *http.Client
+	// Endpoint is the API's base URL with its trailing slash; "" is Google's.
+	Endpoint  string
+	UserAgent string
+	Limits    Limits
+	// OnCall, if set, hears of every attempt. The class is "" for a success.
+	OnCall func(method string, failure Class)
+}
+
+// Client is safe for concurrent use. Share one, so that its limits hold.
+type Client struct {
+	// Compute builds calls. Do not call their Do method.
+	Compute *compute.Service
+
+	reads, writes, waits *gate
+	operations           *semaphore.Weighted
+	onCall               func(string, Class)
+}
+
+// New returns a Client. It makes no call.
+func New(ctx context.Context, opts Options) (*Client, error) {
+	clientOptions := []option.ClientOption{option.WithHTTPClient(opts.HTTPClient)}
+	if opts.Endpoint != "" {
+		clientOptions = append(clientOptions, option.WithEndpoint(opts.Endpoint))
+	}
+	service, err := compute.NewService(ctx, clientOptions...)
+	if err != nil {
+		return nil, fmt.Errorf("create the Compute client: %w", err)
+	}
+	service.UserAgent = opts.UserAgent
+
+	operations := opts.Limits.Operations
+	if operations <= 0 {
+		operations = math.MaxInt32
+	}
+	readRate := perMinute(opts.Limits.ReadsPerMinute)
+	return &Client{
+		Compute:    service,
+		reads:      newGate(readRate, concurrentCalls),
+		writes:     newGate(perMinute(opts.Limits.WritesPerMinute), concurrentCalls),
+		waits:      newGate(readRate, math.MaxInt32),
+		operations: semaphore.NewWeighted(int64(operations)),
+		onCall:     opts.OnCall,
+	}, nil
+}
+
+// Call is any generated call of type C that returns a T.
+type Call[C, T any] interface {
+	Context(ctx context.Context) C
+	Do(opts ...googleapi.CallOption) (T, error)
+}
+
+// Read runs a call that changes nothing, and retries it while that may help.
+func Read[C Call[C, T], T any](ctx context.Context, c *Client, call C) (T, error) {
+	return retried(ctx, c, c.reads, call)
+}
+
+// Pages reads a list to its end. It fails if the server says that a page is
+// incomplete, so a nil result proves that what was not visited is absent.
+// A field mask must select nextPageToken and warning.
+func Pages[C interface {
+	Call[C, *P]
+	PageToken(token string) C
+}, P any](ctx context.Context, c *Client, call C, visit func(*P)) error {
+	for {
+		page, err := Read(ctx, c, call)
+		if err != nil {
+			return err
+		}
+		// The generated lists share these fields, but no interface.
+		envelope := reflect.ValueOf(page).Elem()
+		if warning := envelope.FieldByName("Warning"); !warning.IsNil() {
+			if code := warning.Elem().FieldByName("Code").String(); code == "UNREACHABLE" || code == "PARTIAL_SUCCESS" {
+				return &Error{Class: Transient, Method: methodOf[C](), Message: "the list is incomplete: " + code}
+			}
+		}
+		visit(page)
+		token := envelope.FieldByName("NextPageToken").String()
+		if token == "" {
+			return nil
+		}
+		call = call.PageToken(token)
+	}
+}
+
+func retried[C Call[C, T], T any](ctx context.Context, c *Client, g *gate, call C) (T, error) {
+	var result T
+	err := retry(ctx, Class.retryable, func(ctx context.Context) (err error) {
+		result, err = attempt(ctx, c, g, call)
+		return err
+	})
+	return result, err
+}
+
+func attempt[C Call[C, T], T any](ctx context.Context, c *Client, g *gate, call C) (T, error) {
+	var result T
+	method := methodOf[C]()
+	err := g.pass(ctx, func() error {
+		attemptCtx, cancel := context.WithTimeout(ctx, attemptTimeout)
+		defer cancel()
+		var err error
+		if result, err = call.Context(attemptCtx).Do(); err != nil {
+			err = callError(ctx, method, err)
+		}
+		if c.onCall != nil && ctx.Err() == nil {
+			c.onCall(method, ClassOf(err))
+		}
+		return err
+	})
+	return result, err
+}
+
+func retry(ctx context.Context, retryable func(Class) bool, try func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	for failures := 0; ; {
+		err := try(ctx)
+		class := ClassOf(err)
+		if !retryable(class) || failures+1 >= maxFailures {
+			return err
+		}
+		if sleepErr := sleep(ctx, backoff(failures)); sleepErr != nil {
+			return fmt.Errorf("%w, after: %w", sleepErr, err)
+		}
+		if class != Throttled {
+			failures++
+		}
+	}
+}
+
+var callTypeName = regexp.MustCompile(`^(\w+?s)((?:Get|List|Aggregated|Insert|Delete|Patch|Update|Set|Add|Remove|Wait)\w*)Call$`)
+
+// methodOf derives "targetPools.addInstance" from TargetPoolsAddInstanceCall,
+// so that no name is typed by hand.
+func methodOf[C any]() string {
+	name := reflect.TypeFor[C]().Elem().Name()
+	parts := callTypeName.FindStringSubmatch(name)
+	if parts == nil {
+		return name
+	}
+	lowerFirst := func(word string) string { return strings.ToLower(word[:1]) + word[1:] }
+	return lowerFirst(parts[1]) + "." + lowerFirst(parts[2])
+}

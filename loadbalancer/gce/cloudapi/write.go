@@ -1,0 +1,106 @@
+package cloudapi
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/google/uuid"
+	"google.golang.org/api/compute/v1"
+)
+
+const operationDone = "DONE"
+
+// ErrUnconfirmed marks a write that was accepted, but whose operation could
+// not be followed to its end. It may still take effect.
+var ErrUnconfirmed = errors.New("the operation's outcome is unknown")
+
+// WriteCall is any generated call of type C that starts an operation.
+type WriteCall[C any] interface {
+	Call[C, *compute.Operation]
+	RequestId(id string) C
+}
+
+// Write runs a call and waits for its operation. A retry repeats the request
+// ID, so a write whose reply was lost is applied once.
+func Write[C WriteCall[C]](ctx context.Context, c *Client, call C) error {
+	return Rewrite(ctx, c, func(context.Context) (C, error) { return call, nil })
+}
+
+// Rewrite is Write for a call that carries a fingerprint. It asks build for
+// the call, and asks again whenever the fingerprint proves stale.
+func Rewrite[C WriteCall[C]](ctx context.Context, c *Client, build func(context.Context) (C, error)) error {
+	if err := c.operations.Acquire(ctx, 1); err != nil {
+		return fmt.Errorf("wait for other operations: %w", err)
+	}
+	defer c.operations.Release(1)
+
+	// A failed operation spends its request ID, so each round builds anew.
+	// Errors in giveUp have had their retries.
+	var giveUp error
+	retryable := func(class Class) bool { return class.retryable() || class == Stale }
+	err := retry(ctx, retryable, func(ctx context.Context) error {
+		call, err := build(ctx)
+		if err != nil {
+			giveUp = err
+			return nil
+		}
+		op, err := retried(ctx, c, c.writes, call.RequestId(uuid.NewString()))
+		if ClassOf(err) == Stale {
+			return err
+		}
+		if err == nil {
+			op, err = c.finished(ctx, op)
+		}
+		if err != nil {
+			giveUp = err
+			return nil
+		}
+		err = operationError(methodOf[C](), op)
+		if ClassOf(err) == Throttled {
+			c.writes.record(true)
+		}
+		return err
+	})
+	return errors.Join(giveUp, err)
+}
+
+// Await returns once an operation has finished, well or badly.
+func (c *Client) Await(ctx context.Context, op *compute.Operation) error {
+	_, err := c.finished(ctx, op)
+	return err
+}
+
+func (c *Client) finished(ctx context.Context, op *compute.Operation) (*compute.Operation, error) {
+	link, err := ParseLink(op.SelfLink)
+	for early := 0; err == nil && op.Status != operationDone; {
+		// A wait may return at once. Ask again at once, but do not spin.
+		if early > 1 {
+			if err = sleep(ctx, backoff(early-2)); err != nil {
+				break
+			}
+		}
+		began := time.Now()
+		op, err = c.wait(ctx, link)
+		if time.Since(began) < time.Second {
+			early++
+		}
+	}
+	if err != nil {
+		// The cause is flattened: a wait's 404 is not the resource's.
+		return nil, fmt.Errorf("%w: %v", ErrUnconfirmed, err) //nolint:errorlint // See above.
+	}
+	return op, nil
+}
+
+func (c *Client) wait(ctx context.Context, op Link) (*compute.Operation, error) {
+	switch op.Scope {
+	case "global":
+		return retried(ctx, c, c.waits, c.Compute.GlobalOperations.Wait(op.Project, op.Name))
+	case "regions/" + op.Location():
+		return retried(ctx, c, c.waits, c.Compute.RegionOperations.Wait(op.Project, op.Location(), op.Name))
+	default:
+		return retried(ctx, c, c.waits, c.Compute.ZoneOperations.Wait(op.Project, op.Location(), op.Name))
+	}
+}
