@@ -1,0 +1,44 @@
+# shellcheck shell=bash
+# Shared by the scripts in this folder. Progress goes to standard error,
+# because some of them print a result.
+
+cache="${XDG_CACHE_HOME:-$HOME/.cache}/holdfast"
+
+say() { echo "$*" >&2; }
+
+have() { command -v "$1" >/dev/null; }
+
+# from_conda_forge NAME PACKAGE... makes sure that $cache/NAME holds the
+# packages. It fails if it does not and there is no conda client.
+from_conda_forge() {
+	local prefix="$cache/$1" client
+	shift
+	# Written last, so that an interrupted download is not taken for a whole one.
+	[[ -e $prefix/.complete ]] && return
+	for client in micromamba mamba conda; do
+		have "$client" || continue
+		say "Fetching $* from conda-forge into $prefix"
+		rm -rf "$prefix"
+		mkdir -p "$cache"
+		if "$client" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@" >&2; then
+			touch "$prefix/.complete"
+			return
+		fi
+	done
+	return 1
+}
+
+# from_debian PROGRAM PACKAGE... makes sure that PROGRAM is on PATH. It installs
+# the packages if it may, and otherwise names them and fails.
+from_debian() {
+	local program=$1
+	shift
+	have "$program" && return
+	if [[ $EUID -ne 0 ]] || ! have apt-get; then
+		say "$program is missing. On Debian: apt-get install $*"
+		return 1
+	fi
+	say "Installing $*"
+	apt-get update -qq >&2 &&
+		DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >&2
+}
