@@ -1,0 +1,146 @@
+package fake
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+
+	"google.golang.org/api/compute/v1"
+)
+
+// Values of addressType and loadBalancingScheme, tiers and purposes.
+const (
+	external     = "EXTERNAL"
+	internal     = "INTERNAL"
+	premiumTier  = "PREMIUM"
+	standardTier = "STANDARD"
+	endpointIP   = "GCE_ENDPOINT"
+	sharedVIP    = "SHARED_LOADBALANCER_VIP"
+)
+
+const (
+	fieldAddress    = "resource.address"
+	fieldNetwork    = "resource.network"
+	fieldSubnetwork = "resource.subnetwork"
+	fieldTier       = "resource.networkTier"
+)
+
+func (c *Cloud) serveAddresses() *kind[compute.Address] {
+	k := &kind[compute.Address]{
+		cloud: c, scopeKind: regional, collection: addresses, noun: "address",
+		table: func(w *world) *table[compute.Address] { return &w.addresses },
+		header: func(a *compute.Address) header {
+			return header{&a.Id, &a.Kind, &a.Name, &a.Description, &a.SelfLink, &a.CreationTimestamp, &a.Region}
+		},
+		echo:   func(a *compute.Address) { a.ForceSendFields = []string{"Description"} },
+		admit:  c.admitAddress,
+		usedBy: c.addressUser,
+		stored: func(_ ref, _, next *compute.Address) {
+			if next != nil {
+				c.ips.spend(next.Address)
+				c.refreshAddress(parseIP(next.Address))
+			}
+		},
+	}
+	k.serveLifecycle()
+	return k
+}
+
+func (c *Cloud) admitAddress(p proposal[compute.Address]) error {
+	a := p.next
+	a.AddressType, a.NetworkTier = cmp.Or(a.AddressType, external), cmp.Or(a.NetworkTier, premiumTier)
+	a.Labels, a.LabelFingerprint = nil, emptyFingerprint
+	if err := cmp.Or(
+		checkEnum("resource.addressType", a.AddressType, external, internal),
+		checkIPv4(a.IpVersion),
+	); err != nil {
+		return err
+	}
+	if a.Address != "" && !parseIP(a.Address).Is4() {
+		return errInvalid(fieldAddress, a.Address, "Must be an IPv4 address.")
+	}
+	if a.AddressType == internal {
+		return cmp.Or(c.admitInternalAddress(p.at, a), c.checkQuota(QuotaInternalAddresses, p.at))
+	}
+	return cmp.Or(c.admitExternalAddress(a), c.checkQuota(QuotaAddresses, p.at))
+}
+
+func checkIPv4(version string) error {
+	if version != "" && version != "IPV4" {
+		return errNotModelled("resource.ipVersion", version)
+	}
+	return nil
+}
+
+func (c *Cloud) admitExternalAddress(a *compute.Address) error {
+	if err := checkEnum(fieldTier, a.NetworkTier, premiumTier, standardTier); err != nil {
+		return err
+	}
+	if a.Purpose != "" || a.Subnetwork != "" || a.Network != "" {
+		return errInvalid("resource.addressType", a.AddressType, "Only an internal address takes a purpose, network or subnetwork.")
+	}
+	if a.Address == "" {
+		return c.ips.assign(&a.Address, c.opts.ExternalRange)
+	}
+	ip := parseIP(a.Address)
+	if c.live.addresses.withIP(ip) != nil {
+		return errInvalid(fieldAddress, ip, "Specified IP address is already reserved.").delivered(inEither)
+	}
+	rule := c.live.rules.withIP(ip)
+	if rule == nil || rule.LoadBalancingScheme == internal {
+		return errNotAllocated(fieldAddress, ip)
+	}
+	if cmp.Or(rule.NetworkTier, premiumTier) != a.NetworkTier {
+		return errTierMismatch(a.NetworkTier)
+	}
+	return nil
+}
+
+func (c *Cloud) admitInternalAddress(at ref, a *compute.Address) error {
+	a.Purpose = cmp.Or(a.Purpose, endpointIP)
+	if err := cmp.Or(
+		checkEnum("resource.purpose", a.Purpose, endpointIP, sharedVIP),
+		checkEnum(fieldTier, a.NetworkTier, premiumTier),
+	); err != nil {
+		return err
+	}
+	subnetwork, err := c.kinds.subnetworks.follow(at, fieldSubnetwork, &a.Subnetwork)
+	if err != nil {
+		return err
+	}
+	if a.Address == "" {
+		return c.ips.assign(&a.Address, rangeOf(subnetwork))
+	}
+	ip := parseIP(a.Address)
+	switch rule := c.live.rules.withIP(ip); {
+	case c.live.addresses.withIP(ip) != nil:
+		return errIPInUse(ip).delivered(inEither)
+	case rule == nil:
+		return c.checkFreeInternalIP(fieldAddress, ip, subnetwork)
+	case refOf(rule.Subnetwork) != refOf(a.Subnetwork):
+		return errOutsideSubnetwork(fieldAddress, ip)
+	case a.Purpose == sharedVIP:
+		return errIPInUse(ip)
+	}
+	return nil
+}
+
+func (c *Cloud) addressUser(at ref) ref {
+	users := c.live.addresses.get(at).Users
+	if !c.opts.RefuseInUseAddressDelete || len(users) == 0 {
+		return ""
+	}
+	return refOf(users[0])
+}
+
+// refreshAddress makes the status and users of an IP's reservation follow its rules.
+func (c *Cloud) refreshAddress(ip netip.Addr) {
+	for _, at := range slices.Clone(c.live.addresses.byIP[ip]) {
+		address := *c.live.addresses.get(at)
+		address.Status, address.Users = "RESERVED", nil
+		for _, rule := range slices.Sorted(slices.Values(c.live.rules.byIP[ip])) {
+			address.Status, address.Users = "IN_USE", append(address.Users, rule.link())
+		}
+		c.edit(func(w *world) { w.addresses.set(at, &address) })
+	}
+}

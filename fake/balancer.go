@@ -1,0 +1,178 @@
+package fake
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"google.golang.org/api/compute/v1"
+)
+
+// maxInternalBackends is how many VMs an internal balancer uses; others get no traffic.
+const maxInternalBackends = 250
+
+var errNoRule = errors.New("no forwarding rule covers it")
+
+// Flow is traffic from a client to a load balancer.
+type Flow struct {
+	// Source is the client's address, and IP the balancer's.
+	Source, IP netip.Addr
+	// Protocol is "TCP" or "UDP".
+	Protocol string
+	// Port is the port on the balancer.
+	Port uint16
+}
+
+// Route returns the sorted names of the VMs that a new connection may be sent
+// to, or an error that says why it would not be served. It is also an error if
+// any one of those VMs would drop it at its firewall. Session affinity does not
+// narrow the result. Route uses no sockets.
+func (c *Cloud) Route(flow Flow) ([]string, error) {
+	d, err := c.decide(flow)
+	if err != nil {
+		return nil, fmt.Errorf("%s from %s to %s: %w", flow.Protocol, flow.Source, netip.AddrPortFrom(flow.IP, flow.Port), err)
+	}
+	names := make([]string, len(d.backends))
+	for i, b := range d.backends {
+		if err := d.checkAdmitted(b); err != nil {
+			return nil, fmt.Errorf("%s from %s to %s: %w", flow.Protocol, flow.Source, netip.AddrPortFrom(flow.IP, flow.Port), err)
+		}
+		names[i] = b.vm.name()
+	}
+	slices.Sort(names)
+	return names, nil
+}
+
+// A membership is a VM's place in a target. group is "" in a pool.
+type membership struct{ group, vm ref }
+
+// A target is a pool or a backend service, reduced to what balancing needs.
+type target struct {
+	at       ref
+	check    ref
+	affinity string
+	internal bool
+	groups   []ref
+	members  []membership
+}
+
+func firstRef(links []string) ref {
+	if len(links) == 0 {
+		return ""
+	}
+	return refOf(links[0])
+}
+
+// target returns nil if there is no such pool or backend service.
+func (w *world) target(at ref) *target {
+	if pool := w.pools.get(at); pool != nil {
+		t := &target{at: at, check: firstRef(pool.HealthChecks), affinity: pool.SessionAffinity}
+		t.addMembers("", pool.Instances)
+		return t
+	}
+	service := w.services.get(at)
+	if service == nil {
+		return nil
+	}
+	t := &target{
+		at: at, check: firstRef(service.HealthChecks), affinity: service.SessionAffinity,
+		internal: service.LoadBalancingScheme == internal, groups: groupsOf(service),
+	}
+	for _, group := range t.groups {
+		t.addMembers(group, w.members[group])
+	}
+	return t
+}
+
+func (t *target) addMembers(group ref, links []string) {
+	t.members = slices.Grow(t.members, len(links))
+	for _, link := range links {
+		t.members = append(t.members, membership{group: group, vm: refOf(link)})
+	}
+}
+
+func (t *target) pinsClients() bool {
+	return strings.HasPrefix(t.affinity, "CLIENT_IP") && t.affinity != "CLIENT_IP_PORT_PROTO"
+}
+
+// matchRule returns the rule that takes a flow. A TCP or UDP rule beats an L3_DEFAULT one.
+func (w *world) matchRule(flow Flow) *compute.ForwardingRule {
+	var fallback *compute.ForwardingRule
+	for _, at := range w.rules.byIP[flow.IP] {
+		rule := w.rules.get(at)
+		if protocolOf(rule) == flow.Protocol && portsOf(rule).contains(flow.Port) {
+			return rule
+		}
+		if rule.IPProtocol == l3Default {
+			fallback = rule
+		}
+	}
+	return fallback
+}
+
+// A decision is where a balancer may send a new flow.
+type decision struct {
+	rule      *compute.ForwardingRule
+	target    *target
+	backends  []backend
+	firewalls chain
+}
+
+type backend struct {
+	membership
+
+	instance *compute.Instance
+}
+
+func (c *Cloud) decide(flow Flow) (*decision, error) {
+	d, round, err := c.survey(flow)
+	if err != nil {
+		return nil, err
+	}
+	healthy := slices.DeleteFunc(slices.Clone(d.backends), func(b backend) bool { return !round.isHealthy(b.vm) })
+	if len(healthy) > 0 {
+		d.backends = healthy
+	}
+	if d.target.internal && len(d.backends) > maxInternalBackends {
+		slices.SortFunc(d.backends, func(a, b backend) int { return cmp.Compare(a.vm.name(), b.vm.name()) })
+		d.backends = d.backends[:maxInternalBackends]
+	}
+	return d, nil
+}
+
+// survey is the part of decide that needs the lock. It lists every running member.
+func (c *Cloud) survey(flow Flow) (*decision, probeRound, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	rule := c.live.matchRule(flow)
+	if rule == nil {
+		return nil, probeRound{}, errNoRule
+	}
+	at := targetOf(rule)
+	d := &decision{rule: rule, target: c.live.target(at), firewalls: c.live.chainFor(flow)}
+	if d.target == nil {
+		return nil, probeRound{}, fmt.Errorf("forwarding rule %s points at %q, which does not exist", rule.Name, at)
+	}
+	for _, m := range d.target.members {
+		if vm := c.live.instances.get(m.vm); isRunning(vm) {
+			d.backends = append(d.backends, backend{membership: m, instance: vm})
+		}
+	}
+	if len(d.backends) == 0 {
+		return nil, probeRound{}, fmt.Errorf("%s is empty: it has no running member", at)
+	}
+	return d, c.probe(d.target, flow.IP), nil
+}
+
+func (d *decision) checkAdmitted(b backend) error {
+	switch f := d.firewalls.decisive(b.instance); {
+	case f == nil:
+		return fmt.Errorf("no firewall admits it on %s", b.vm.name())
+	case f.deny:
+		return fmt.Errorf("firewall %s denies it on %s", f.Name, b.vm.name())
+	}
+	return nil
+}

@@ -1,0 +1,111 @@
+package fake
+
+import (
+	"slices"
+
+	"google.golang.org/api/compute/v1"
+)
+
+const (
+	maxInstanceTags = 64
+	machineType     = "e2-standard-4"
+)
+
+type scopedInstances struct {
+	Instances []*compute.Instance `json:"instances"`
+	Warning   *scopeWarning       `json:"warning"`
+}
+
+func (c *Cloud) serveInstances() *kind[compute.Instance] {
+	k := &kind[compute.Instance]{
+		cloud: c, scopeKind: zonal, collection: instances, noun: "instance",
+		table: func(w *world) *table[compute.Instance] { return &w.instances },
+		header: func(vm *compute.Instance) header {
+			return header{&vm.Id, &vm.Kind, &vm.Name, &vm.Description, &vm.SelfLink, &vm.CreationTimestamp, &vm.Zone}
+		},
+		stored: c.instanceStored,
+	}
+	k.serveReads()
+	k.serveDelete()
+	serveAction(k, "setTags", c.setTags)
+	serveAggregatedList(k, func(vms []*compute.Instance, warning *scopeWarning) scopedInstances {
+		return scopedInstances{vms, warning}
+	})
+	return k
+}
+
+// AddInstance creates a RUNNING VM with one NIC in the subnetwork "default". It
+// replaces a VM of that name as if RemoveInstance had been called first.
+func (c *Cloud) AddInstance(zone, name string, tags ...string) {
+	defer c.plane.reconcile()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	at := c.instanceRef(zone, name)
+	nic := &compute.NetworkInterface{
+		Kind: "compute#networkInterface", Name: "nic0", StackType: "IPV4_ONLY", Fingerprint: c.newFingerprint(),
+		Network: c.networkRef().link(), Subnetwork: c.subnetworkRef(defaultName).link(),
+	}
+	// In a full subnetwork the VM goes without an IP, which load balancing does not need.
+	_ = c.ips.assign(&nic.NetworkIP, rangeOf(c.live.subnetworks.get(refOf(nic.Subnetwork))))
+	c.kinds.instances.set(at, nil)
+	c.kinds.instances.create(at, &compute.Instance{
+		Status: running, CanIpForward: true, LabelFingerprint: emptyFingerprint,
+		MachineType:       at.scope().child("machineTypes", machineType).link(),
+		NetworkInterfaces: []*compute.NetworkInterface{nic},
+		Tags:              c.newTags(tags),
+	})
+	c.probes.restart(at, everyone)
+}
+
+// RemoveInstance deletes a VM if it exists. The VM leaves its groups, but its
+// URL stays listed in target pools.
+func (c *Cloud) RemoveInstance(zone, name string) {
+	defer c.plane.reconcile()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.kinds.instances.set(c.instanceRef(zone, name), nil)
+}
+
+func (c *Cloud) instanceRef(zone, name string) ref {
+	return projectRef(c.opts.Project).child(zonal, zone, instances, name)
+}
+
+func (c *Cloud) instanceStored(at ref, old, next *compute.Instance) {
+	if next != nil {
+		c.ips.spend(primaryNIC(next).NetworkIP)
+		return
+	}
+	for groupRef, links := range c.live.members {
+		if old != nil && refersTo(links, at) {
+			group := *c.live.groups.get(groupRef)
+			c.setMembers(groupRef, &group, without(links, at))
+		}
+	}
+}
+
+func primaryNIC(vm *compute.Instance) *compute.NetworkInterface {
+	if len(vm.NetworkInterfaces) == 0 {
+		return &compute.NetworkInterface{}
+	}
+	return vm.NetworkInterfaces[0]
+}
+
+// isRunning also holds for a VM that was loaded without a status.
+func isRunning(vm *compute.Instance) bool {
+	return vm != nil && (vm.Status == running || vm.Status == "")
+}
+
+func (c *Cloud) newTags(items []string) *compute.Tags {
+	if len(items) == 0 {
+		return &compute.Tags{Fingerprint: emptyFingerprint}
+	}
+	return &compute.Tags{Items: slices.Clone(items), Fingerprint: c.newFingerprint()}
+}
+
+func (c *Cloud) setTags(at ref, vm *compute.Instance, body *compute.Tags) (func(), error) {
+	if vm.Tags != nil && body.Fingerprint != vm.Tags.Fingerprint {
+		return nil, errFingerprint()
+	}
+	vm.Tags = c.newTags(body.Items)
+	return func() { c.kinds.instances.set(at, vm) }, checkTags("tags.items", body.Items, maxInstanceTags)
+}

@@ -1,0 +1,229 @@
+package fake
+
+import (
+	"fmt"
+	"net/http"
+	"reflect"
+	"regexp"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/api/compute/v1"
+)
+
+const (
+	waitTimeout = 2 * time.Minute
+	verbInsert  = "insert"
+	verbDelete  = "delete"
+	running     = "RUNNING" // of operations and of VMs
+)
+
+var validRequestID = regexp.MustCompile(`^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$`)
+
+// A change checks a write against the live world and returns the function that
+// commits it. It runs under the lock, twice: when the write is accepted, and
+// again when its operation ends, since the world may have moved in between.
+type change func() (commit func(), err error)
+
+type operation struct {
+	verb     string
+	accepted *compute.Operation // as the write's reply shows it
+	current  *compute.Operation
+	done     chan struct{}
+	waitedOn bool
+}
+
+type operations struct {
+	byRef     map[ref]*operation
+	byRequest map[string]*operation
+	running   map[ref]*operation // by the resource that they write
+	idle      *sync.Cond
+}
+
+func newOperations(mu sync.Locker) operations {
+	return operations{
+		byRef:     map[ref]*operation{},
+		byRequest: map[string]*operation{},
+		running:   map[ref]*operation{},
+		idle:      sync.NewCond(mu),
+	}
+}
+
+// inTransit reports whether a resource is being created or deleted.
+func (o *operations) inTransit(at ref) bool {
+	op := o.running[at]
+	return op != nil && (op.verb == verbInsert || op.verb == verbDelete)
+}
+
+// Settle blocks until no operation is running.
+func (c *Cloud) Settle() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for len(c.operations.running) > 0 {
+		c.operations.idle.Wait()
+	}
+}
+
+// startOperation accepts or refuses a write.
+func (c *Cloud) startOperation(r *request, check change) (*compute.Operation, error) {
+	id := r.call.RequestID
+	if id != "" && (!validRequestID.MatchString(id) || strings.Trim(id, "0-") == "") {
+		return nil, errInvalid("requestId", id, "Must be a UUID other than the zero UUID.")
+	}
+	if _, err := r.mask(reflect.TypeFor[compute.Operation]()); err != nil {
+		return nil, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if original := c.operations.byRequest[id]; original != nil {
+		return original.current, nil
+	}
+	if err := c.checkCapacity(r); err != nil {
+		return nil, err
+	}
+	doom := r.injected
+	if _, err := check(); err != nil && doom == nil {
+		doom = asAPIError(err)
+		if doom.delivery == inReply || (doom.delivery == inEither && !c.opts.ErrorsInOperations) {
+			return nil, doom
+		}
+	}
+	if doom != nil {
+		check = func() (func(), error) { return nil, doom }
+	}
+	op := c.newOperation(r)
+	c.workers.Go(func() { c.runOperation(op, r, check) })
+	return op.accepted, nil
+}
+
+// checkCapacity says why no operation on the resource can start now.
+func (c *Cloud) checkCapacity(r *request) error {
+	if c.isClosed() {
+		return errClosed()
+	}
+	if other := c.operations.running[r.at]; other != nil {
+		if r.verb() == verbInsert && other.verb != verbDelete {
+			return errAlreadyExists(r.at)
+		}
+		return errNotReady(r.at)
+	}
+	if limit := c.opts.ConcurrentOperations; limit > 0 && len(c.operations.running) >= limit {
+		err := refusal(http.StatusForbidden, reasonRateLimit, "Rate Limit Exceeded: more than %d concurrent operations.", limit)
+		err.info = "CONCURRENT_OPERATIONS_QUOTA_EXCEEDED"
+		return err
+	}
+	return nil
+}
+
+func (c *Cloud) newOperation(r *request) *operation {
+	id, now, scope := c.newID(), timestamp(), r.at.scope()
+	at := scope.child("operations", fmt.Sprintf("operation-%d-%x", len(c.operations.byRef)+1, id))
+	view := &compute.Operation{
+		Kind: "compute#operation", Id: id, Name: at.name(), SelfLink: at.link(),
+		OperationType: r.verb(), TargetLink: r.at.link(), TargetId: r.targetID,
+		ClientOperationId: r.call.RequestID, User: c.serviceAccount(),
+		Status: running, InsertTime: now, StartTime: now,
+		ForceSendFields: []string{"Progress"},
+	}
+	if view.OperationType == "setTarget" {
+		view.OperationType = "SetTarget"
+	}
+	switch scope.collection() {
+	case regional:
+		view.Region = scope.link()
+	case zonal:
+		view.Zone = scope.link()
+	}
+	op := &operation{verb: r.verb(), accepted: view, current: view, done: make(chan struct{})}
+	c.operations.byRef[at], c.operations.running[r.at] = op, op
+	if r.call.RequestID != "" {
+		c.operations.byRequest[r.call.RequestID] = op
+	}
+	return op
+}
+
+func (c *Cloud) runOperation(op *operation, r *request, check change) {
+	c.sleep(c.opts.OperationLatency, nil)
+	c.turn <- struct{}{}
+	defer func() { <-c.turn }()
+
+	hook, err := c.commit(check)
+	if err == nil {
+		c.plane.reconcile()
+		if hook != nil {
+			call := r.call
+			call.Status = http.StatusOK
+			hook(call)
+		}
+	}
+
+	finished := *op.accepted
+	finished.Status, finished.Progress, finished.EndTime = "DONE", 100, timestamp()
+	if err != nil {
+		asAPIError(err).recordIn(&finished)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	op.current = &finished
+	close(op.done)
+	delete(c.operations.running, r.at)
+	c.operations.idle.Broadcast()
+}
+
+// commit applies a change if it is still valid, and returns the OnChange hook.
+func (c *Cloud) commit(check change) (func(Call), error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.isClosed() {
+		return nil, errClosed()
+	}
+	apply, err := check()
+	if err != nil {
+		return nil, err
+	}
+	apply()
+	return c.onChange, nil
+}
+
+func (c *Cloud) serveOperations() {
+	for scopeKind, api := range map[string]string{global: "globalOperations", regional: "regionOperations", zonal: "zoneOperations"} {
+		c.endpoints["GET "+scopeKind+"/operations/*/"] = endpoint{api + ".get", Wait, c.getOperation}
+		c.endpoints["POST "+scopeKind+"/operations/*/wait"] = endpoint{api + ".wait", Wait, c.waitForOperation}
+	}
+}
+
+func (c *Cloud) getOperation(r *request) (any, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	op := c.operations.byRef[r.at]
+	if op == nil {
+		return nil, errNotFound(r.at)
+	}
+	return op.current, nil
+}
+
+func (c *Cloud) waitForOperation(r *request) (any, error) {
+	c.mu.Lock()
+	op := c.operations.byRef[r.at]
+	early := op != nil && c.opts.EarlyWait && !op.waitedOn
+	if early {
+		op.waitedOn = true
+	}
+	c.mu.Unlock()
+	if op == nil {
+		return nil, errNotFound(r.at)
+	}
+	if early {
+		return op.accepted, nil
+	}
+	timeout := time.NewTimer(waitTimeout)
+	defer timeout.Stop()
+	select {
+	case <-op.done:
+	case <-timeout.C:
+	case <-r.gone:
+	case <-c.closed:
+	}
+	return c.getOperation(r)
+}

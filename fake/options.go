@@ -1,0 +1,80 @@
+package fake
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"time"
+)
+
+// ProjectNumber is the number of Options.Project. URLs may use it for the ID.
+const ProjectNumber = 123456789012
+
+// Options configures a Cloud. The zero value is a project without latencies or quotas.
+type Options struct {
+	// Project is the project's ID. The default is "acme".
+	Project string
+	// NetworkProject is the Shared VPC host, which holds networks, subnetworks,
+	// firewalls and routes. The default is Project.
+	NetworkProject string
+	// Zones are the zones of the only region, whose name is derived from the
+	// first. The metadata server reports the first. The default is
+	// us-central1-a, -b and -c.
+	Zones []string
+	// Seed determines IDs, fingerprints and the order of shuffled lists.
+	Seed uint64
+
+	// CallLatency delays each Compute call.
+	CallLatency time.Duration
+	// OperationLatency is how long an operation runs before it takes effect.
+	OperationLatency time.Duration
+	// ProbeDelay is how long probes take to notice a change in either direction.
+	// A member that is new to a pool or backend service, or under a new health
+	// check, counts as unhealthy until then.
+	ProbeDelay time.Duration
+
+	// PageSize caps list pages below the API's 500 items, to force paging.
+	PageSize int
+	// Quotas limits how many resources may exist. An absent quota is unlimited.
+	Quotas map[Quota]int
+	// ReadsPerMinute and WritesPerMinute limit calls in each minute of the clock;
+	// waiting for an operation counts as a read. ConcurrentOperations limits the
+	// operations in flight. An excess gets 403, and zero is unlimited.
+	ReadsPerMinute, WritesPerMinute, ConcurrentOperations int
+
+	// ExternalRange supplies external IPs. The default is 127.64.0.0/16.
+	ExternalRange netip.Prefix
+	// InternalRange is a /16 whose halves are the subnetworks "default" and
+	// "other". The default is 127.128.0.0/16.
+	InternalRange netip.Prefix
+
+	// RefuseInUseAddressDelete fails the deletion of an address that a rule uses.
+	RefuseInUseAddressDelete bool
+	// ErrorsInOperations reports in-use, conflict and quota errors inside the
+	// finished operation rather than as the HTTP reply.
+	ErrorsInOperations bool
+	// OmitDefaultAffinity makes pools report no sessionAffinity when it is NONE.
+	OmitDefaultAffinity bool
+	// EarlyWait makes the first wait on each operation return at once, not DONE.
+	EarlyWait bool
+	// ProbeIdlePools probes pools and backend services that no rule points at.
+	ProbeIdlePools bool
+	// SetTargetCutsConnections cuts a rule's connections when its target
+	// changes, even those whose VM is in the new target.
+	SetTargetCutsConnections bool
+}
+
+func (o Options) withDefaults() Options {
+	o.Project = cmp.Or(o.Project, "acme")
+	o.NetworkProject = cmp.Or(o.NetworkProject, o.Project)
+	o.Zones = slices.Clone(o.Zones)
+	if len(o.Zones) == 0 {
+		o.Zones = []string{"us-central1-a", "us-central1-b", "us-central1-c"}
+	}
+	if o.PageSize <= 0 || o.PageSize > maxPageSize {
+		o.PageSize = maxPageSize
+	}
+	o.ExternalRange = cmp.Or(o.ExternalRange, netip.MustParsePrefix("127.64.0.0/16")).Masked()
+	o.InternalRange = cmp.Or(o.InternalRange, netip.MustParsePrefix("127.128.0.0/16")).Masked()
+	return o
+}

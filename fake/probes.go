@@ -1,0 +1,189 @@
+package fake
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"google.golang.org/api/compute/v1"
+)
+
+// everyone, as the subject of a restart, stands for all members of the owner.
+const everyone ref = ""
+
+// probes models the delay of health checking without timers, and without work
+// in proportion to the number of members. It keeps a second world that lags the
+// live one by the delay, and health is computed from that one when asked for.
+type probes struct {
+	delay   time.Duration
+	seen    *world
+	backlog []delayed
+	// warming counts the restarts whose first probe has not yet come back.
+	warming map[probeSubject]int
+}
+
+type delayed struct {
+	due   time.Time
+	apply func(*world)
+}
+
+// A probeSubject is a VM, group or IP within the pool, service or group that gained it.
+type probeSubject struct{ owner, part ref }
+
+func newProbes(live *world, delay time.Duration) *probes {
+	p := &probes{delay: delay, seen: live, warming: map[probeSubject]int{}}
+	if delay > 0 {
+		p.seen = newWorld()
+	}
+	return p
+}
+
+// notice queues a change that has been made to the live world.
+func (p *probes) notice(apply func(*world)) {
+	if p.delay > 0 {
+		now := time.Now()
+		p.catchUp(now)
+		p.backlog = append(p.backlog, delayed{due: now.Add(p.delay), apply: apply})
+	}
+}
+
+// restart makes parts of owner count as unhealthy until the delay has passed.
+func (p *probes) restart(owner ref, parts ...ref) {
+	if p.delay <= 0 {
+		return
+	}
+	for _, part := range parts {
+		p.warming[probeSubject{owner, part}]++
+	}
+	p.notice(func(*world) {
+		for _, part := range parts {
+			subject := probeSubject{owner, part}
+			if p.warming[subject]--; p.warming[subject] == 0 {
+				delete(p.warming, subject)
+			}
+		}
+	})
+}
+
+func (p *probes) isWarming(owner, part ref) bool {
+	return p.warming[probeSubject{owner, part}] > 0
+}
+
+func (p *probes) catchUp(now time.Time) {
+	for len(p.backlog) > 0 && !p.backlog[0].due.After(now) {
+		p.backlog[0].apply(p.seen)
+		p.backlog = p.backlog[1:]
+	}
+}
+
+func (p *probes) catchUpFully() {
+	p.catchUp(time.Now().Add(p.delay))
+}
+
+// SetProbeAnswer sets the function that says whether a VM answers a probe that
+// reaches it on a port; with nil, the default, every VM does. Probes notice a
+// new function after ProbeDelay, so call this again to change the answers
+// rather than have one function change its mind. It may be called concurrently.
+func (c *Cloud) SetProbeAnswer(answer func(instance string, port int) bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.edit(func(w *world) { w.probeAnswer = answer })
+}
+
+// probeSources returns an address from each range that Google probes from.
+func probeSources(internalScheme bool) []netip.Addr {
+	if internalScheme {
+		return []netip.Addr{parseIP("35.191.10.1"), parseIP("130.211.1.1")}
+	}
+	return []netip.Addr{parseIP("35.191.10.1"), parseIP("209.85.153.1"), parseIP("209.85.205.1")}
+}
+
+// A probeRound is the probes of one target's members through one IP. It holds
+// what is needed to ask for their answers after the lock has been released.
+type probeRound struct {
+	reached map[ref]bool
+	port    uint16
+	answer  func(string, int) bool
+}
+
+func (r probeRound) isHealthy(vm ref) bool {
+	return r.reached[vm] && (r.answer == nil || r.answer(vm.name(), int(r.port)))
+}
+
+// probe works out which members the probes to ip reach. ip is zero for a target without a rule.
+func (c *Cloud) probe(t *target, ip netip.Addr) probeRound {
+	p := c.probes
+	p.catchUp(time.Now())
+	round := probeRound{reached: map[ref]bool{}, port: p.seen.probePort(t.check), answer: p.seen.probeAnswer}
+	if !slices.ContainsFunc(p.seen.rules.byIP[ip], func(at ref) bool { return targetOf(p.seen.rules.get(at)) == t.at }) {
+		if !c.opts.ProbeIdlePools {
+			return round
+		}
+		ip = netip.Addr{}
+	}
+	if round.port == 0 || p.isWarming(t.at, everyone) || p.isWarming(t.at, ref(ip.String())) {
+		return round
+	}
+	var chains []chain
+	for _, source := range probeSources(t.internal) {
+		chains = append(chains, p.seen.chainFor(Flow{Source: source, IP: ip, Protocol: tcp, Port: round.port}))
+	}
+	for _, m := range t.members {
+		vm := p.seen.instances.get(m.vm)
+		round.reached[m.vm] = isRunning(vm) && !p.isNew(t.at, m) &&
+			!slices.ContainsFunc(chains, func(firewalls chain) bool { return !firewalls.admits(vm) })
+	}
+	return round
+}
+
+func (p *probes) isNew(target ref, m membership) bool {
+	return p.isWarming(m.vm, everyone) || p.isWarming(target, m.vm) ||
+		(m.group != "" && (p.isWarming(target, m.group) || p.isWarming(m.group, m.vm)))
+}
+
+// healthReport answers getHealth: one status for each wanted member and each IP that it serves.
+func (c *Cloud) healthReport(at ref, wanted func(membership) bool) ([]*compute.HealthStatus, error) {
+	c.mu.Lock()
+	t := c.live.target(at)
+	if t == nil {
+		c.mu.Unlock()
+		return nil, errNotFound(at)
+	}
+	t.members = slices.DeleteFunc(t.members, func(m membership) bool { return !wanted(m) })
+	rules := c.live.rulesByIP(at)
+	rounds := make([]probeRound, len(rules))
+	for i, rule := range rules {
+		rounds[i] = c.probe(t, parseIP(rule.IPAddress))
+	}
+	c.mu.Unlock()
+
+	var statuses []*compute.HealthStatus
+	for i, rule := range rules {
+		for _, m := range t.members {
+			status := &compute.HealthStatus{
+				Instance: m.vm.link(), HealthState: "UNHEALTHY",
+				IpAddress: rule.IPAddress, ForwardingRule: rule.SelfLink, ForwardingRuleIp: rule.IPAddress,
+			}
+			if rounds[i].isHealthy(m.vm) {
+				status.HealthState = "HEALTHY"
+			}
+			statuses = append(statuses, status)
+		}
+	}
+	return statuses, nil
+}
+
+// rulesByIP returns one rule for each IP that leads to a target, or one blank rule if none does.
+func (w *world) rulesByIP(target ref) []*compute.ForwardingRule {
+	var rules []*compute.ForwardingRule
+	seen := map[string]bool{}
+	for _, rule := range w.rules.under("projects", "") {
+		if targetOf(rule) == target && !seen[rule.IPAddress] {
+			rules, seen[rule.IPAddress] = append(rules, rule), true
+		}
+	}
+	if len(rules) == 0 {
+		return []*compute.ForwardingRule{{}}
+	}
+	return rules
+}

@@ -1,0 +1,103 @@
+package fake
+
+import (
+	"net/http"
+	"time"
+
+	"google.golang.org/api/compute/v1"
+)
+
+// Quota is the name of a limit on how many resources a project may have.
+type Quota string
+
+// The quotas that the fake enforces.
+const (
+	QuotaAddresses         Quota = "STATIC_ADDRESSES"   // reserved external addresses
+	QuotaInternalAddresses Quota = "INTERNAL_ADDRESSES" // reserved internal addresses
+	QuotaForwardingRules   Quota = "FORWARDING_RULES"   // of both schemes together
+	QuotaTargetPools       Quota = "TARGET_POOLS"
+	QuotaFirewalls         Quota = "FIREWALLS"
+	QuotaHealthChecks      Quota = "HEALTH_CHECKS" // legacy and current together
+	QuotaBackendServices   Quota = "BACKEND_SERVICES"
+	QuotaInstanceGroups    Quota = "INSTANCE_GROUPS"
+	QuotaRoutes            Quota = "ROUTES"
+)
+
+// SetQuota sets a limit, or lifts it if limit is negative. Resources that
+// already exceed it stay.
+func (c *Cloud) SetQuota(quota Quota, limit int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.quotas[quota] = limit
+}
+
+func (w *world) usage(quota Quota) int {
+	internalAddresses := 0
+	for _, address := range w.addresses.rows {
+		if address.AddressType == internal {
+			internalAddresses++
+		}
+	}
+	return map[Quota]int{
+		QuotaAddresses:         len(w.addresses.rows) - internalAddresses,
+		QuotaInternalAddresses: internalAddresses,
+		QuotaForwardingRules:   len(w.rules.rows),
+		QuotaTargetPools:       len(w.pools.rows),
+		QuotaFirewalls:         len(w.firewalls.rows),
+		QuotaHealthChecks:      len(w.checks.rows) + len(w.httpChecks.rows),
+		QuotaBackendServices:   len(w.services.rows),
+		QuotaInstanceGroups:    len(w.groups.rows),
+		QuotaRoutes:            len(w.routes.rows),
+	}[quota]
+}
+
+// checkQuota says whether there is room for the new resource at.
+func (c *Cloud) checkQuota(quota Quota, at ref) error {
+	limit, limited := c.quotas[quota]
+	if !limited || limit < 0 || c.live.usage(quota) < limit {
+		return nil
+	}
+	where, dimensions := "in region "+c.region, map[string]string{"region": c.region}
+	if at.scope().name() == global {
+		where, dimensions = "globally", map[string]string{global: global}
+	}
+	err := refusal(http.StatusForbidden, "quotaExceeded", "Quota '%s' exceeded. Limit: %d.0 %s.", quota, limit, where)
+	err.quota = &compute.QuotaExceededInfo{
+		MetricName: "compute.googleapis.com/" + snakeCase(string(quota)),
+		LimitName:  string(quota) + "-per-project",
+		Limit:      float64(limit),
+		Dimensions: dimensions,
+	}
+	return err.delivered(inEither)
+}
+
+// rates counts the calls of one minute of the clock.
+type rates struct {
+	minute        time.Time
+	reads, writes int
+}
+
+// chargeCall takes a call from this minute's allowance.
+func (c *Cloud) chargeCall(kind CallKind) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.isClosed() {
+		return errClosed()
+	}
+	if minute := time.Now().Truncate(time.Minute); !minute.Equal(c.rates.minute) {
+		c.rates = rates{minute: minute}
+	}
+	used, limit, metric := &c.rates.reads, c.opts.ReadsPerMinute, "Read requests"
+	if kind == Write {
+		used, limit, metric = &c.rates.writes, c.opts.WritesPerMinute, "Write requests"
+	}
+	if limit > 0 && *used >= limit {
+		err := refusal(http.StatusForbidden, reasonRateLimit,
+			"Quota exceeded for quota metric '%s' and limit '%[1]s per minute' of service 'compute.googleapis.com' for consumer 'project_number:%d'.",
+			metric, ProjectNumber)
+		err.info = "RATE_LIMIT_EXCEEDED"
+		return err
+	}
+	*used++
+	return nil
+}
