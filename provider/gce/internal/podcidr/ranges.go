@@ -1,0 +1,95 @@
+package podcidr
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/holdfast-lb/holdfast/provider/gce/internal/nodes"
+)
+
+// podIPv6Bits is the part of an interface's /96 that upstream gives to pods.
+const podIPv6Bits = 112
+
+// Families is the value of --service-cluster-ip-range. Only the IP families of
+// its ranges matter, and their order. Empty means IPv4.
+type Families []netip.Prefix
+
+// Set implements pflag.Value.
+func (f *Families) Set(text string) error {
+	var ranges Families
+	for part := range strings.FieldsSeq(strings.ReplaceAll(text, ",", " ")) {
+		cidr, err := netip.ParsePrefix(part)
+		if err != nil {
+			return fmt.Errorf("%q is not a CIDR", part)
+		}
+		if slices.ContainsFunc(ranges, func(other netip.Prefix) bool { return other.Addr().Is4() == cidr.Addr().Is4() }) {
+			return errors.New("give at most one range of each IP family")
+		}
+		ranges = append(ranges, cidr)
+	}
+	*f = ranges
+	return nil
+}
+
+// String implements pflag.Value.
+func (f *Families) String() string { return strings.Join(texts(*f), ",") }
+
+// Type implements pflag.Value.
+func (*Families) Type() string { return "cidrs" }
+
+// podCIDRs returns a range of the VM's first interface for each family.
+func (f *Families) podCIDRs(vm nodes.VM, rangeName string) ([]string, error) {
+	if len(vm.Interfaces) == 0 {
+		return nil, fmt.Errorf("VM %s has no network interface", vm.ID)
+	}
+	families := *f
+	if len(families) == 0 {
+		families = Families{netip.PrefixFrom(netip.IPv4Unspecified(), 0)}
+	}
+	cidrs := make([]netip.Prefix, len(families))
+	for i, family := range families {
+		var err error
+		if family.Addr().Is4() {
+			cidrs[i], err = ipv4Range(vm.Interfaces[0], rangeName)
+		} else {
+			cidrs[i], err = ipv6Range(vm.Interfaces[0])
+		}
+		if err != nil {
+			return nil, fmt.Errorf("the first interface of VM %s %w", vm.ID, err)
+		}
+	}
+	return texts(cidrs), nil
+}
+
+// ipv4Range does not guess among several aliases: a pod CIDR is for good.
+func ipv4Range(nic nodes.Interface, rangeName string) (netip.Prefix, error) {
+	aliases := slices.DeleteFunc(slices.Clone(nic.Aliases), func(alias nodes.Alias) bool { return !alias.Range.Addr().Is4() })
+	if len(aliases) == 0 {
+		return netip.Prefix{}, errors.New("has no alias IP range")
+	}
+	if len(aliases) > 1 {
+		aliases = slices.DeleteFunc(aliases, func(alias nodes.Alias) bool { return rangeName == "" || alias.RangeName != rangeName })
+	}
+	if len(aliases) != 1 {
+		return netip.Prefix{}, errors.New("has several alias IP ranges; set secondary-range-name in gce.conf to select one")
+	}
+	return aliases[0].Range, nil
+}
+
+func ipv6Range(nic nodes.Interface) (netip.Prefix, error) {
+	if !nic.IPv6.Is6() {
+		return netip.Prefix{}, errors.New("has no IPv6 address")
+	}
+	return netip.PrefixFrom(nic.IPv6, podIPv6Bits).Masked(), nil
+}
+
+func texts(cidrs []netip.Prefix) []string {
+	written := make([]string, len(cidrs))
+	for i, cidr := range cidrs {
+		written[i] = cidr.String()
+	}
+	return written
+}
