@@ -57,8 +57,8 @@ func decode[T any](body []byte) (*T, error) {
 func hasNullElement(v reflect.Value) bool {
 	switch v = reflect.Indirect(v); {
 	case v.Kind() == reflect.Struct:
-		for i := range v.NumField() {
-			if hasNullElement(v.Field(i)) {
+		for _, field := range v.Fields() {
+			if hasNullElement(field) {
 				return true
 			}
 		}

@@ -44,7 +44,7 @@ func (t memoryTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 		}
 	}
 	if ctx.Err() != nil {
-		return nil, context.Cause(ctx) //nolint:wrapcheck // As net/http's own transport returns it.
+		return nil, context.Cause(ctx)
 	}
 	if response.lost {
 		return nil, io.ErrUnexpectedEOF

@@ -59,7 +59,7 @@ func Clone[T any](v *T) *T {
 func detach(v reflect.Value) {
 	switch kind := v.Kind(); {
 	case kind == reflect.Struct:
-		for i := range v.NumField() {
+		for i := range v.NumField() { //nolint:modernize // Value.Fields also describes each field, which slows every copy.
 			detach(v.Field(i))
 		}
 	case kind == reflect.Pointer && !v.IsNil():
