@@ -14,7 +14,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	cloudprovider "k8s.io/cloud-provider"
 	"k8s.io/klog/v2"
-	"k8s.io/utils/clock"
 
 	"github.com/holdfast-lb/holdfast/loadbalancer/gce"
 	"github.com/holdfast-lb/holdfast/loadbalancer/gce/cloudapi"
@@ -30,7 +29,6 @@ type Directory struct {
 	api          *cloudapi.Client
 	cluster      gce.Config
 	multiProject bool
-	clock        clock.PassiveClock
 
 	listing singleflight.Group
 
@@ -56,7 +54,6 @@ func NewDirectory(api *cloudapi.Client, cluster gce.Config, multiProject bool) *
 		api:          api,
 		cluster:      cluster,
 		multiProject: multiProject,
-		clock:        clock.RealClock{},
 		vms:          map[ID]dated[VM]{},
 		listedAt:     map[scope]time.Time{},
 	}
@@ -70,7 +67,7 @@ func (d *Directory) Fresh(ctx context.Context, node *v1.Node) (VM, error) {
 		return VM{}, err
 	}
 	for _, id := range candidates {
-		began := d.clock.Now()
+		began := time.Now()
 		instance, err := cloudapi.Read(ctx, d.api, d.api.Compute.Instances.Get(id.Project, id.Zone, id.Name).Fields(vmFields))
 		if cloudapi.ClassOf(err) == cloudapi.NotFound {
 			continue
@@ -156,10 +153,10 @@ func (d *Directory) regionZones(ctx context.Context) ([]string, error) {
 	d.mu.Lock()
 	known := d.zones
 	d.mu.Unlock()
-	if d.recent(known.at) {
+	if recent(known.at) {
 		return known.value, nil
 	}
-	began := d.clock.Now()
+	began := time.Now()
 	zones, err := d.api.Zones(ctx, d.cluster.Project, d.cluster.Region)
 	if err != nil {
 		return nil, fmt.Errorf("find the zones of %s: %w", d.cluster.Region, err)
@@ -193,12 +190,12 @@ func (d *Directory) listAround(ctx context.Context, id ID) {
 func (d *Directory) beginListing(around scope) (began time.Time, due bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.recent(d.listedAt[around]) {
+	if recent(d.listedAt[around]) {
 		return time.Time{}, false
 	}
-	maps.DeleteFunc(d.vms, func(_ ID, known dated[VM]) bool { return !d.recent(known.at) })
-	maps.DeleteFunc(d.listedAt, func(_ scope, at time.Time) bool { return !d.recent(at) })
-	d.listedAt[around] = d.clock.Now()
+	maps.DeleteFunc(d.vms, func(_ ID, known dated[VM]) bool { return !recent(known.at) })
+	maps.DeleteFunc(d.listedAt, func(_ scope, at time.Time) bool { return !recent(at) })
+	d.listedAt[around] = time.Now()
 	return d.listedAt[around], true
 }
 
@@ -232,7 +229,7 @@ func (d *Directory) recall(id ID) (VM, bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	known := d.vms[id]
-	return known.value, d.recent(known.at)
+	return known.value, recent(known.at)
 }
 
-func (d *Directory) recent(at time.Time) bool { return d.clock.Since(at) < maxAge }
+func recent(at time.Time) bool { return time.Since(at) < maxAge }
