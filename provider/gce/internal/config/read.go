@@ -67,7 +67,7 @@ func read(path string) (keys section, unknown []string, err error) {
 }
 
 func readAtMost(path string, limit int) ([]byte, error) {
-	file, err := os.Open(path) //nolint:gosec // The operator chooses the file.
+	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}

@@ -15,12 +15,12 @@ import (
 	"github.com/holdfast-lb/holdfast/provider/gce/internal/providertest"
 )
 
-func network(project, name string) cloudapi.Link {
-	return cloudapi.Link{Project: project, Scope: "global", Collection: "networks", Name: name}
+func network(name string) cloudapi.Link {
+	return cloudapi.Link{Project: providertest.Project, Scope: "global", Collection: "networks", Name: name}
 }
 
-func subnetwork(project, name string) cloudapi.Link {
-	return cloudapi.Link{Project: project, Scope: "regions/" + providertest.Region, Collection: "subnetworks", Name: name}
+func subnetwork(name string) cloudapi.Link {
+	return cloudapi.Link{Project: providertest.Project, Scope: "regions/" + providertest.Region, Collection: "subnetworks", Name: name}
 }
 
 // completeFile leaves nothing to look up.
@@ -43,7 +43,7 @@ func TestLocate(t *testing.T) {
 		"a complete file": {},
 		"links for names": {
 			file: func(f *config.File) {
-				f.Network, f.Subnetwork = network("acme", "default"), subnetwork("acme", "other")
+				f.Network, f.Subnetwork = network("default"), subnetwork("other")
 			},
 		},
 		"settings": {
@@ -73,13 +73,13 @@ func TestLocate(t *testing.T) {
 		"an auto-mode network": {
 			file: func(f *config.File) { f.Network.Name, f.Subnetwork = "auto", cloudapi.Link{} },
 			cloud: func(c *providertest.Cloud) {
-				auto := network("acme", "auto").URL()
+				auto := network("auto").URL()
 				c.MustLoad(fake.State{
 					Networks: []*compute.Network{{SelfLink: auto, AutoCreateSubnetworks: true}},
 					Subnetworks: []*compute.Subnetwork{
-						{SelfLink: subnetwork("acme", "added").URL(), Network: auto, IpCidrRange: "10.1.0.0/20"},
-						{SelfLink: subnetwork("acme", "automatic").URL(), Network: auto, IpCidrRange: "10.128.0.0/20"},
-						{SelfLink: subnetwork("acme", "foreign").URL(), Network: network("acme", "default").URL(), IpCidrRange: "10.130.0.0/20"},
+						{SelfLink: subnetwork("added").URL(), Network: auto, IpCidrRange: "10.1.0.0/20"},
+						{SelfLink: subnetwork("automatic").URL(), Network: auto, IpCidrRange: "10.128.0.0/20"},
+						{SelfLink: subnetwork("foreign").URL(), Network: network("default").URL(), IpCidrRange: "10.130.0.0/20"},
 					},
 				})
 			},
@@ -89,7 +89,7 @@ func TestLocate(t *testing.T) {
 		"a legacy network": {
 			file: func(f *config.File) { f.Network.Name, f.Subnetwork = "old", cloudapi.Link{} },
 			cloud: func(c *providertest.Cloud) {
-				c.MustLoad(fake.State{Networks: []*compute.Network{{SelfLink: network("acme", "old").URL(), IPv4Range: "10.240.0.0/16"}}})
+				c.MustLoad(fake.State{Networks: []*compute.Network{{SelfLink: network("old").URL(), IPv4Range: "10.240.0.0/16"}}})
 			},
 			want:  func(c *gce.Config) { c.Network.Name, c.Subnetwork, c.LegacyNetwork = "old", cloudapi.Link{}, true },
 			reads: []string{"networks.get"},
@@ -103,7 +103,7 @@ func TestLocate(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			cloud, file, want := providertest.NewCloud(t, fake.Options{}), completeFile(), providertest.Cluster()
-			want.Subnetwork = subnetwork("acme", "other")
+			want.Subnetwork = subnetwork("other")
 			apply(tc.file, file)
 			apply(tc.cloud, cloud)
 			apply(tc.want, &want)
