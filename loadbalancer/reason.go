@@ -1,0 +1,113 @@
+package loadbalancer
+
+import "fmt"
+
+// Reason is the reason of an Event or a condition. The comments below are the
+// source of the reference in docs/.
+type Reason string
+
+// Reasons for steps that were applied.
+const (
+	// ReasonCreated (Normal) reports a resource that was created, with its fields.
+	ReasonCreated Reason = "Created"
+	// ReasonUpdated (Normal) reports a resource that was changed in place, with
+	// the fields that differed.
+	ReasonUpdated Reason = "Updated"
+	// ReasonDeleted (Normal) reports a resource that was deleted, and why.
+	ReasonDeleted Reason = "Deleted"
+	// ReasonAwaited (Normal) reports the end of a bounded wait for health checks.
+	ReasonAwaited Reason = "Awaited"
+	// ReasonDriftRepaired (Normal) reports a step that the periodic check took.
+	// If it recurs, find out what else edits the resource.
+	ReasonDriftRepaired Reason = "DriftRepaired"
+)
+
+// Reasons for things worth knowing about a Service that is served.
+const (
+	// ReasonInSync (condition) says that the balancer is as the Service asks.
+	ReasonInSync Reason = "InSync"
+	// ReasonPortStillForwarded (Normal) says that a removed port is closed in the
+	// firewall but still forwarded. Make sure that no other allow rule admits it.
+	ReasonPortStillForwarded Reason = "PortStillForwarded"
+	// ReasonInterrupting (Warning) comes before a step that stops wanted traffic.
+	// Set the interruptions annotation to never to refuse such steps.
+	ReasonInterrupting Reason = "Interrupting"
+	// ReasonIPLost (Warning) says that the published IP is gone and a new one is
+	// taken. Update DNS records and allow lists.
+	ReasonIPLost Reason = "IPLost"
+	// ReasonEphemeralIP (Warning) says that the address quota refused a
+	// reservation, so the IP lasts only as long as its rule. Raise the quota.
+	ReasonEphemeralIP Reason = "EphemeralIP"
+	// ReasonSettingIgnored (Warning) names a field or annotation that has no
+	// effect. Correct or remove it.
+	ReasonSettingIgnored Reason = "SettingIgnored"
+	// ReasonNodesLeftOut (Warning) names nodes that get no traffic, because no
+	// firewall tag can be derived for them. Set node-tags in gce.conf.
+	ReasonNodesLeftOut Reason = "NodesLeftOut"
+	// ReasonManualChange (Warning) carries the gcloud command for a firewall
+	// change that the Shared VPC host project denied. Have its administrator run it.
+	ReasonManualChange Reason = "LoadBalancerManualChange"
+)
+
+// Reasons why a Service is not in sync. Its balancer keeps serving as it was.
+const (
+	// ReasonInvalidService (Warning) names a field or annotation that cannot be
+	// served, and what to write instead.
+	ReasonInvalidService Reason = "InvalidService"
+	// ReasonAddressUnavailable (Warning) says why the requested IP cannot be used.
+	// Reserve it, or ask for another.
+	ReasonAddressUnavailable Reason = "AddressUnavailable"
+	// ReasonPortClash (Warning) names the Service that already has a wanted port
+	// on a shared IP. Change the port or the IP.
+	ReasonPortClash Reason = "PortClash"
+	// ReasonInterruptionRefused (Warning) says that an edit needs an interruption
+	// which the Service forbids. Undo the edit, or lift the annotation.
+	ReasonInterruptionRefused Reason = "InterruptionRefused"
+	// ReasonNoNodeTags (Warning) says that a firewall has nothing to target. Add a
+	// node, or set node-tags in gce.conf.
+	ReasonNoNodeTags Reason = "NoNodeTags"
+	// ReasonQuotaExceeded (Warning) names the quota that is used up. Raise it.
+	ReasonQuotaExceeded Reason = "QuotaExceeded"
+	// ReasonPermissionDenied (Warning) names the missing permission or the
+	// organisation policy. Grant it.
+	ReasonPermissionDenied Reason = "PermissionDenied"
+	// ReasonCloudError (Warning) carries an error that outlasted its retries. The
+	// controller keeps trying.
+	ReasonCloudError Reason = "CloudError"
+	// ReasonPaused (Normal) says that the paused annotation stops every write.
+	// Remove it to resume.
+	ReasonPaused Reason = "Paused"
+)
+
+// Warns reports whether an Event with this reason is a Warning.
+func (r Reason) Warns() bool {
+	switch r {
+	case ReasonCreated, ReasonUpdated, ReasonDeleted, ReasonAwaited, ReasonDriftRepaired,
+		ReasonInSync, ReasonPortStillForwarded, ReasonPaused:
+		return false
+	default:
+		return true
+	}
+}
+
+// Notice is something to tell the Service's owner.
+type Notice struct {
+	Reason  Reason
+	Message string
+}
+
+// Noticef formats a Notice.
+func Noticef(reason Reason, format string, args ...any) Notice {
+	return Notice{Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+// RefusalError is a Service that cannot be served as it is written. It is
+// known before any write, and trying again does not help until something changes.
+type RefusalError struct{ Notice }
+
+func (e *RefusalError) Error() string { return e.Message }
+
+// Refusef formats a RefusalError.
+func Refusef(reason Reason, format string, args ...any) error {
+	return &RefusalError{Noticef(reason, format, args...)}
+}
