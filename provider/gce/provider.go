@@ -1,0 +1,120 @@
+// Package gce is the cloud provider for Google Compute Engine. It takes the
+// flags and the gce.conf of kubernetes/cloud-provider-gcp, called upstream here.
+package gce
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+
+	cloudprovider "k8s.io/cloud-provider"
+	"k8s.io/cloud-provider/app"
+	appconfig "k8s.io/cloud-provider/app/config"
+	cliflag "k8s.io/component-base/cli/flag"
+	"k8s.io/component-base/metrics"
+	"k8s.io/klog/v2"
+
+	"github.com/holdfast-lb/holdfast/loadbalancer/gce/cloudapi"
+	"github.com/holdfast-lb/holdfast/provider/gce/internal/config"
+	"github.com/holdfast-lb/holdfast/provider/gce/internal/connect"
+	"github.com/holdfast-lb/holdfast/provider/gce/internal/nodes"
+	"github.com/holdfast-lb/holdfast/provider/gce/internal/routes"
+	"github.com/holdfast-lb/holdfast/provider/gce/internal/services"
+)
+
+// Name is the provider's value of --cloud-provider.
+const Name = "gce"
+
+// Provider builds the cloud and its controllers from flags and gce.conf.
+type Provider struct {
+	flags    flags
+	register func(...metrics.Registerable)
+}
+
+// NewProvider returns a Provider whose Build hands its metrics to register.
+func NewProvider(register func(...metrics.Registerable)) *Provider {
+	return &Provider{flags: defaultFlags(), register: register}
+}
+
+// AddFlags adds the provider's own flags.
+func (p *Provider) AddFlags(sets *cliflag.NamedFlagSets) { p.flags.addTo(sets) }
+
+// ControllerAliases maps short names to the names of the controllers that
+// --controllers accepts beyond the framework's.
+func (*Provider) ControllerAliases() map[string]string {
+	aliases := gkeControllers()
+	aliases["nodeipam"] = nodeIPAMController
+	return aliases
+}
+
+// Build checks the configuration, and returns the cloud and the controllers to
+// run on it, by name. It changes nothing in the cloud or the cluster.
+func (p *Provider) Build(ctx context.Context, manager *appconfig.CompletedConfig) (cloudprovider.Interface, map[string]app.ControllerInitFuncConstructor, error) {
+	logger := klog.FromContext(ctx)
+	selected, err := selectControllers(logger, &manager.ComponentConfig)
+	if err != nil {
+		return nil, nil, err
+	}
+	flagWarnings, err := p.flags.check(selected)
+	if err != nil {
+		return nil, nil, err
+	}
+	file, err := config.Load(manager.ComponentConfig.KubeCloudShared.CloudProvider.CloudConfigFile)
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, warning := range append(flagWarnings, file.Warnings...) {
+		klog.Warning(warning)
+	}
+
+	api, err := connect.Client(ctx, file, cloudapi.Options{
+		UserAgent: fmt.Sprintf("Holdfast (%s %s)", runtime.GOOS, runtime.GOARCH),
+		Limits:    p.flags.limits,
+		OnCall:    p.callCounter(),
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	cluster, err := connect.Locate(ctx, file, api)
+	if err != nil {
+		return nil, nil, err
+	}
+	cluster.DenyFirewalls = p.flags.denyFirewalls
+	cluster.RemoveDenyFirewalls = p.flags.removeDenyFirewalls
+	cluster.HandOverExternal = p.flags.handOverExternal
+	logger.Info("Located the cluster", "project", cluster.Project, "zone", cluster.Zone, "multizone", cluster.MultiZone,
+		"network", cluster.Network.URL(), "subnetwork", cluster.Subnetwork.URL())
+
+	vms := nodes.NewDirectory(api, cluster, p.flags.multiProject)
+	built := &cloud{
+		balancers: services.New(services.Options{
+			Cloud:            cluster,
+			API:              api,
+			DriftInterval:    p.flags.driftInterval,
+			AnnotateServices: p.flags.annotateServices,
+			Register:         p.register,
+		}),
+		instances: nodes.NewInstances(vms, file.IPv6First),
+		routes:    routes.New(api, cluster.Network, vms, manager.SharedInformers.Core().V1().Nodes().Lister()),
+	}
+	allocator := allocatorConstructor(vms, p.flags.podFamilies, file.SecondaryRangeName)
+	return built, selected.constructors(serviceConstructor(built.balancers), allocator), nil
+}
+
+// callCounter registers the counter of Compute calls, and returns what feeds it.
+func (p *Provider) callCounter() func(string, cloudapi.Class) {
+	calls := metrics.NewCounterVec(&metrics.CounterOpts{
+		Namespace:      "holdfast",
+		Name:           "cloud_calls_total",
+		Help:           "Attempts to call the Compute API, by method and by result: success, or the class of error.",
+		StabilityLevel: metrics.ALPHA,
+	}, []string{"method", "result"})
+	p.register(calls)
+	return func(method string, failure cloudapi.Class) {
+		result := "success"
+		if failure != "" {
+			result = string(failure)
+		}
+		calls.WithLabelValues(method, result).Inc()
+	}
+}
