@@ -191,6 +191,30 @@ func (c *Cloud) serveOperations() {
 		c.endpoints["GET "+scopeKind+"/operations/*/"] = endpoint{api + ".get", Wait, c.getOperation}
 		c.endpoints["POST "+scopeKind+"/operations/*/wait"] = endpoint{api + ".wait", Wait, c.waitForOperation}
 	}
+	c.endpoints["GET "+aggregated+"/operations"] = endpoint{"globalOperations.aggregatedList", Read, c.listOperations}
+}
+
+func (c *Cloud) listOperations(r *request) (any, error) {
+	q, err := parseListQuery[compute.Operation](r, c.opts.PageSize)
+	if err != nil {
+		return nil, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	// Filtering first spares sorting a long history.
+	var matching table[compute.Operation]
+	for at, op := range c.operations.byRef {
+		if q.matches(op.current) {
+			matching.set(at, op.current)
+		}
+	}
+	items, token := q.page(matching.under(projectRef(r.at.project()), q.after))
+	reply := newListReply(r, "operationAggregatedList", map[string]compute.OperationsScopedList{}, token)
+	for _, op := range items {
+		scope := strings.TrimPrefix(string(refOf(op.SelfLink).scope()), string(projectRef(r.at.project()))+"/")
+		reply.Items[scope] = compute.OperationsScopedList{Operations: append(reply.Items[scope].Operations, op)}
+	}
+	return reply, nil
 }
 
 func (c *Cloud) getOperation(r *request) (any, error) {

@@ -37,6 +37,19 @@ func TestOperationsTakeEffectWhenTheyFinish(t *testing.T) {
 	})
 }
 
+func TestRunningOperationsCanBeListed(t *testing.T) {
+	inBubble(t, fake.Options{OperationLatency: time.Second}, func(h *harness) {
+		h.do(h.insertPool("done"))
+		op := get(h, h.insertPool("web"))
+		list := get(h, h.GlobalOperations.AggregatedList(project).Filter("status ne DONE"))
+		equal(h, len(list.Items), 1)
+		running := list.Items["regions/"+region].Operations
+		equal(h, len(running), 1)
+		equal(h, running[0].Name, op.Name)
+		equal(h, len(get(h, h.GlobalOperations.AggregatedList(project)).Items["regions/"+region].Operations), 2)
+	})
+}
+
 func TestOperationsAreCheckedAgainWhenTheyFinish(t *testing.T) {
 	inBubble(t, fake.Options{OperationLatency: time.Second, Quotas: map[fake.Quota]int{fake.QuotaTargetPools: 1}}, func(h *harness) {
 		get(h, h.insertPool("first"))
