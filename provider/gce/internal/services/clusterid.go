@@ -7,8 +7,8 @@ import (
 	"fmt"
 
 	v1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/kubernetes"
 )
@@ -23,22 +23,23 @@ const (
 // clusterID returns the cluster's ID, and makes one if there is none yet.
 func clusterID(ctx context.Context, client kubernetes.Interface) (string, error) {
 	maps := client.CoreV1().ConfigMaps(metav1.NamespaceSystem)
-	stored, err := maps.Get(ctx, clusterIDMap, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		var random [8]byte
-		_, _ = rand.Read(random[:]) // It never fails.
-		id := hex.EncodeToString(random[:])
-		stored, err = maps.Create(ctx, &v1.ConfigMap{
-			ObjectMeta: metav1.ObjectMeta{Name: clusterIDMap}, Data: map[string]string{keyUID: id, keyProviderID: id},
-		}, metav1.CreateOptions{})
-		if apierrors.IsAlreadyExists(err) {
-			stored, err = maps.Get(ctx, clusterIDMap, metav1.GetOptions{})
-		}
-	}
+	// Upstream watches the map, so its roles allow a list where they allow no get.
+	found, err := maps.List(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, clusterIDMap).String()})
 	if err != nil {
 		return "", fmt.Errorf("read the cluster ID from ConfigMap kube-system/%s: %w", clusterIDMap, err)
 	}
-	return clusterIDIn(stored)
+	if len(found.Items) > 0 {
+		return clusterIDIn(&found.Items[0])
+	}
+	var random [8]byte
+	_, _ = rand.Read(random[:]) // It never fails.
+	id := hex.EncodeToString(random[:])
+	stored := &v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: clusterIDMap}, Data: map[string]string{keyUID: id, keyProviderID: id}}
+	// If ingress-gce is first, this fails and the next sync reads its ID.
+	if _, err := maps.Create(ctx, stored, metav1.CreateOptions{}); err != nil {
+		return "", fmt.Errorf("store a new cluster ID in ConfigMap kube-system/%s: %w", clusterIDMap, err)
+	}
+	return id, nil
 }
 
 func clusterIDIn(stored *v1.ConfigMap) (string, error) {

@@ -1,0 +1,290 @@
+package services
+
+import (
+	"cmp"
+	"net/netip"
+	"path"
+	"slices"
+	"strings"
+
+	"google.golang.org/api/compute/v1"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	"github.com/holdfast-lb/holdfast/fake"
+	"github.com/holdfast-lb/holdfast/loadbalancer"
+)
+
+// The checks in this file judge by the Service and the fake's data plane alone.
+// They share no code with the planner.
+
+// usersPrefix begins the name of everything that a test makes as a user.
+const usersPrefix = "users-"
+
+// clients are inside and outside the source ranges that tests use.
+func clients() []netip.Addr {
+	return []netip.Addr{netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("198.51.100.1"), netip.MustParseAddr("203.0.113.1")}
+}
+
+// A guard is what must stay true of a Service after every single write.
+type guard struct {
+	// flows must reach a VM, unless an Interrupting Event has come first.
+	flows        []fake.Flow
+	mayInterrupt bool
+	// ip must be held, unless it is invalid.
+	ip netip.Addr
+	// only, if set, are the VMs that may get traffic.
+	only []string
+}
+
+func wants(service *v1.Service, flow fake.Flow) bool {
+	admitted := slices.ContainsFunc(service.Spec.LoadBalancerSourceRanges, func(cidr string) bool {
+		return netip.MustParsePrefix(cidr).Contains(flow.Source)
+	})
+	return wantsBalancer(service) && (admitted || len(service.Spec.LoadBalancerSourceRanges) == 0) &&
+		slices.ContainsFunc(service.Spec.Ports, func(p v1.ServicePort) bool {
+			return string(p.Protocol) == flow.Protocol && p.Port == int32(flow.Port)
+		})
+}
+
+func (g *guard) narrowTo(service *v1.Service) {
+	g.flows = slices.DeleteFunc(g.flows, func(flow fake.Flow) bool { return !wants(service, flow) })
+	if !wantsBalancer(service) {
+		g.ip = netip.Addr{}
+	}
+}
+
+// flowsTo returns traffic to the Service's ports, and to some beside them.
+func (r *rig) flowsTo(name string) []fake.Flow {
+	numbers := []uint16{53, 80, 81, 100, 443, 8080}
+	for _, port := range r.service(name).Spec.Ports {
+		numbers = append(numbers, uint16(port.Port))
+	}
+	slices.Sort(numbers)
+	var flows []fake.Flow
+	for _, port := range slices.Compact(numbers) {
+		for _, client := range clients() {
+			for _, protocol := range []string{"TCP", "UDP"} {
+				flows = append(flows, fake.Flow{Source: client, IP: r.ip(name), Protocol: protocol, Port: port})
+			}
+		}
+	}
+	return flows
+}
+
+func (r *rig) guard(name string) *guard {
+	g := &guard{flows: r.flowsTo(name), ip: r.ip(name)}
+	g.narrowTo(r.service(name))
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.guards[name] = g
+	return g
+}
+
+func (r *rig) dropGuards() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	clear(r.guards)
+}
+
+func (r *rig) checkGuards(call fake.Call) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if call.RequestID == "" {
+		r.t.Errorf("%s %s has no request ID", call.Method, call.Resource)
+	}
+	if strings.HasPrefix(path.Base(call.Resource), usersPrefix) && !strings.HasSuffix(call.Method, ".insert") {
+		r.t.Errorf("%s touched the user's %s", call.Method, call.Resource)
+	}
+	if len(r.guards) == 0 {
+		return
+	}
+	state := r.cloud.Dump()
+	for name, g := range r.guards {
+		for _, flow := range g.flows {
+			vms, err := r.cloud.Route(flow)
+			if err != nil || g.only != nil && !slices.Equal(vms, g.only) {
+				r.t.Errorf("after %s %s, %s sends %+v to %v: %v", call.Method, call.Resource, name, flow, vms, err)
+				break
+			}
+		}
+		held := slices.ContainsFunc(state.Addresses, func(a *compute.Address) bool { return a.Address == g.ip.String() }) ||
+			slices.ContainsFunc(state.ForwardingRules, func(f *compute.ForwardingRule) bool { return f.IPAddress == g.ip.String() })
+		if g.ip.IsValid() && !held {
+			r.t.Errorf("after %s %s, nothing holds %s's IP %s", call.Method, call.Resource, name, g.ip)
+		}
+	}
+	for _, firewall := range state.Firewalls {
+		if path.Base(call.Resource) == firewall.Name && len(firewall.TargetTags) == 0 {
+			r.t.Errorf("%s left %s open on every VM", call.Method, firewall.Name)
+		}
+	}
+}
+
+func (r *rig) rulesOf(name string) []*compute.ForwardingRule {
+	return slices.DeleteFunc(r.cloud.Dump().ForwardingRules, func(f *compute.ForwardingRule) bool { return !strings.HasPrefix(f.Name, r.base(name)) })
+}
+
+func (r *rig) firewall(name string) *compute.Firewall { return firewallIn(r.cloud.Dump(), name) }
+
+func firewallIn(state fake.State, name string) *compute.Firewall {
+	return find(state.Firewalls, func(f *compute.Firewall) bool { return f.Name == name })
+}
+
+func find[T any](items []*T, match func(*T) bool) *T {
+	if at := slices.IndexFunc(items, match); at >= 0 {
+		return items[at]
+	}
+	return nil
+}
+
+func (r *rig) expectCondition(name string, reason loadbalancer.Reason) {
+	r.t.Helper()
+	condition := meta.FindStatusCondition(r.service(name).Status.Conditions, conditionInSync)
+	if condition == nil || condition.Reason != string(reason) || (condition.Status == "True") != (reason == loadbalancer.ReasonInSync) {
+		r.t.Fatalf("%s has condition %+v, want reason %s", name, condition, reason)
+	}
+}
+
+// expectServed checks that exactly the wanted traffic reaches exactly the nodes.
+func (r *rig) expectServed(name string) {
+	r.t.Helper()
+	service := r.service(name)
+	r.expectCondition(name, loadbalancer.ReasonInSync)
+	if want := service.Spec.LoadBalancerIP; !r.ip(name).IsValid() || want != "" && want != r.ip(name).String() {
+		r.t.Fatalf("%s publishes %s, want %q", name, r.ip(name), want)
+	}
+	shared := len(r.cluster.ServicesOn(r.ip(name))) > 1
+	for _, flow := range r.flowsTo(name) {
+		switch vms, err := r.cloud.Route(flow); {
+		case wants(service, flow) && !slices.Equal(vms, r.nodeNames()):
+			r.t.Fatalf("%s sends %+v to %v, want %v: %v", name, flow, vms, r.nodeNames(), err)
+		case !wants(service, flow) && err == nil && !shared:
+			r.t.Fatalf("%s lets %+v through", name, flow)
+		}
+	}
+	state := r.cloud.Dump()
+	for _, rule := range r.rulesOf(name) {
+		r.expectRule(state, service, rule)
+	}
+}
+
+func (r *rig) expectRule(state fake.State, service *v1.Service, rule *compute.ForwardingRule) {
+	r.t.Helper()
+	type shape struct {
+		ip, tier, affinity string
+		internal, global   bool
+		checkPort          int64
+	}
+	got := shape{ip: rule.IPAddress, tier: rule.NetworkTier, internal: rule.LoadBalancingScheme == "INTERNAL", global: rule.AllowGlobalAccess}
+	want := shape{ip: r.ip(service.Name).String(), tier: got.tier, internal: isInternal(service), affinity: "NONE", checkPort: 10256}
+	if service.Spec.SessionAffinity == v1.ServiceAffinityClientIP {
+		want.affinity = "CLIENT_IP"
+	}
+	if isLocal(service) {
+		want.checkPort = int64(service.Spec.HealthCheckNodePort)
+	}
+	if want.internal {
+		want.global = service.Annotations[keyGlobal] == "true"
+		backend := find(state.BackendServices, func(b *compute.BackendService) bool { return b.SelfLink == rule.BackendService })
+		got.affinity = backend.SessionAffinity
+		got.checkPort = find(state.HealthChecks, func(c *compute.HealthCheck) bool { return c.SelfLink == backend.HealthChecks[0] }).HttpHealthCheck.Port
+	} else {
+		want.tier = cmp.Or(strings.ToUpper(service.Annotations[keyTier]), got.tier)
+		pool := find(state.TargetPools, func(p *compute.TargetPool) bool { return p.SelfLink == rule.Target })
+		if pool.Name != r.base(service.Name) {
+			r.t.Fatalf("%s ends on pool %s", service.Name, pool.Name)
+		}
+		got.affinity = cmp.Or(pool.SessionAffinity, "NONE")
+		if check := find(state.HTTPHealthChecks, func(c *compute.HttpHealthCheck) bool { return slices.Contains(pool.HealthChecks, c.SelfLink) }); check != nil {
+			got.checkPort = check.Port
+		}
+	}
+	if got != want {
+		r.t.Fatalf("rule %s of %s has %+v, want %+v", rule.Name, service.Name, got, want)
+	}
+}
+
+// leaks returns the resources that no Service's rules lead to.
+func (r *rig) leaks() []string {
+	state := r.cloud.Dump()
+	used := map[string]bool{}
+	for _, name := range r.serviceNames() {
+		service := r.service(name)
+		if !wantsBalancer(service) {
+			continue
+		}
+		used["k8s-fw-"+r.base(name)], used["k8s-fw-"+r.base(name)+"-deny"] = true, true
+		used[r.ip(name).String()], used[service.Spec.LoadBalancerIP] = true, true
+		for _, rule := range r.rulesOf(name) {
+			used[rule.SelfLink], used[rule.Target], used[rule.BackendService] = true, true, true
+			used["groups"] = used["groups"] || rule.BackendService != ""
+		}
+	}
+	var leaks []string
+	expect := func(link string, isUsed bool, uses ...string) {
+		if !isUsed && !strings.HasPrefix(path.Base(link), usersPrefix) {
+			leaks = append(leaks, link)
+		}
+		for _, next := range uses {
+			used[next] = true
+		}
+	}
+	for _, x := range state.ForwardingRules {
+		expect(x.SelfLink, used[x.SelfLink])
+	}
+	for _, x := range state.Addresses {
+		expect(x.SelfLink, used[x.Address])
+	}
+	for _, x := range state.TargetPools {
+		expect(x.SelfLink, used[x.SelfLink], x.HealthChecks...)
+	}
+	for _, x := range state.BackendServices {
+		expect(x.SelfLink, used[x.SelfLink], x.HealthChecks...)
+	}
+	for _, x := range state.InstanceGroups {
+		expect(x.SelfLink, used["groups"])
+	}
+	for _, x := range state.HTTPHealthChecks {
+		expect(x.SelfLink, used[x.SelfLink], x.Name+"-http-hc", "k8s-"+x.Name+"-http-hc")
+	}
+	for _, x := range state.HealthChecks {
+		expect(x.SelfLink, used[x.SelfLink], x.Name+"-hc")
+	}
+	for _, x := range state.Firewalls {
+		expect(x.SelfLink, used[x.Name])
+	}
+	return leaks
+}
+
+// expectAtRest checks that every Service is served, that nothing else exists,
+// and that a restart writes nothing to the cloud or the cluster.
+func (r *rig) expectAtRest() {
+	r.t.Helper()
+	for _, name := range r.serviceNames() {
+		if wantsBalancer(r.service(name)) {
+			r.expectServed(name)
+		}
+	}
+	if leaks := r.leaks(); len(leaks) > 0 {
+		r.t.Fatalf("leaked %v", leaks)
+	}
+	patches := r.patches
+	r.restart()
+	r.expectWrites(r.converge)
+	if r.patches != patches {
+		r.t.Fatalf("a restart patched Services %d times", r.patches-patches)
+	}
+}
+
+func (r *rig) deleteAll() {
+	r.t.Helper()
+	for _, name := range r.serviceNames() {
+		r.edit(name, deleted)
+	}
+	r.converge()
+	r.cloud.Settle()
+	if names, leaks := r.serviceNames(), r.leaks(); len(names)+len(leaks) > 0 {
+		r.t.Fatalf("after deleting everything, there are Services %v and resources %v", names, leaks)
+	}
+}
