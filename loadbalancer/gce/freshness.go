@@ -39,7 +39,7 @@ func (s *syncer) plan(ctx context.Context, plan planFunc) (result planner.Result
 	var read []model.Key
 	for {
 		in, err := s.session.Observe(ctx)
-		if in.Observed.Resources != nil && planner.BelongsElsewhere(s.cfg, s.request.Service, in.Observed) {
+		if !s.begun && in.Observed.Resources != nil && planner.BelongsElsewhere(s.cfg, s.request.Service, in.Observed) {
 			return result, ErrElsewhere
 		}
 		if err != nil {

@@ -33,6 +33,9 @@ type syncer struct {
 	session *project.Session
 	// unread says that the project could not be read, so nothing more is tried.
 	unread bool
+	// begun says that steps have run. A deletion removes the evidence that the
+	// Service is ours, so from then on the question is closed.
+	begun bool
 
 	// mu guards what concurrent steps report.
 	mu             sync.Mutex
@@ -61,6 +64,7 @@ func (s *syncer) converge(ctx context.Context, plan planFunc) error {
 		}
 
 		hadQuota := !s.noAddressQuota
+		s.begun = true
 		if err = result.Steps.Apply(ctx, s.run); err == nil {
 			continue
 		}

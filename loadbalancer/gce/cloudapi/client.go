@@ -159,16 +159,15 @@ func attempt[C Call[C, T], T any](ctx context.Context, c *Client, g *gate, call 
 }
 
 func retry(ctx context.Context, retryable func(Class) bool, try func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
+	began := time.Now()
 	for failures := 0; ; {
 		err := try(ctx)
 		class := ClassOf(err)
-		if !retryable(class) || failures+1 >= maxFailures {
+		if !retryable(class) || failures+1 >= maxFailures || time.Since(began) > patience {
 			return err
 		}
-		if sleepErr := sleep(ctx, backoff(failures)); sleepErr != nil {
-			return fmt.Errorf("%w, after: %w", sleepErr, err)
+		if err := sleep(ctx, backoff(failures)); err != nil {
+			return err
 		}
 		if class != Throttled {
 			failures++

@@ -27,6 +27,8 @@ type gate struct {
 	rate  *rate.Limiter
 	calls *semaphore.Weighted
 	lanes *semaphore.Weighted
+	// scout lets one call at a time find out whether the throttling is over.
+	scout *semaphore.Weighted
 
 	mu          sync.Mutex
 	refusals    int
@@ -38,6 +40,7 @@ func newGate(limiter *rate.Limiter, concurrentCalls int) *gate {
 		rate:  limiter,
 		calls: semaphore.NewWeighted(int64(concurrentCalls)),
 		lanes: semaphore.NewWeighted(throttledLanes),
+		scout: semaphore.NewWeighted(1),
 	}
 }
 
@@ -59,15 +62,22 @@ func (g *gate) pass(ctx context.Context, call func() error) error {
 	}
 	defer g.calls.Release(1)
 
-	if g.pause() > -throttledFor {
+	if pause, _ := g.state(); pause > -throttledFor {
 		if err := g.lanes.Acquire(ctx, 1); err != nil {
 			return fmt.Errorf("wait for the API's quota: %w", err)
 		}
 		defer g.lanes.Release(1)
-		for pause := g.pause(); pause > 0; pause = g.pause() {
-			if err := sleep(ctx, pause); err != nil {
-				return err
-			}
+		if err := g.scout.Acquire(ctx, 1); err != nil {
+			return fmt.Errorf("wait for the API's quota: %w", err)
+		}
+		pause, throttled := g.state()
+		if throttled {
+			defer g.scout.Release(1)
+		} else {
+			g.scout.Release(1)
+		}
+		if err := sleep(ctx, pause); err != nil {
+			return err
 		}
 	}
 	err := call()
@@ -75,11 +85,12 @@ func (g *gate) pass(ctx context.Context, call func() error) error {
 	return err
 }
 
-// pause is how long calls must still wait; it is negative once that is over.
-func (g *gate) pause() time.Duration {
+// state returns how long calls must still wait, which is negative once that is
+// over, and whether the latest call was throttled.
+func (g *gate) state() (pause time.Duration, throttled bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return time.Until(g.pausedUntil)
+	return time.Until(g.pausedUntil), g.refusals > 0
 }
 
 func (g *gate) record(throttled bool) {

@@ -105,8 +105,8 @@ func (p *planner) admitNewNodes() {
 	for _, key := range []model.Key{p.Want.Base.TrafficFirewall(), model.ProbeFirewall(p.check)} {
 		firewall, exists := model.Find[model.Firewall](p.live, key)
 		if exists && len(firewall.Tags) > 0 && len(model.Without(p.Fleet.Tags, firewall.Tags)) > 0 && !p.Fleet.selectedBy(firewall.Tags) {
-			firewall.Tags = model.Set(firewall.Tags, p.Fleet.Tags)
-			patch(p, firewall)
+			firewall.Tags = p.tagsFor(key)
+			patch(p, p.withOldTags(firewall))
 		}
 	}
 }

@@ -39,6 +39,9 @@ func BelongsElsewhere(cfg model.Config, service *v1.Service, observed model.Obse
 			} else if cfg.KeyOf(r.Target).Kind == model.KindBackend {
 				inTheirShape = true
 			}
+		default:
+			// ingress-gce can give only a rule or an address one of these names.
+			inOurShape = true
 		}
 	}
 	switch {

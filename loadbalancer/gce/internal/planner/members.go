@@ -60,7 +60,7 @@ func (p *planner) removeOldNodes() {
 // nodesAreLeaving reports whether some live member is about to be removed.
 func (p *planner) nodesAreLeaving() bool {
 	for key, resource := range p.live {
-		if (key.Kind == model.KindGroup && p.Want.Internal || p.owns(resource)) &&
+		if (key.Kind == model.KindGroup || p.owns(resource)) &&
 			len(p.Fleet.leaving(model.MembersOf(resource), p.Fleet.Members)) > 0 {
 			return true
 		}
