@@ -1,0 +1,47 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	servicehelpers "k8s.io/cloud-provider/service/helpers"
+)
+
+// transplant returns a Service as it can be created in the demo's cluster and
+// reached from client, and the changes that its owner would notice.
+func transplant(saved *v1.Service, client netip.Addr) (*v1.Service, []string) {
+	// What is left out, the Service's last cluster may have assigned.
+	service := &v1.Service{
+		ObjectMeta: metav1.ObjectMeta{
+			Name: saved.Name, Namespace: cmp.Or(saved.Namespace, metav1.NamespaceDefault),
+			Labels: saved.Labels, Annotations: saved.Annotations,
+		},
+		Spec: *saved.Spec.DeepCopy(),
+	}
+	spec := &service.Spec
+	spec.ClusterIP, spec.ClusterIPs = "", nil
+
+	var changes []string
+	if spec.LoadBalancerIP != "" {
+		changes = append(changes, fmt.Sprintf("Leaving out loadBalancerIP %s, which the fake project does not hold.", spec.LoadBalancerIP))
+		spec.LoadBalancerIP = ""
+	}
+	// Ranges that do not parse stay, for the API server or the controller to explain.
+	if ranges, err := servicehelpers.GetLoadBalancerSourceRanges(service); err == nil {
+		own := netip.PrefixFrom(client, client.BitLen()).String()
+		admitted := false
+		for _, allowed := range ranges {
+			admitted = admitted || allowed.Contains(net.IP(client.AsSlice()))
+		}
+		if !admitted {
+			changes = append(changes, fmt.Sprintf("Adding %s to the source ranges, since the demo's traffic comes from there.", own))
+			spec.LoadBalancerSourceRanges = append(slices.Sorted(slices.Values(ranges.StringSlice())), own)
+		}
+	}
+	return service, changes
+}

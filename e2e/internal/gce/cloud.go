@@ -1,0 +1,138 @@
+package gce
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http/httptest"
+	"net/netip"
+	"path"
+	"slices"
+
+	"google.golang.org/api/compute/v1"
+	"google.golang.org/api/option"
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/holdfast-lb/holdfast/e2e/internal/prober"
+	"github.com/holdfast-lb/holdfast/fake"
+)
+
+// Where the fake puts a cluster by default.
+const (
+	Project = "acme"
+	Region  = "us-central1"
+	NodeTag = "acme-node"
+)
+
+// Cloud is the fake Compute API, served over HTTP on loopback.
+type Cloud struct {
+	*fake.Cloud
+
+	// API is for doing by hand what an operator might.
+	API *compute.Service
+
+	server *httptest.Server
+	claims []net.Listener
+}
+
+func startCloud(ctx context.Context, opts fake.Options) (*Cloud, error) {
+	c := &Cloud{}
+	var err error
+	if opts.ExternalRange, err = c.claimRange(ctx); err != nil {
+		return nil, err
+	}
+	if opts.InternalRange, err = c.claimRange(ctx); err != nil {
+		c.releaseRanges()
+		return nil, err
+	}
+	c.Cloud = fake.New(opts)
+	c.server = httptest.NewServer(c.Cloud)
+	if c.API, err = compute.NewService(ctx, option.WithHTTPClient(c.Client())); err != nil {
+		c.close()
+		return nil, fmt.Errorf("create a Compute client: %w", err)
+	}
+	return c, nil
+}
+
+// claimRange finds a /16 of loopback that no other Cloud on this machine has.
+// The claim is a socket on the gateway's IP, so it ends with the process.
+func (c *Cloud) claimRange(ctx context.Context) (netip.Prefix, error) {
+	const first, last, claimPort = 160, 250, 62999
+	var err error
+	for octet := byte(first); octet <= last; octet++ {
+		gateway := netip.AddrFrom4([4]byte{127, octet, 0, 1})
+		var claim net.Listener
+		if claim, err = new(net.ListenConfig).Listen(ctx, "tcp4", netip.AddrPortFrom(gateway, claimPort).String()); err == nil {
+			c.claims = append(c.claims, claim)
+			return netip.PrefixFrom(gateway, 16).Masked(), nil
+		}
+	}
+	return netip.Prefix{}, fmt.Errorf("find a free range of loopback, all of which must be local, as on Linux: %w", err)
+}
+
+func (c *Cloud) releaseRanges() {
+	for _, claim := range c.claims {
+		_ = claim.Close()
+	}
+}
+
+func (c *Cloud) close() {
+	c.Close() // First, because the server waits for calls that wait for operations.
+	c.server.Close()
+	c.releaseRanges()
+}
+
+// CallsOf returns the calls of one kind so far.
+func (c *Cloud) CallsOf(kind fake.CallKind) []fake.Call {
+	return slices.DeleteFunc(c.Calls(), func(call fake.Call) bool { return call.Kind != kind })
+}
+
+// Inventory returns the ID of every resource that load balancers are made of,
+// by collection and name, such as "firewalls/k8s-fw-a1".
+func (c *Cloud) Inventory() map[string]uint64 {
+	state, ids := c.Dump(), map[string]uint64{}
+	add := func(link string, id uint64) { ids[path.Base(path.Dir(link))+"/"+path.Base(link)] = id }
+	for _, r := range state.Addresses {
+		add(r.SelfLink, r.Id)
+	}
+	for _, r := range state.ForwardingRules {
+		add(r.SelfLink, r.Id)
+	}
+	for _, r := range state.TargetPools {
+		add(r.SelfLink, r.Id)
+	}
+	for _, r := range state.Firewalls {
+		add(r.SelfLink, r.Id)
+	}
+	for _, r := range state.HTTPHealthChecks {
+		add(r.SelfLink, r.Id)
+	}
+	for _, r := range state.HealthChecks {
+		add(r.SelfLink, r.Id)
+	}
+	for _, r := range state.BackendServices {
+		add(r.SelfLink, r.Id)
+	}
+	for _, r := range state.InstanceGroups {
+		// Groups have the same name in every zone.
+		add(r.SelfLink+"@"+path.Base(r.Zone), r.Id)
+	}
+	return ids
+}
+
+// ClientIP is where this machine's traffic to a balancer comes from.
+func ClientIP() netip.Addr { return netip.AddrFrom4([4]byte{127, 0, 0, 1}) }
+
+// Flow returns the traffic from this machine to a balancer's port.
+func Flow(ip netip.Addr, port v1.ServicePort) fake.Flow {
+	return fake.Flow{Source: ClientIP(), IP: ip, Protocol: string(port.Protocol), Port: uint16(port.Port)}
+}
+
+// Targets returns where to probe a balancer's ports.
+func Targets(ip netip.Addr, ports ...v1.ServicePort) []prober.Target {
+	targets := make([]prober.Target, len(ports))
+	for i, port := range ports {
+		targets[i] = prober.Target{Protocol: port.Protocol, Address: fake.Endpoint(ip, uint16(port.Port))}
+	}
+	return targets
+}

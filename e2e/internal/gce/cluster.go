@@ -1,0 +1,132 @@
+// Package gce puts together a cluster on the fake Compute API: a control plane,
+// nodes with their VMs, and the controller with its configuration and roles.
+package gce
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/holdfast-lb/holdfast/e2e/internal/controlplane"
+	"github.com/holdfast-lb/holdfast/e2e/internal/manager"
+	"github.com/holdfast-lb/holdfast/fake"
+)
+
+const configFormat = `[global]
+project-id = %[1]s
+local-zone = %[2]s-a
+network-name = default
+subnetwork-name = default
+multizone = true
+node-tags = %[3]s
+api-endpoint = %[4]s/compute/v1/
+`
+
+// Options configures a Cluster.
+type Options struct {
+	// Controller is the path of the cloud-controller-manager program.
+	Controller string
+	// Cloud configures the fake, but for its IP ranges.
+	Cloud fake.Options
+	// Nodes is how many nodes to start with.
+	Nodes int
+	// ServiceAccounts runs each controller under an account of its own.
+	ServiceAccounts bool
+}
+
+// Cluster is a control plane and a cloud. It starts without a controller, and
+// its balancers carry traffic only after Cloud.Listen.
+type Cluster struct {
+	*controlplane.ControlPlane
+
+	Cloud       *Cloud
+	Controllers *manager.Deployment
+	// ConfigFile is the path of gce.conf.
+	ConfigFile string
+
+	dir string
+}
+
+// Start starts a cluster. Close it when done.
+func Start(ctx context.Context, opts Options) (*Cluster, error) {
+	dir, err := os.MkdirTemp("", "holdfast-")
+	if err != nil {
+		return nil, fmt.Errorf("create the cluster's folder: %w", err)
+	}
+	c := &Cluster{dir: dir, ConfigFile: filepath.Join(dir, "gce.conf")}
+	if err := c.start(ctx, opts); err != nil {
+		return nil, errors.Join(err, c.Close())
+	}
+	return c, nil
+}
+
+func (c *Cluster) start(ctx context.Context, opts Options) (err error) {
+	if c.Cloud, err = startCloud(ctx, opts.Cloud); err != nil {
+		return err
+	}
+	if err := os.WriteFile(c.ConfigFile, fmt.Appendf(nil, configFormat, Project, Region, NodeTag, c.Cloud.server.URL), 0o600); err != nil {
+		return fmt.Errorf("write gce.conf: %w", err)
+	}
+	if c.ControlPlane, err = controlplane.Start(ctx, c.dir); err != nil {
+		return err
+	}
+	kubeconfig, err := c.Grant(ctx, access(opts.ServiceAccounts))
+	if err != nil {
+		return err
+	}
+	for i := range opts.Nodes {
+		if err := c.AddNode(ctx, i); err != nil {
+			return err
+		}
+	}
+	c.Controllers, err = manager.NewDeployment(manager.Options{
+		Program: opts.Controller,
+		Dir:     c.dir,
+		Flags: []string{
+			"--cloud-provider=gce", "--cloud-config=" + c.ConfigFile, "--kubeconfig=" + kubeconfig,
+			fmt.Sprintf("--use-service-account-credentials=%t", opts.ServiceAccounts),
+		},
+		Env: []string{"GCE_METADATA_HOST=" + strings.TrimPrefix(c.Cloud.server.URL, "http://")},
+	})
+	return err
+}
+
+// Close ends every process and removes the cluster's files.
+func (c *Cluster) Close() error {
+	if c.Controllers != nil {
+		c.Controllers.Close()
+	}
+	if c.Cloud != nil {
+		c.Cloud.close()
+	}
+	var err error
+	if c.ControlPlane != nil {
+		err = c.Stop()
+	}
+	return errors.Join(err, os.RemoveAll(c.dir))
+}
+
+// NodeName names the i-th node and its VM.
+func NodeName(i int) string { return fmt.Sprintf("node-%d", i) }
+
+// AddNode adds the i-th VM, and its Node, ready and initialised. Nodes take
+// the region's three zones in turn.
+func (c *Cluster) AddNode(ctx context.Context, i int) error {
+	name, zone := NodeName(i), fmt.Sprintf("%s-%c", Region, 'a'+i%3)
+	c.Cloud.AddInstance(zone, name, NodeTag)
+	node := &v1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{v1.LabelTopologyRegion: Region, v1.LabelTopologyZone: zone}},
+		Spec:       v1.NodeSpec{ProviderID: fmt.Sprintf("gce://%s/%s/%s", Project, zone, name)},
+		Status:     v1.NodeStatus{Conditions: []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionTrue}}},
+	}
+	if _, err := c.Client.CoreV1().Nodes().Create(ctx, node, metav1.CreateOptions{}); err != nil {
+		return fmt.Errorf("create the Node %s: %w", name, err)
+	}
+	return nil
+}
