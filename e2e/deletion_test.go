@@ -16,7 +16,7 @@ func TestNothingIsLeftBehind(t *testing.T) {
 	local := policy(v1.ServiceExternalTrafficPolicyLocal)
 	shapes := map[string][]edit{
 		"plain":          nil,
-		"local-mixed":    {local, ports(tcp(80), udp(53))},
+		"local-mixed":    {local, ports(tcp(80), udp(443))},
 		"internal":       {internal()},
 		"internal-local": {internal(), local},
 	}

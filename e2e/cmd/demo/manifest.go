@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -12,7 +13,6 @@ import (
 	"golang.org/x/text/transform"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/yaml"
 )
@@ -41,7 +41,7 @@ func readManifest(file io.Reader) (manifest, error) {
 			break
 		}
 		if err == nil {
-			err = m.add(document)
+			err = m.addDocument(document)
 		}
 		if err != nil {
 			return manifest{}, fmt.Errorf("document %d: %w", number, err)
@@ -57,11 +57,24 @@ func readManifest(file io.Reader) (manifest, error) {
 	}
 }
 
+func (m *manifest) addDocument(document []byte) error {
+	// JSON has escapes that the YAML parser refuses.
+	if json.Valid(document) {
+		return m.add(document)
+	}
+	converted, err := yaml.YAMLToJSON(document)
+	if err != nil {
+		return fmt.Errorf("neither YAML nor JSON: %w", err)
+	}
+	return m.add(converted)
+}
+
+// add takes one object, as JSON.
 func (m *manifest) add(document []byte) error {
 	var object *metav1.PartialObjectMetadata
-	switch err := yaml.Unmarshal(document, &object); {
+	switch err := json.Unmarshal(document, &object); {
 	case err != nil:
-		return fmt.Errorf("not a Kubernetes object in YAML or JSON: %w", err)
+		return fmt.Errorf("not a Kubernetes object: %w", err)
 	case object == nil:
 		return nil // Only comments.
 	case object.Kind == "":
@@ -78,13 +91,13 @@ func (m *manifest) add(document []byte) error {
 
 func (m *manifest) addList(document []byte) error {
 	var list struct {
-		Items []runtime.RawExtension `json:"items"`
+		Items []json.RawMessage `json:"items"`
 	}
-	if err := yaml.Unmarshal(document, &list); err != nil {
+	if err := json.Unmarshal(document, &list); err != nil {
 		return fmt.Errorf("not a valid List: %w", err)
 	}
 	for i, item := range list.Items {
-		if err := m.add(item.Raw); err != nil {
+		if err := m.add(item); err != nil {
 			return fmt.Errorf("item %d: %w", i+1, err)
 		}
 	}
@@ -92,8 +105,9 @@ func (m *manifest) addList(document []byte) error {
 }
 
 func (m *manifest) addService(document []byte) error {
-	service := &v1.Service{}
-	if err := yaml.UnmarshalStrict(document, service); err != nil {
+	service, decoder := &v1.Service{}, json.NewDecoder(bytes.NewReader(document))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(service); err != nil {
 		return fmt.Errorf("not a valid Service: %w", err)
 	}
 	switch spec := service.Spec; {

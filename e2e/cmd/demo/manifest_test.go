@@ -33,6 +33,7 @@ func TestManifestsAsPeopleSaveThem(t *testing.T) {
 		"other objects":    others + inner + ownManifest,
 		"empty documents":  comment + ownManifest + "---\n",
 		"JSON":             asJSON,
+		"JSON escapes":     strings.Replace(asJSON, "web", `\u0077eb`, 1) + "\n---\n" + `{"kind": "Pod", "metadata": {"name": "a\/b"}}`,
 		"a list":           `{"kind": "List", "items": [` + asJSON + `]}`,
 		"no last line end": strings.TrimSpace(ownManifest),
 	} {

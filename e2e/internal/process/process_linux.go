@@ -20,7 +20,7 @@ func attributes() *syscall.SysProcAttr {
 func Tether(program, dir string) (string, error) {
 	setpriv, err := exec.LookPath("setpriv")
 	if err != nil {
-		return program, nil //nolint:nilerr // The tether is a safety net, not a requirement.
+		return program, nil // The tether is a safety net, not a requirement.
 	}
 	path := filepath.Join(dir, filepath.Base(program))
 	script := fmt.Sprintf("#!/bin/sh\nexec %s --pdeathsig KILL -- %s \"$@\"\n", quote(setpriv), quote(program))

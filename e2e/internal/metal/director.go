@@ -1,0 +1,148 @@
+//go:build linux
+
+package metal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/holdfast-lb/holdfast/e2e/internal/netlab"
+)
+
+const agentAddress = "127.0.0.1:10270"
+
+// Director is a machine that runs the agent and keepalived.
+type Director struct {
+	*netlab.Machine
+
+	// Agent and Keepalived are the latest processes of each.
+	Agent, Keepalived *Program
+
+	lab         *Lab
+	client      *http.Client
+	keepaliveds []*Program
+}
+
+func newDirector(l *Lab, m *netlab.Machine) *Director {
+	transport := &http.Transport{DialContext: m.DialContext, DisableKeepAlives: true, DisableCompression: true}
+	return &Director{Machine: m, lab: l, client: &http.Client{Transport: transport, Timeout: 10 * time.Second}}
+}
+
+func (d *Director) String() string { return d.Name }
+
+// RunDir returns the folder that the agent and keepalived share.
+func (d *Director) RunDir() string { return d.lab.Path(d.Name, "run") }
+
+// AgentProgram returns the path of holdfast-agent.
+func (l *Lab) AgentProgram() string { return filepath.Join(l.env.Programs, "holdfast-agent") }
+
+// Start starts keepalived and the agent.
+func (d *Director) Start(ctx context.Context) error {
+	// IPVS keeps a closed connection, and so its destination, for two minutes otherwise.
+	_, err := d.Run(ctx, "ipvsadm", "--set", "0", "5", "0")
+	return errors.Join(err, d.StartKeepalived(ctx), d.StartAgent(ctx))
+}
+
+// StartAgent starts the agent, through a wrapping command if one is given.
+func (d *Director) StartAgent(ctx context.Context, wrapper ...string) (err error) {
+	command := append(append(wrapper, d.lab.AgentProgram()), install().agentFlags...)
+	command = append(command, "--config="+d.lab.ConfigFile(), "--node-name="+d.Name, "--listen="+agentAddress,
+		"--run-dir="+d.RunDir(), "--state-dir="+d.lab.Path(d.Name, "state"))
+	if d.lab.server != nil {
+		command = append(command, "--kubeconfig="+d.lab.Path("agent.conf"))
+	}
+	d.Agent, err = d.lab.Start(ctx, d.Host, command[0], command[1:]...)
+	return err
+}
+
+// StartKeepalived starts keepalived as its unit does.
+func (d *Director) StartKeepalived(ctx context.Context) (err error) {
+	file := func(name string) string { return filepath.Join(d.RunDir(), name) }
+	if _, err := os.Stat(file("keepalived.conf")); err != nil {
+		if err := WriteFile(file("keepalived.conf"), nil); err != nil {
+			return err
+		}
+	}
+	d.Keepalived, err = d.lab.Start(ctx, d.Host, "keepalived", "-n", "-l", "-G", "-P",
+		"-f", file("keepalived.conf"), "-p", file("keepalived.pid"), "-r", file("vrrp.pid"))
+	if err != nil {
+		return err
+	}
+	d.keepaliveds = append(d.keepaliveds, d.Keepalived)
+	// One kernel runs every machine here, and an API server's start must not starve the adverts.
+	if err := syscall.Setpriority(syscall.PRIO_PGRP, d.Keepalived.cmd.Process.Pid, -20); err != nil {
+		return fmt.Errorf("raise keepalived's priority: %w", err)
+	}
+	return nil
+}
+
+// Handover asks the director to give its VIPs up.
+func (d *Director) Handover(ctx context.Context) error { return d.command(ctx, "handover") }
+
+// Resume undoes Handover.
+func (d *Director) Resume(ctx context.Context) error { return d.command(ctx, "resume") }
+
+func (d *Director) command(ctx context.Context, name string) error {
+	_, err := d.Run(ctx, d.lab.AgentProgram(), name, "--run-dir="+d.RunDir())
+	return err
+}
+
+// Get returns the status and the body of one of the agent's endpoints.
+func (d *Director) Get(ctx context.Context, path string) (int, string, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+agentAddress+path, nil)
+	if err != nil {
+		return 0, "", err
+	}
+	response, err := d.client.Do(request)
+	if err != nil {
+		return 0, "", errors.Join(fmt.Errorf("%s: %w", d, err), d.Agent.Ended())
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	return response.StatusCode, string(body), err
+}
+
+// Ready returns what the agent's /readyz objects to.
+func (d *Director) Ready(ctx context.Context) error {
+	status, body, err := d.Get(ctx, "/readyz")
+	if err == nil && status != http.StatusOK {
+		return fmt.Errorf("%s is not ready: %s", d, body)
+	}
+	return err
+}
+
+func (d *Director) keepalivedLog() string {
+	var log strings.Builder
+	for _, program := range d.keepaliveds {
+		log.WriteString(program.Output())
+	}
+	return log.String()
+}
+
+// Transition is a change of state that keepalived logged.
+type Transition struct {
+	Instance, State string
+}
+
+var transitionLine = regexp.MustCompile(`\((\S+)\):? (?:Entering|entering) (MASTER|BACKUP|FAULT) (?:STATE|state)`)
+
+// Transitions returns every transition so far, oldest first.
+func (d *Director) Transitions() []Transition {
+	var transitions []Transition
+	for _, match := range transitionLine.FindAllStringSubmatch(d.keepalivedLog(), -1) {
+		transitions = append(transitions, Transition{Instance: match[1], State: match[2]})
+	}
+	return transitions
+}
+
+// Reloads returns how often keepalived has been reloaded.
+func (d *Director) Reloads() int { return strings.Count(d.keepalivedLog(), "Reloading ...") }

@@ -1,0 +1,108 @@
+// Package traffic is the bare-metal lab's workload: a server that says who it
+// is and whom it sees, and clients that notice every lost connection.
+package traffic
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// A Request is one line. Each is answered by one line with an Answer.
+type Request string
+
+// The requests that a Server knows.
+const (
+	// Hello is answered at once.
+	Hello Request = "hello"
+	// Slow is answered after Release.
+	Slow Request = "slow"
+	// Download is like Slow, but empty lines keep coming meanwhile.
+	Download Request = "download"
+)
+
+// Server answers over TCP and UDP.
+type Server struct {
+	name     string
+	stop     context.CancelFunc
+	running  sync.WaitGroup
+	released chan struct{}
+	waiting  atomic.Int64
+}
+
+// Serve answers under a name until Close, which closes both sockets.
+func Serve(ctx context.Context, name string, listener net.Listener, packets net.PacketConn) *Server {
+	ctx, stop := context.WithCancel(ctx)
+	s := &Server{name: name, stop: stop, released: make(chan struct{})}
+	s.running.Go(func() {
+		<-ctx.Done()
+		_, _ = listener.Close(), packets.Close()
+	})
+	s.running.Go(func() {
+		for {
+			conn, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			s.running.Go(func() { s.converse(ctx, conn) })
+		}
+	})
+	s.running.Go(func() {
+		for request := make([]byte, 64); ; {
+			_, peer, err := packets.ReadFrom(request)
+			if err != nil {
+				return
+			}
+			_, _ = packets.WriteTo(s.answer(peer), peer) // The client notices.
+		}
+	})
+	return s
+}
+
+func (s *Server) answer(peer net.Addr) []byte { return fmt.Appendf(nil, "%s %s\n", s.name, peer) }
+
+func (s *Server) converse(ctx context.Context, conn net.Conn) {
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	for lines := bufio.NewScanner(conn); lines.Scan(); {
+		if request := Request(lines.Text()); request != Hello {
+			s.awaitRelease(ctx, conn, request)
+		}
+		if _, err := conn.Write(s.answer(conn.RemoteAddr())); err != nil {
+			return
+		}
+	}
+}
+
+func (s *Server) awaitRelease(ctx context.Context, conn net.Conn, request Request) {
+	s.waiting.Add(1)
+	defer s.waiting.Add(-1)
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.released:
+			return
+		case <-time.After(100 * time.Millisecond):
+			if request == Download {
+				_, _ = fmt.Fprintln(conn) // The answer's write fails too.
+			}
+		}
+	}
+}
+
+// Waiting returns the number of requests that wait for Release.
+func (s *Server) Waiting() int { return int(s.waiting.Load()) }
+
+// Release lets slow requests and downloads finish. Call it once.
+func (s *Server) Release() { close(s.released) }
+
+// Close ends the server and its connections.
+func (s *Server) Close() {
+	s.stop()
+	s.running.Wait()
+}
