@@ -17,6 +17,8 @@ const (
 	ReasonDeleted Reason = "Deleted"
 	// ReasonAwaited (Normal) reports the end of a bounded wait for health checks.
 	ReasonAwaited Reason = "Awaited"
+	// ReasonAssigned (Normal) reports the addresses that a Service got from a pool.
+	ReasonAssigned Reason = "Assigned"
 	// ReasonDriftRepaired (Normal) reports a step that the periodic check took.
 	// If it recurs, find out what else edits the resource.
 	ReasonDriftRepaired Reason = "DriftRepaired"
@@ -66,6 +68,9 @@ const (
 	// ReasonNoNodeTags (Warning) says that a firewall has nothing to target. Add a
 	// node, or set node-tags in gce.conf.
 	ReasonNoNodeTags Reason = "NoNodeTags"
+	// ReasonPoolExhausted (Warning) says that no pool has a free address for the
+	// Service. It gets the next one that is freed or added.
+	ReasonPoolExhausted Reason = "PoolExhausted"
 	// ReasonQuotaExceeded (Warning) names the quota that is used up. Raise it.
 	ReasonQuotaExceeded Reason = "QuotaExceeded"
 	// ReasonPermissionDenied (Warning) names the missing permission or the
@@ -82,7 +87,7 @@ const (
 // Warns reports whether an Event with this reason is a Warning.
 func (r Reason) Warns() bool {
 	switch r {
-	case ReasonCreated, ReasonUpdated, ReasonDeleted, ReasonAwaited, ReasonDriftRepaired,
+	case ReasonCreated, ReasonUpdated, ReasonDeleted, ReasonAwaited, ReasonAssigned, ReasonDriftRepaired,
 		ReasonInSync, ReasonPortStillForwarded, ReasonPaused:
 		return false
 	default:

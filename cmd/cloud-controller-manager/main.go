@@ -18,12 +18,16 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/holdfast-lb/holdfast/provider/gce"
+	"github.com/holdfast-lb/holdfast/provider/metal"
 )
 
 func main() {
 	var loggingReady atomic.Bool
 	exitOnSignal(&loggingReady)
-	providers := map[string]provider{gce.Name: gce.NewProvider(legacyregistry.MustRegister)}
+	providers := map[string]provider{
+		gce.Name:   gce.NewProvider(legacyregistry.MustRegister),
+		metal.Name: metal.NewProvider(legacyregistry.MustRegister),
+	}
 	command, err := newCommand(context.Background(), providers, &loggingReady)
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "Error:", err)

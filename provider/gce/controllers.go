@@ -19,7 +19,6 @@ import (
 	"github.com/holdfast-lb/holdfast/provider/gce/internal/nodes"
 	"github.com/holdfast-lb/holdfast/provider/gce/internal/podcidr"
 	"github.com/holdfast-lb/holdfast/provider/gce/internal/routes"
-	"github.com/holdfast-lb/holdfast/provider/gce/internal/services"
 )
 
 const (
@@ -27,7 +26,6 @@ const (
 	cloudAllocator     = "CloudAllocator"
 
 	// Existing RBAC is bound to upstream's client names.
-	balancerClient  = "cloud-provider"
 	allocatorClient = "node-controller"
 )
 
@@ -92,25 +90,6 @@ func (s selection) constructors(service, allocator app.ControllerInitFuncConstru
 		constructors[nodeIPAMController] = allocator
 	}
 	return constructors
-}
-
-// serviceConstructor is the stock one, but starts the balancers first.
-func serviceConstructor(balancers *services.Balancers) app.ControllerInitFuncConstructor {
-	stock := app.DefaultInitFuncConstructors[names.ServiceLBController]
-	construct := func(initContext app.ControllerInitContext, manager *appconfig.CompletedConfig, cloud cloudprovider.Interface) app.InitFunc {
-		startStock := stock.Constructor(initContext, manager, cloud)
-		return func(ctx context.Context, controllerContext genericapp.ControllerContext) (controller.Interface, bool, error) {
-			client, err := manager.ClientBuilder.Client(balancerClient)
-			if err != nil {
-				return nil, false, fmt.Errorf("create the client %s: %w", balancerClient, err)
-			}
-			if err := balancers.Start(ctx, client, manager.SharedInformers); err != nil {
-				return nil, false, fmt.Errorf("start the load balancers: %w", err)
-			}
-			return startStock(ctx, controllerContext)
-		}
-	}
-	return app.ControllerInitFuncConstructor{InitContext: stock.InitContext, Constructor: construct}
 }
 
 func allocatorConstructor(vms *nodes.Directory, families podcidr.Families, rangeName string) app.ControllerInitFuncConstructor {

@@ -20,6 +20,7 @@ import (
 	"github.com/holdfast-lb/holdfast/provider/gce/internal/nodes"
 	"github.com/holdfast-lb/holdfast/provider/gce/internal/routes"
 	"github.com/holdfast-lb/holdfast/provider/gce/internal/services"
+	"github.com/holdfast-lb/holdfast/provider/internal/stock"
 )
 
 // Name is the provider's value of --cloud-provider.
@@ -98,7 +99,7 @@ func (p *Provider) Build(ctx context.Context, manager *appconfig.CompletedConfig
 		routes:    routes.New(api, cluster.Network, vms, manager.SharedInformers.Core().V1().Nodes().Lister()),
 	}
 	allocator := allocatorConstructor(vms, p.flags.podFamilies, file.SecondaryRangeName)
-	return built, selected.constructors(serviceConstructor(built.balancers), allocator), nil
+	return built, selected.constructors(stock.ServiceController(built.balancers.Start), allocator), nil
 }
 
 // callCounter registers the counter of Compute calls, and returns what feeds it.

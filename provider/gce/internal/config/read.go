@@ -1,18 +1,14 @@
 package config
 
 import (
-	"errors"
 	"fmt"
-	"io"
-	"io/fs"
-	"os"
 	"slices"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	"gopkg.in/gcfg.v1"
 	"gopkg.in/warnings.v0"
+
+	"github.com/holdfast-lb/holdfast/provider/internal/textfile"
 )
 
 // maxFileSize is far more than any real gce.conf needs.
@@ -42,13 +38,7 @@ type section struct {
 
 // read returns the file's known keys, and the places of the unknown ones.
 func read(path string) (keys section, unknown []string, err error) {
-	data, err := readAtMost(path, maxFileSize)
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		return section{}, nil, pathErr.Err // The caller names the file.
-	} else if err != nil {
-		return section{}, nil, err
-	}
-	text, err := decode(data)
+	text, err := textfile.Read(path, maxFileSize)
 	if err != nil {
 		return section{}, nil, err
 	}
@@ -64,36 +54,6 @@ func read(path string) (keys section, unknown []string, err error) {
 		}
 	}
 	return file.Global, unknown, nil
-}
-
-func readAtMost(path string, limit int) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, int64(limit)+1))
-	if len(data) > limit {
-		return nil, fmt.Errorf("the file is larger than %d KiB, so it is no gce.conf", limit>>10)
-	}
-	return data, err
-}
-
-// decode undoes what editors do to text: encodings, line ends, odd spaces.
-func decode(data []byte) (string, error) {
-	// Without a byte-order mark, UTF-16 shows by the zero half of its first character.
-	encoding := unicode.UTF8
-	switch slices.Index(data[:min(2, len(data))], 0) {
-	case 0:
-		encoding = unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)
-	case 1:
-		encoding = unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)
-	}
-	text, _, err := transform.String(unicode.BOMOverride(encoding.NewDecoder()), string(data))
-	if err != nil || strings.ContainsRune(text, 0) {
-		return "", errors.New("the file is not text in UTF-8 or UTF-16")
-	}
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ", "\u200b", "", "\ufeff", "").Replace(text), nil
 }
 
 // withLine adds the key to a syntax error, which gcfg gives only a position.

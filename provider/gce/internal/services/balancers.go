@@ -14,8 +14,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/kubernetes/scheme"
-	typedv1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/record"
 	cloudprovider "k8s.io/cloud-provider"
 	servicehelpers "k8s.io/cloud-provider/service/helpers"
@@ -25,11 +23,8 @@ import (
 	"github.com/holdfast-lb/holdfast/loadbalancer"
 	"github.com/holdfast-lb/holdfast/loadbalancer/gce"
 	"github.com/holdfast-lb/holdfast/loadbalancer/gce/cloudapi"
+	"github.com/holdfast-lb/holdfast/provider/internal/report"
 )
-
-// eventsPerService lifts client-go's limits, which would merge or drop the
-// Events of a plan with more than ten steps.
-const eventsPerService = 200
 
 // Options configures Balancers.
 type Options struct {
@@ -76,11 +71,7 @@ func (b *Balancers) Start(ctx context.Context, client kubernetes.Interface, fact
 	if err != nil {
 		return err
 	}
-	broadcaster := record.NewBroadcaster(record.WithContext(ctx), record.WithCorrelatorOptions(
-		record.CorrelatorOptions{BurstSize: eventsPerService, MaxEvents: eventsPerService, QPS: 1}))
-	broadcaster.StartRecordingToSink(&typedv1.EventSinkImpl{Interface: client.CoreV1().Events("")})
-	b.client, b.cluster, b.stopped = client, cluster, ctx.Done()
-	b.recorder = broadcaster.NewRecorder(scheme.Scheme, v1.EventSource{Component: "holdfast"})
+	b.client, b.cluster, b.stopped, b.recorder = client, cluster, ctx.Done(), report.NewRecorder(ctx, client)
 	if b.opts.DriftInterval > 0 {
 		b.background.Go(func() { b.repairDrift(ctx) })
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/holdfast-lb/holdfast/fake"
 	"github.com/holdfast-lb/holdfast/loadbalancer"
+	"github.com/holdfast-lb/holdfast/provider/internal/report"
 )
 
 func TestEventsNameTheResourceAndTheField(t *testing.T) {
@@ -180,7 +181,7 @@ func TestTheConditionIsWrittenOnlyWhenItChanges(t *testing.T) {
 		}
 		r.edit("web", clusterIP)
 		r.converge()
-		if condition := meta.FindStatusCondition(r.service("web").Status.Conditions, conditionInSync); condition != nil {
+		if condition := meta.FindStatusCondition(r.service("web").Status.Conditions, report.ConditionInSync); condition != nil {
 			r.t.Errorf("a ClusterIP Service has %+v", condition)
 		}
 	})

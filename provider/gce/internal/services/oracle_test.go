@@ -13,6 +13,7 @@ import (
 
 	"github.com/holdfast-lb/holdfast/fake"
 	"github.com/holdfast-lb/holdfast/loadbalancer"
+	"github.com/holdfast-lb/holdfast/provider/internal/report"
 )
 
 // The checks in this file judge by the Service and the fake's data plane alone.
@@ -140,7 +141,7 @@ func find[T any](items []*T, match func(*T) bool) *T {
 
 func (r *rig) expectCondition(name string, reason loadbalancer.Reason) {
 	r.t.Helper()
-	condition := meta.FindStatusCondition(r.service(name).Status.Conditions, conditionInSync)
+	condition := meta.FindStatusCondition(r.service(name).Status.Conditions, report.ConditionInSync)
 	if condition == nil || condition.Reason != string(reason) || (condition.Status == "True") != (reason == loadbalancer.ReasonInSync) {
 		r.t.Fatalf("%s has condition %+v, want reason %s", name, condition, reason)
 	}

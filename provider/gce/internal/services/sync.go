@@ -13,6 +13,7 @@ import (
 	"github.com/holdfast-lb/holdfast/loadbalancer"
 	"github.com/holdfast-lb/holdfast/loadbalancer/gce"
 	"github.com/holdfast-lb/holdfast/loadbalancer/gce/cloudapi"
+	"github.com/holdfast-lb/holdfast/provider/internal/report"
 )
 
 // trigger is why a Service is synced.
@@ -33,7 +34,7 @@ func (b *Balancers) sync(ctx context.Context, reconciler *gce.Reconciler, accoun
 	// What stays true from one sync to the next is said once.
 	tell := func(notice loadbalancer.Notice) {
 		if told = append(told, notice); !slices.Contains(account.told, notice) || notice.Reason == loadbalancer.ReasonInterrupting {
-			b.emit(logger, service, notice)
+			report.Emit(logger, b.recorder, service, notice)
 		}
 	}
 	// A difference is drift only if the Service was in sync, and has not changed since.
@@ -49,14 +50,14 @@ func (b *Balancers) sync(ctx context.Context, reconciler *gce.Reconciler, accoun
 				b.metrics.repairs.WithLabelValues(step.Kind).Inc()
 				notice.Reason = loadbalancer.ReasonDriftRepaired
 			}
-			b.emit(logger, service, notice)
+			report.Emit(logger, b.recorder, service, notice)
 		},
 	})
 	if errors.Is(err, gce.ErrElsewhere) || ctx.Err() != nil {
 		return outcome, err
 	}
 
-	state := loadbalancer.Notice{Reason: loadbalancer.ReasonInSync, Message: "The load balancer is as the Service asks"}
+	state := report.Served()
 	if err != nil {
 		state = loadbalancer.Notice{Reason: reasonOf(err), Message: err.Error()}
 		tell(state)
@@ -72,15 +73,6 @@ func (b *Balancers) sync(ctx context.Context, reconciler *gce.Reconciler, accoun
 	}
 	b.metrics.syncs.WithLabelValues(string(why), string(state.Reason)).Inc()
 	return outcome, err
-}
-
-func (b *Balancers) emit(logger klog.Logger, service *v1.Service, notice loadbalancer.Notice) {
-	eventType := v1.EventTypeNormal
-	if notice.Reason.Warns() {
-		eventType = v1.EventTypeWarning
-	}
-	logger.Info("Load balancer event", "reason", notice.Reason, "message", notice.Message)
-	b.recorder.Event(service, eventType, string(notice.Reason), notice.Message)
 }
 
 func reasonFor(verb loadbalancer.Verb) loadbalancer.Reason {

@@ -1,0 +1,82 @@
+// Command holdfast-agent serves VIPs on a bare-metal node, with keepalived and IPVS.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"k8s.io/component-base/version"
+	"k8s.io/klog/v2"
+
+	"github.com/holdfast-lb/holdfast/loadbalancer/vrrp"
+	"github.com/holdfast-lb/holdfast/provider/metal/agent"
+)
+
+func main() {
+	// The file is polled, and a hang-up out of habit must not end the process.
+	signal.Ignore(syscall.SIGHUP)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := newCommand().ExecuteContext(ctx)
+	stop()
+	klog.Flush()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func newCommand() *cobra.Command {
+	var opts agent.Options
+	root := &cobra.Command{
+		Use:   "holdfast-agent",
+		Short: "Serve the VIPs of Services and of the control plane on this node",
+		Long: "holdfast-agent steers a keepalived that runs on its own, and the kernel's IPVS.\n" +
+			"Both go on serving when the agent stops. It reads its file again when that changes.",
+		Args: cobra.NoArgs, Version: version.Get().GitVersion, SilenceUsage: true, SilenceErrors: true,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if opts.NodeName == "" {
+				host, err := os.Hostname()
+				if err != nil {
+					return fmt.Errorf("set --node-name: %w", err)
+				}
+				opts.NodeName = strings.ToLower(host)
+			}
+			return agent.Run(cmd.Context(), opts)
+		},
+	}
+	shared, flags := root.PersistentFlags(), root.Flags()
+	shared.StringVar(&opts.Config, "config", "/etc/holdfast/holdfast.yaml", "The configuration file.")
+	shared.StringVar(&opts.RunDir, "run-dir", "/run/holdfast", "The folder shared with keepalived. It should not outlive a reboot.")
+	flags.StringVar(&opts.Kubeconfig, "kubeconfig", "", "Credentials for watching Services. The default is the pod's service account.")
+	flags.StringVar(&opts.NodeName, "node-name", "", "This node's name in the cluster. The default is the host name.")
+	flags.StringVar(&opts.StateDir, "state-dir", "/var/lib/holdfast", "The folder that keeps the API servers' addresses across reboots.")
+	flags.StringVar(&opts.SysctlDir, "sysctl-dir", "/proc/sys/net", "Where network settings are written. In a container, a writable mount of the host's /proc/sys/net.")
+	flags.StringVar(&opts.Listen, "listen", "127.0.0.1:10270", "The address of /healthz, /readyz, /metrics and /status.")
+	flags.StringVar(&opts.LeaseNamespace, "lease-namespace", "holdfast-system", "Where the node's status is published for the holdfast command. Empty turns that off.")
+	logFlags := flag.NewFlagSet("log", flag.ContinueOnError)
+	klog.InitFlags(logFlags)
+	flags.AddGoFlag(logFlags.Lookup("v"))
+
+	add := func(name, short, done string, run func(context.Context) error) {
+		root.AddCommand(&cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := run(cmd.Context()); err != nil {
+				return err
+			}
+			fmt.Fprintln(cmd.OutOrStdout(), done)
+			return nil
+		}})
+	}
+	add("check", "Validate the configuration file, and do nothing else", "The file is valid.",
+		func(context.Context) error { return agent.Check(opts.Config) })
+	add("handover", "Give this node's VIPs to other directors, until resume", "This node holds no VIP, and takes none until resume.",
+		func(ctx context.Context) error { return vrrp.Handover(ctx, opts.RunDir) })
+	add("resume", "Let this node hold VIPs again", "This node can hold VIPs again.",
+		func(context.Context) error { return vrrp.Resume(opts.RunDir) })
+	return root
+}

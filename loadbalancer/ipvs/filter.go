@@ -1,0 +1,160 @@
+package ipvs
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"go4.org/netipx"
+	"sigs.k8s.io/knftables"
+)
+
+// holderZone is the conntrack zone of the traffic that a VIP's holder SNATs.
+//
+// A director that runs a pod sees a connection twice in its life: as the holder
+// that translates it, and as the node that it is sent to. In one zone the two
+// entries would clash after a failover, and conntrack would change the port.
+const holderZone = 18502
+
+// filter is our nftables table. It is built from parsed addresses and numbers only.
+type filter struct {
+	sets   []set
+	chains []chain
+}
+
+type set struct {
+	name, keyType string
+	elements      []string
+}
+
+type chain struct {
+	name string
+	// hook is empty in a chain that is only jumped to.
+	hook     knftables.BaseChainHook
+	kind     knftables.BaseChainType
+	priority knftables.BaseChainPriority
+	rules    []string
+}
+
+// revision identifies the contents, so that an equal table is not rewritten.
+func (f filter) revision() string {
+	if len(f.chains) == 0 {
+		return ""
+	}
+	sum := sha256.Sum256(fmt.Append(nil, f.sets, f.chains))
+	return fmt.Sprintf("%x", sum[:8])
+}
+
+type family struct {
+	// header is "ip" or "ip6", and ends the names of the family's sets.
+	header, addressType string
+	has                 func(netip.Addr) bool
+}
+
+func filterFor(want Desired) filter {
+	if len(want.VIPs) == 0 {
+		return filter{}
+	}
+	var f filter
+	zone := chain{name: "separate", hook: knftables.PreroutingHook, kind: knftables.FilterType, priority: knftables.RawPriority}
+	// Before any DNAT, which would otherwise open node ports and host ports on a VIP.
+	arrive := chain{name: "arrive", hook: knftables.PreroutingHook, kind: knftables.FilterType, priority: knftables.ManglePriority}
+	guard := chain{name: "guard", rules: []string{"ct state established,related accept", "meta l4proto { icmp, ipv6-icmp } accept"}}
+	// After IPVS. What it has not taken must not reach the host's own listeners,
+	// nor its TCP stack, which would reset connections during a flush.
+	untaken := chain{name: "untaken", hook: knftables.InputHook, kind: knftables.FilterType, priority: "200", rules: []string{"ct direction reply accept"}}
+	// Before the pod network's own masquerading. Others' DNAT is not ours to SNAT.
+	leave := chain{
+		name: "leave", hook: knftables.PostroutingHook, kind: knftables.NATType, priority: knftables.SNATPriority + "-10",
+		rules: []string{`oifname "lo" accept`, "ct status dnat accept"},
+	}
+
+	for _, fam := range []family{{"ip", "ipv4_addr", netip.Addr.Is4}, {"ip6", "ipv6_addr", netip.Addr.Is6}} {
+		f.sets = append(f.sets, fam.sets(want)...)
+		add := func(c *chain, rules ...string) {
+			for _, rule := range rules {
+				c.rules = append(c.rules, strings.ReplaceAll(rule, "IP", fam.header))
+			}
+		}
+		add(&zone, fmt.Sprintf("IP daddr @to-vip-IP fib daddr type local ct zone set %d", holderZone))
+		add(&arrive, "IP daddr @closed-IP fib daddr type local jump guard")
+		add(&guard, fam.sourceRules(want.Servers)...)
+		add(&guard, "IP daddr . meta l4proto . th dport @open-IP accept")
+		add(&untaken, "IP daddr @closed-IP meta l4proto { tcp, udp } drop")
+		// IPVS has translated a packet whose destination is no longer the VIP.
+		const translated = " IP daddr != @all-IP "
+		add(&leave,
+			// IPVS takes this host's own clients even where the VIP is not.
+			"ct original IP daddr @all-IP"+translated+"fib saddr type local masquerade",
+			"ct original IP daddr @to-node-IP"+translated+"masquerade",
+			"ct original IP daddr @to-vip-IP"+translated+"snat IP to ct original IP daddr",
+		)
+	}
+	guard.rules = append(guard.rules, "drop")
+	f.chains = []chain{guard, zone, arrive, untaken, leave}
+	return f
+}
+
+func (fam family) sets(want Desired) []set {
+	vips := func(name string, match func(VIP) bool) set {
+		s := set{name: name + "-" + fam.header, keyType: fam.addressType}
+		for _, vip := range want.VIPs {
+			if fam.has(vip.Addr) && match(vip) {
+				s.elements = append(s.elements, vip.Addr.WithZone("").String())
+			}
+		}
+		return s
+	}
+	open := set{name: "open-" + fam.header, keyType: fam.addressType + " . inet_proto . inet_service"}
+	for _, server := range want.Servers {
+		if fam.has(server.Address.Addr()) {
+			open.elements = append(open.elements, fmt.Sprintf("%s . %s . %d", server.Address.Addr().WithZone(""), server.keyword(), server.Address.Port()))
+		}
+	}
+	sets := []set{
+		vips("all", func(VIP) bool { return true }), vips("closed", func(v VIP) bool { return v.Closed }),
+		vips("to-vip", func(v VIP) bool { return v.SNAT == ToVIP }), vips("to-node", func(v VIP) bool { return v.SNAT == ToNode }), open,
+	}
+	for i := range sets {
+		slices.Sort(sets[i].elements)
+		sets[i].elements = slices.Compact(sets[i].elements)
+	}
+	return sets
+}
+
+func (fam family) sourceRules(servers []Server) []string {
+	var rules []string
+	for _, server := range servers {
+		if !server.Restricted || !fam.has(server.Address.Addr()) {
+			continue
+		}
+		// nft refuses ranges that overlap.
+		var builder netipx.IPSetBuilder
+		for _, source := range server.Sources {
+			if fam.has(source.Addr()) {
+				builder.AddPrefix(source.Masked())
+			}
+		}
+		merged, _ := builder.IPSet() // An invalid prefix admits no one.
+		var admitted []string
+		for _, prefix := range merged.Prefixes() {
+			admitted = append(admitted, prefix.String())
+		}
+		rule := fmt.Sprintf("IP daddr %s %s dport %d", server.Address.Addr().WithZone(""), server.keyword(), server.Address.Port())
+		if len(admitted) > 0 {
+			rule += " IP saddr != { " + strings.Join(admitted, ", ") + " }"
+		}
+		rules = append(rules, rule+" drop")
+	}
+	slices.Sort(rules)
+	return rules
+}
+
+func (k Key) keyword() string {
+	if k.Protocol == UDP {
+		return "udp"
+	}
+	return "tcp"
+}

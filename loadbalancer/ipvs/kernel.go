@@ -1,0 +1,69 @@
+package ipvs
+
+import (
+	"context"
+	"net/netip"
+	"time"
+)
+
+// servingWeight is the weight of every destination that is not draining.
+const servingWeight = 1
+
+// settings are the fields of a virtual server that we manage.
+type settings struct {
+	Scheduler   Scheduler     `diff:"scheduler"`
+	Persistence time.Duration `diff:"persistence"`
+	// Flags are the scheduler's options.
+	Flags uint32 `diff:"flags"`
+}
+
+type destination struct {
+	Weight uint32 `diff:"weight"`
+	NAT    bool   `diff:"nat"`
+	// connections counts inactive ones too: a half-closed connection is
+	// inactive while its server still sends.
+	connections int
+}
+
+type liveServer struct {
+	settings
+	destinations map[netip.AddrPort]destination
+}
+
+type destinationKey struct {
+	server  Key
+	address netip.AddrPort
+}
+
+// role is the direction of a sync daemon.
+type role uint32
+
+const (
+	sending   role = 1
+	receiving role = 2
+)
+
+// kernel is the host's network namespace. Only unit tests replace it.
+type kernel interface {
+	// servers reads the virtual servers that match, with their destinations.
+	servers(match func(Key) bool) (map[Key]liveServer, error)
+	putServer(key Key, s settings, exists bool) error
+	removeServer(key Key) error
+	putDestination(key destinationKey, weight uint32, exists bool) error
+	removeDestination(key destinationKey) error
+
+	syncDaemons() (map[role]SyncGroup, error)
+	startSyncDaemon(r role, group SyncGroup) error
+	stopSyncDaemon(r role) error
+
+	sysctl(name string) (string, error)
+	setSysctl(name, value string) error
+
+	// filterRevision returns that of our nftables table, or "" if it is absent or flushed.
+	filterRevision() (string, error)
+	// replaceFilter replaces the table in one transaction; an empty filter deletes it.
+	replaceFilter(ctx context.Context, f filter) error
+
+	hasLink(name string) bool
+	close() error
+}

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package ipvs
+
+import "errors"
+
+func openKernel(Options) (kernel, error) { return nil, errors.New("IPVS needs Linux") }

@@ -1,0 +1,160 @@
+package agent
+
+import (
+	"context"
+	"net/netip"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/informers"
+
+	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
+	"github.com/holdfast-lb/holdfast/provider/metal/internal/config"
+	"github.com/holdfast-lb/holdfast/provider/metal/internal/probe"
+	"github.com/holdfast-lb/holdfast/provider/metal/internal/record"
+)
+
+// planeWatch finds the API servers and probes them. Its methods are for the
+// traffic loop alone.
+type planeWatch struct {
+	board   *board
+	changed func()
+	file    stateFile[[]netip.AddrPort]
+	// known is the API servers that the cluster last named.
+	known       atomic.Pointer[[]netip.AddrPort]
+	credentials atomic.Pointer[probe.Credentials]
+
+	cfg      config.ControlPlane
+	monitors map[monitorKey]*monitor
+	cancel   context.CancelFunc
+	workers  sync.WaitGroup
+}
+
+type monitorKey struct{ server, backend netip.AddrPort }
+
+func newPlaneWatch(stateDir string, board *board, changed func()) (*planeWatch, error) {
+	w := &planeWatch{board: board, changed: changed, monitors: map[monitorKey]*monitor{}, cancel: func() {}}
+	w.file.path = filepath.Join(stateDir, "apiservers.json")
+	known, _, err := w.file.load()
+	w.known.Store(&known)
+	return w, err
+}
+
+func (w *planeWatch) stop() {
+	w.cancel()
+	for key, m := range w.monitors {
+		m.cancel()
+		delete(w.monitors, key)
+	}
+	w.workers.Wait()
+}
+
+// follow brings the watch and the probes in line with the file and the known back ends.
+func (w *planeWatch) follow(ctx context.Context, cfg config.ControlPlane) {
+	if !reflect.DeepEqual(cfg, w.cfg) {
+		w.stop()
+		if w.cfg = cfg; len(cfg.VirtualServers) > 0 {
+			var watchCtx context.Context
+			watchCtx, w.cancel = context.WithCancel(ctx)
+			// Before the first probe, or that would take a restart for a missing CA.
+			files := &credentialFiles{cfg: cfg, current: &w.credentials}
+			w.board.note(topicCA, files.refresh())
+			w.workers.Go(func() {
+				for pause(watchCtx, retryInterval) {
+					w.board.note(topicCA, files.refresh())
+				}
+			})
+			w.workers.Go(func() { w.watchEndpoints(watchCtx, cfg.Kubeconfig) })
+		}
+	}
+
+	wanted := map[monitorKey]bool{}
+	for _, server := range cfg.VirtualServers {
+		for _, backend := range slices.Concat(w.candidates(server)) {
+			key := monitorKey{server.Address, backend}
+			if wanted[key] = true; w.monitors[key] == nil {
+				w.monitors[key] = w.startMonitor(ctx, server, backend)
+			}
+		}
+	}
+	for key, m := range w.monitors {
+		if !wanted[key] {
+			m.cancel()
+			delete(w.monitors, key)
+		}
+	}
+}
+
+// candidates returns the API servers that the cluster names, or at first the
+// file's, and then the rest of the file's.
+func (w *planeWatch) candidates(server config.VirtualServer) (first, rest []netip.AddrPort) {
+	unusable := func(b netip.AddrPort) bool {
+		return !sameFamily(b.Addr(), server.Address.Addr()) || w.cfg.HasVIP(b.Addr())
+	}
+	first, rest = slices.DeleteFunc(slices.Clone(*w.known.Load()), unusable), slices.DeleteFunc(slices.Clone(w.cfg.Backends), unusable)
+	if len(first) == 0 {
+		return rest, nil
+	}
+	return first, slices.DeleteFunc(rest, func(b netip.AddrPort) bool { return slices.Contains(first, b) })
+}
+
+func (w *planeWatch) servers() []ipvs.Server {
+	var servers []ipvs.Server
+	for _, server := range w.cfg.VirtualServers {
+		first, rest := w.candidates(server)
+		servers = append(servers, planeServer(server, first, rest, func(backend netip.AddrPort) probe.State {
+			return w.monitors[monitorKey{server.Address, backend}].state()
+		}))
+	}
+	return servers
+}
+
+// planeServer chooses the back ends that pass. The cluster's last word may name
+// only the server that was last to stop, so the file's are the fallback. If
+// none passes, all are tried: a failing check must not be worse than none.
+func planeServer(cfg config.VirtualServer, first, rest []netip.AddrPort, stateOf func(netip.AddrPort) probe.State) ipvs.Server {
+	server := ipvs.Server{Key: ipvs.Key{Protocol: ipvs.TCP, Address: cfg.Address}, Scheduler: cfg.Scheduler, Persistence: cfg.PersistenceTimeout}
+	in := func(backends []netip.AddrPort, states ...probe.State) []netip.AddrPort {
+		return slices.DeleteFunc(slices.Clone(backends), func(b netip.AddrPort) bool { return !slices.Contains(states, stateOf(b)) })
+	}
+	all := slices.Concat(first, rest)
+	if server.Backends = in(first, probe.Ready, probe.Listening); len(server.Backends) == 0 {
+		server.Backends = in(rest, probe.Ready, probe.Listening)
+	}
+	// After a restart, the kernel knows better than a probe that is still under way.
+	server.Undecided = len(in(first, probe.Unknown)) > 0 || len(server.Backends) == 0 && len(in(rest, probe.Unknown)) > 0
+	if len(server.Backends) == 0 {
+		server.Backends = all
+	} else {
+		server.Unreachable = in(all, probe.Unreachable)
+	}
+	return server
+}
+
+func (w *planeWatch) watchEndpoints(ctx context.Context, kubeconfig string) {
+	client := connect(ctx, kubeconfig, func(err error) { w.board.note(topicEndpoints, err) })
+	if client == nil {
+		return
+	}
+	factory := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithNamespace(metav1.NamespaceDefault),
+		informers.WithTweakListOptions(func(options *metav1.ListOptions) {
+			options.LabelSelector = discoveryv1.LabelServiceName + "=kubernetes"
+		}))
+	endpointSlices := factory.Discovery().V1().EndpointSlices()
+	w.board.note(topicEndpoints, follow(ctx, factory, func() {
+		found, _ := endpointSlices.Lister().List(labels.Everything()) // A lister does not fail.
+		known := slices.Concat(record.Backends(found, netip.IPv4Unspecified(), "https", ""), record.Backends(found, netip.IPv6Unspecified(), "https", ""))
+		// The one that answered exists, so an empty list is no news.
+		if len(known) > 0 {
+			w.known.Store(&known)
+			w.board.note(topicEndpoints, w.file.save(known))
+			w.changed()
+		}
+	}, endpointSlices.Informer()))
+}

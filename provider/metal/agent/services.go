@@ -1,0 +1,119 @@
+package agent
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	netutils "k8s.io/utils/net"
+	"k8s.io/utils/ptr"
+
+	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
+	"github.com/holdfast-lb/holdfast/provider/metal/internal/record"
+)
+
+// serviceState is what the cluster asks of this node. Its JSON is a state file.
+type serviceState struct {
+	// Known is false until the API server has answered since the node booted.
+	Known bool `json:"-"`
+	// Services holds the oldest first.
+	Services []service `json:"services"`
+}
+
+type service struct {
+	Name        string         `json:"name"`
+	VIPs        []netip.Addr   `json:"vips"`
+	RouterID    uint8          `json:"routerID,omitempty"`
+	Scheduler   ipvs.Scheduler `json:"scheduler,omitempty"`
+	Persistence time.Duration  `json:"persistenceNanoseconds,omitempty"`
+	Restricted  bool           `json:"restricted,omitempty"`
+	Sources     []netip.Prefix `json:"sources,omitempty"`
+	Ports       []servicePort  `json:"ports"`
+}
+
+type servicePort struct {
+	ipvs.Key
+	Backends []netip.AddrPort `json:"backends,omitempty"`
+}
+
+// stateOf reads the cluster's objects. Every director comes to the same VIPs and ports.
+func stateOf(node string, services []*v1.Service, slicesOf func(*v1.Service) []*discoveryv1.EndpointSlice) serviceState {
+	services = slices.DeleteFunc(slices.Clone(services), func(s *v1.Service) bool { return !record.IsAssigned(s) })
+	slices.SortFunc(services, func(a, b *v1.Service) int {
+		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.UID, b.UID))
+	})
+	// A port of a shared address is the Service's that the controller gave it to.
+	// One that it has yet to decide on is the oldest's, so edits need no controller.
+	owners := map[ipvs.Key]*v1.Service{}
+	for _, granted := range []bool{true, false} {
+		for _, s := range services {
+			assignment := record.Read(s)
+			eachPort(s, assignment, func(key ipvs.Key, port v1.ServicePort) {
+				if owners[key] == nil && granted == slices.Contains(assignment.Ports, record.Port{Protocol: port.Protocol, Number: port.Port}) {
+					owners[key] = s
+				}
+			})
+		}
+	}
+
+	state := serviceState{Known: true}
+	for _, s := range services {
+		assignment, endpoints := record.Read(s), slicesOf(s)
+		next := service{Name: s.Namespace + "/" + s.Name, VIPs: assignment.Addresses, RouterID: assignment.RouterID, Persistence: persistenceOf(s)}
+		next.Scheduler, _ = record.Scheduler(s)
+		next.Sources, next.Restricted = sourcesOf(s)
+		// The record decides on Local, as the VIP must move to its own instance with it.
+		onlyOn := ""
+		if assignment.RouterID != 0 {
+			onlyOn = node
+		}
+		eachPort(s, assignment, func(key ipvs.Key, port v1.ServicePort) {
+			if owners[key] == s {
+				next.Ports = append(next.Ports, servicePort{Key: key, Backends: record.Backends(endpoints, key.Address.Addr(), port.Name, onlyOn)})
+			}
+		})
+		state.Services = append(state.Services, next)
+	}
+	return state
+}
+
+func eachPort(s *v1.Service, assignment record.Assignment, visit func(ipvs.Key, v1.ServicePort)) {
+	for _, vip := range assignment.Addresses {
+		for _, port := range s.Spec.Ports {
+			if protocol := ipvs.Protocol(port.Protocol); protocol == ipvs.TCP || protocol == ipvs.UDP {
+				visit(ipvs.Key{Protocol: protocol, Address: netip.AddrPortFrom(vip, uint16(port.Port&0xffff))}, port)
+			}
+		}
+	}
+}
+
+func persistenceOf(s *v1.Service) time.Duration {
+	if s.Spec.SessionAffinity != v1.ServiceAffinityClientIP {
+		return 0
+	}
+	seconds := v1.DefaultClientIPServiceAffinitySeconds
+	if config := s.Spec.SessionAffinityConfig; config != nil && config.ClientIP != nil {
+		seconds = ptr.Deref(config.ClientIP.TimeoutSeconds, seconds)
+	}
+	return time.Duration(seconds) * time.Second
+}
+
+// sourcesOf stays restricted even if no range can be read: that admits no one, not everyone.
+func sourcesOf(s *v1.Service) (sources []netip.Prefix, restricted bool) {
+	entries := s.Spec.LoadBalancerSourceRanges
+	if len(entries) == 0 {
+		entries = strings.Fields(strings.ReplaceAll(s.Annotations[v1.AnnotationLoadBalancerSourceRangesKey], ",", " "))
+	}
+	for _, entry := range entries {
+		if _, network, err := netutils.ParseCIDRSloppy(strings.TrimSpace(entry)); err == nil {
+			if prefix, err := netip.ParsePrefix(network.String()); err == nil {
+				sources = append(sources, prefix)
+			}
+		}
+	}
+	return sources, len(entries) > 0
+}

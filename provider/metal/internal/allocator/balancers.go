@@ -1,0 +1,243 @@
+package allocator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
+	listers "k8s.io/client-go/listers/core/v1"
+	"k8s.io/client-go/tools/cache"
+	events "k8s.io/client-go/tools/record"
+	"k8s.io/client-go/util/workqueue"
+	cloudprovider "k8s.io/cloud-provider"
+	servicehelpers "k8s.io/cloud-provider/service/helpers"
+	"k8s.io/component-base/metrics"
+	"k8s.io/klog/v2"
+	"k8s.io/utils/keymutex"
+
+	"github.com/holdfast-lb/holdfast/loadbalancer"
+	"github.com/holdfast-lb/holdfast/provider/internal/report"
+	"github.com/holdfast-lb/holdfast/provider/metal/internal/config"
+	"github.com/holdfast-lb/holdfast/provider/metal/internal/record"
+)
+
+const serviceLocks = 64
+
+// Balancers implements cloudprovider.LoadBalancer. The nodes that it is passed
+// play no part: the directors are wherever the agent runs.
+type Balancers struct {
+	file  *config.File
+	desk  desk
+	locks keymutex.KeyMutex
+
+	client   kubernetes.Interface
+	recorder events.EventRecorder
+	services listers.ServiceLister
+	nodes    listers.NodeLister
+	// queue holds the Services that need a sync which the stock controller will not ask for.
+	queue workqueue.TypedRateLimitingInterface[cache.ObjectName]
+}
+
+var _ cloudprovider.LoadBalancer = (*Balancers)(nil)
+
+// NewBalancers returns Balancers that must be started before use.
+func NewBalancers(file *config.File, register func(...metrics.Registerable)) *Balancers {
+	b := &Balancers{file: file, locks: keymutex.NewHashed(serviceLocks)}
+	b.desk.offer, b.desk.gauges, b.desk.granted = b.offer, newGauges(register), b.enqueue
+	b.desk.pools = func() []config.Pool { return file.Current().Pools }
+	return b
+}
+
+// Start does not block, and must come before the informers are started. All work ends with ctx.
+func (b *Balancers) Start(ctx context.Context, client kubernetes.Interface, factory informers.SharedInformerFactory) error {
+	services, nodes := factory.Core().V1().Services(), factory.Core().V1().Nodes()
+	b.client, b.desk.client, b.recorder = client, client, report.NewRecorder(ctx, client)
+	b.services, b.nodes = services.Lister(), nodes.Lister()
+	b.queue = workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedControllerRateLimiter[cache.ObjectName]())
+	context.AfterFunc(ctx, b.queue.ShutDown)
+	_, err := services.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
+		UpdateFunc: func(before, after any) {
+			// The status is the record, so whatever wipes or rewrites it is undone.
+			old, _ := before.(*v1.Service)
+			if service, ok := after.(*v1.Service); ok && !equality.Semantic.DeepEqual(old.Status, service.Status) {
+				b.enqueue(service)
+			}
+		},
+		DeleteFunc: func(object any) {
+			if missed, ok := object.(cache.DeletedFinalStateUnknown); ok {
+				object = missed.Obj
+			}
+			if service, ok := object.(*v1.Service); ok {
+				defer b.lock(service)()
+				b.desk.release(service.UID)
+			}
+		},
+	})
+	if err != nil {
+		return fmt.Errorf("watch Services: %w", err)
+	}
+	go b.file.Watch(ctx, b.desk.reconsider)
+	go func() {
+		if cache.WaitForCacheSync(ctx.Done(), services.Informer().HasSynced, nodes.Informer().HasSynced) {
+			for b.work(ctx) {
+			}
+		}
+	}()
+	return nil
+}
+
+func (b *Balancers) enqueue(service *v1.Service) { b.queue.Add(cache.MetaObjectToName(service)) }
+
+func (b *Balancers) work(ctx context.Context) bool {
+	name, stopped := b.queue.Get()
+	if stopped {
+		return false
+	}
+	defer b.queue.Done(name)
+	// Without the finalizer, the stock controller's own ensure is still to come.
+	if service, err := b.services.Services(name.Namespace).Get(name.Name); err == nil && servicehelpers.HasLBFinalizer(service) {
+		if _, err := b.EnsureLoadBalancer(ctx, "", service, nil); err != nil && !isRefusal(err) {
+			klog.FromContext(ctx).Error(err, "Could not sync a Service", "service", name)
+			b.queue.AddRateLimited(name)
+			return true
+		}
+	}
+	b.queue.Forget(name)
+	return true
+}
+
+func (b *Balancers) offer() offer {
+	o := offer{cfg: b.file.Current(), nodeIPs: map[netip.Addr]bool{}}
+	nodes, _ := b.nodes.List(labels.Everything()) // A lister does not fail.
+	for _, node := range nodes {
+		for _, address := range node.Status.Addresses {
+			if addr, err := netip.ParseAddr(address.Address); err == nil {
+				o.nodeIPs[addr] = true
+			}
+		}
+	}
+	return o
+}
+
+func (b *Balancers) lock(service *v1.Service) (unlock func()) {
+	b.locks.LockKey(string(service.UID))
+	return func() { _ = b.locks.UnlockKey(string(service.UID)) } // It never fails.
+}
+
+// GetLoadBalancerName implements cloudprovider.LoadBalancer.
+func (*Balancers) GetLoadBalancerName(_ context.Context, _ string, service *v1.Service) string {
+	return cloudprovider.DefaultLoadBalancerName(service)
+}
+
+// GetLoadBalancer implements cloudprovider.LoadBalancer. A change of type wipes
+// the status, so the finalizer too says that there may be something to free.
+func (*Balancers) GetLoadBalancer(_ context.Context, _ string, service *v1.Service) (*v1.LoadBalancerStatus, bool, error) {
+	assignment := record.Read(service)
+	return assignment.Status(), len(assignment.Addresses) > 0 || servicehelpers.HasLBFinalizer(service), nil
+}
+
+// UpdateLoadBalancer implements cloudprovider.LoadBalancer. Traffic goes straight
+// to the pods, so a change of nodes changes nothing.
+func (*Balancers) UpdateLoadBalancer(context.Context, string, *v1.Service, []*v1.Node) error {
+	return nil
+}
+
+// EnsureLoadBalancer implements cloudprovider.LoadBalancer. It writes the status
+// itself, so that agents see an address and its router ID at the same time.
+func (b *Balancers) EnsureLoadBalancer(ctx context.Context, _ string, service *v1.Service, _ []*v1.Node) (*v1.LoadBalancerStatus, error) {
+	defer b.lock(service)()
+	current, err := b.services.Services(service.Namespace).Get(service.Name)
+	if err != nil || current.UID != service.UID || !record.IsOurs(current) {
+		return service.Status.LoadBalancer.DeepCopy(), nil //nolint:nilerr // It is gone, and its deletion follows.
+	}
+	r, err := requestOf(current)
+	assignment, err := b.desk.assign(ctx, current, r, err)
+	state := report.Served()
+	if refusal, refused := errors.AsType[*loadbalancer.RefusalError](err); refused {
+		state = refusal.Notice
+	} else if err != nil {
+		return nil, err
+	}
+	if err := b.publish(ctx, current, assignment, state, r.notices); err != nil {
+		return nil, err
+	}
+	b.desk.published(current.UID, assignment)
+	return assignment.Status(), err
+}
+
+// publish writes what differs, and has an Event for it.
+func (b *Balancers) publish(ctx context.Context, service *v1.Service, a record.Assignment, state loadbalancer.Notice, notices []loadbalancer.Notice) error {
+	var patch report.Patch
+	set := func(conditionType string, holds bool, notice loadbalancer.Notice) bool {
+		last := meta.FindStatusCondition(service.Status.Conditions, conditionType)
+		condition := report.Condition(last, conditionType, holds, notice)
+		if equality.Semantic.DeepEqual(last, condition) {
+			return false
+		}
+		patch.SetCondition(condition)
+		return true
+	}
+	// What is ignored is part of the condition, so that it is said once for each change.
+	for _, notice := range notices {
+		state.Message += "; " + notice.Message
+	}
+	var told []loadbalancer.Notice
+	if set(report.ConditionInSync, !state.Reason.Warns(), state) {
+		if told = notices; state.Reason.Warns() {
+			told = append(told, state)
+		}
+	}
+	if len(a.Addresses) > 0 {
+		set(record.ConditionAssigned, true, loadbalancer.Notice{Reason: loadbalancer.ReasonAssigned, Message: a.Message()})
+		if !servicehelpers.LoadBalancerStatusEqual(a.Status(), &service.Status.LoadBalancer) {
+			patch.Status.LoadBalancer = a.Status()
+		}
+		if !slices.Equal(a.Addresses, record.Read(service).Addresses) {
+			told = append(told, loadbalancer.Noticef(loadbalancer.ReasonAssigned, "Assigned %s from pool %s", a.Addresses, a.Pool))
+		}
+	} else if record.IsAssigned(service) {
+		// Its status names another Service's address, which agents must not serve for it.
+		patch.DropCondition(record.ConditionAssigned)
+	}
+	if err := patch.Send(ctx, b.client, service); err != nil {
+		return err
+	}
+	for _, notice := range told {
+		report.Emit(klog.FromContext(ctx).WithValues("service", klog.KObj(service)), b.recorder, service, notice)
+	}
+	return nil
+}
+
+// EnsureLoadBalancerDeleted implements cloudprovider.LoadBalancer. Agents stop
+// serving a Service as soon as it is terminating or of another type.
+func (b *Balancers) EnsureLoadBalancerDeleted(ctx context.Context, _ string, service *v1.Service) error {
+	defer b.lock(service)()
+	if service.DeletionTimestamp == nil && !record.IsOurs(service) {
+		var patch report.Patch
+		patch.DropCondition(report.ConditionInSync)
+		patch.DropCondition(record.ConditionAssigned)
+		if err := patch.Send(ctx, b.client, service); err != nil {
+			return err
+		}
+	}
+	b.desk.release(service.UID)
+	return nil
+}
+
+func isRefusal(err error) bool {
+	_, refused := errors.AsType[*loadbalancer.RefusalError](err)
+	return refused
+}
+
+func wasRefused(service *v1.Service) bool {
+	return meta.IsStatusConditionPresentAndEqual(service.Status.Conditions, report.ConditionInSync, metav1.ConditionFalse)
+}

@@ -1,0 +1,159 @@
+// Package config reads the one file of the bare-metal controller and agent.
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+	"go4.org/netipx"
+
+	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
+)
+
+// The defaults. A failover takes a little over three advert intervals.
+const (
+	defaultAdvertInterval = 200 * time.Millisecond
+	defaultUDPDrain       = 10 * time.Second
+	defaultCheckInterval  = 500 * time.Millisecond
+
+	firstControlPlaneRouterID = 51
+	defaultRouterID           = 100
+	firstLocalRouterID        = 101
+	lastLocalRouterID         = 200
+
+	defaultCAFile     = "/etc/kubernetes/pki/ca.crt"
+	defaultKubeconfig = "/etc/kubernetes/admin.conf"
+)
+
+// Config is a file that has been checked whole, with its defaults filled in.
+type Config struct {
+	Pools []Pool
+	// VRRP is the router of all Services with policy Cluster. Those with policy
+	// Local get one each that differs only in its ID, from LocalRouterIDs.
+	VRRP           Router
+	LocalRouterIDs IDRange
+	Traffic        Traffic
+	ControlPlane   ControlPlane
+}
+
+// Pool is addresses to hand out.
+type Pool struct {
+	Name string
+	// Ranges are in the order of the file.
+	Ranges []netipx.IPRange
+	// Namespaces, if any, are the only ones that may use the pool.
+	Namespaces []string
+	// AutoAssign lets a Service use the pool without naming it.
+	AutoAssign bool
+}
+
+// Contains reports whether the pool has an address.
+func (p Pool) Contains(addr netip.Addr) bool {
+	return slices.ContainsFunc(p.Ranges, func(r netipx.IPRange) bool { return r.Contains(addr) })
+}
+
+// Admits reports whether a namespace may use the pool.
+func (p Pool) Admits(namespace string) bool {
+	return len(p.Namespaces) == 0 || slices.Contains(p.Namespaces, namespace)
+}
+
+// IDRange is the router IDs from First to Last.
+type IDRange struct{ First, Last uint8 }
+
+// Contains reports whether the range has an ID.
+func (r IDRange) Contains(id uint8) bool { return r.First <= id && id <= r.Last }
+
+// Router is how a VRRP instance talks.
+type Router struct {
+	// Interface is empty for the default route's.
+	Interface      string
+	RouterID       uint8
+	AdvertInterval time.Duration
+	UnicastSource  netip.Addr
+	UnicastPeers   []netip.Addr
+}
+
+// Traffic is how Services are balanced.
+type Traffic struct {
+	SNAT                             ipvs.SNAT
+	Scheduler                        ipvs.Scheduler
+	TCPDrainTimeout, UDPDrainTimeout time.Duration
+	ConnectionSync                   bool
+}
+
+// ControlPlane is the API servers' own address. It is off without Instances.
+type ControlPlane struct {
+	Instances          []Instance
+	VirtualServers     []VirtualServer
+	Backends           []netip.AddrPort
+	CAFile, Kubeconfig string
+}
+
+// Instance is a VRRP instance of the control plane.
+type Instance struct {
+	Router
+	VirtualIPs []netip.Addr
+}
+
+// HasVIP reports whether an address is one of the control plane's.
+func (c ControlPlane) HasVIP(addr netip.Addr) bool {
+	return slices.ContainsFunc(c.Instances, func(i Instance) bool { return slices.Contains(i.VirtualIPs, addr) })
+}
+
+// VirtualServer balances one address and port over the API servers.
+type VirtualServer struct {
+	Address            netip.AddrPort
+	Scheduler          ipvs.Scheduler
+	PersistenceTimeout time.Duration
+	CheckInterval      time.Duration
+}
+
+// Parse checks a whole file. The error has one line for each fault, each with
+// the file's name, the line and the field.
+func Parse(name, text string) (*Config, error) {
+	var root, extra yaml.Node
+	decoder := yaml.NewDecoder(strings.NewReader(text))
+	if err := decoder.Decode(&root); err != nil && !errors.Is(err, io.EOF) {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	for err := decoder.Decode(&extra); !errors.Is(err, io.EOF); err = decoder.Decode(&extra) {
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", name, err)
+		}
+		if extra.Content[0].ShortTag() != nullTag {
+			return nil, fmt.Errorf("%s:%d: the file has a second document: merge the two", name, extra.Line)
+		}
+	}
+
+	c := &Config{
+		VRRP:           Router{RouterID: defaultRouterID, AdvertInterval: defaultAdvertInterval},
+		LocalRouterIDs: IDRange{firstLocalRouterID, lastLocalRouterID},
+		Traffic:        Traffic{SNAT: ipvs.ToVIP, Scheduler: ipvs.Maglev, UDPDrainTimeout: defaultUDPDrain, ConnectionSync: true},
+		ControlPlane:   ControlPlane{CAFile: defaultCAFile, Kubeconfig: defaultKubeconfig},
+	}
+	d := &document{name: name, lines: map[string]int{}}
+	if len(root.Content) > 0 {
+		field{document: d, node: root.Content[0]}.object(keys{
+			"pools":        func(f field) { f.each(c.readPool) },
+			"vrrp":         c.readVRRP,
+			"traffic":      c.Traffic.read,
+			"controlPlane": c.ControlPlane.read,
+		})
+	}
+	c.checkTogether(d)
+	if err := errors.Join(d.faults...); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// ReservesRouterID reports whether the file gives an ID to an instance of its own.
+func (c *Config) ReservesRouterID(id uint8) bool {
+	return id == c.VRRP.RouterID || slices.ContainsFunc(c.ControlPlane.Instances, func(i Instance) bool { return i.RouterID == id })
+}

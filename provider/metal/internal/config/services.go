@@ -1,0 +1,119 @@
+package config
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"go4.org/netipx"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
+	"github.com/holdfast-lb/holdfast/loadbalancer/vrrp"
+)
+
+const (
+	day = 24 * time.Hour
+	// A CIDR with at least this many host bits is taken for a whole subnet.
+	subnetBits = 8
+)
+
+func (f field) label() string {
+	return scalar(f, "a name of lower-case letters, digits and dashes", func(text string) (string, bool) {
+		return text, len(validation.IsDNS1123Label(text)) == 0
+	})
+}
+
+func (c *Config) readPool(f field) {
+	pool := Pool{AutoAssign: true}
+	f.object(keys{
+		"name":       func(f field) { pool.Name = f.label() },
+		"autoAssign": func(f field) { pool.AutoAssign = f.boolean() },
+		"namespaces": func(f field) { f.each(func(f field) { pool.Namespaces = append(pool.Namespaces, f.label()) }) },
+		"addresses": func(f field) {
+			f.each(func(f field) {
+				pool.Ranges = append(pool.Ranges, scalar(f, "a unicast address, a CIDR without host bits, or a range such as 192.0.2.10-192.0.2.20", parseRange))
+			})
+		},
+	}, "name", "addresses")
+	c.Pools = append(c.Pools, pool)
+}
+
+func parseRange(text string) (netipx.IPRange, bool) {
+	if prefix, err := netip.ParsePrefix(text); err == nil {
+		first, last := prefix.Addr(), netipx.PrefixLastIP(prefix)
+		// No host may have a subnet's first address, nor, in IPv4, its last.
+		if first.BitLen()-prefix.Bits() >= subnetBits {
+			if first = first.Next(); last.Is4() {
+				last = last.Prev()
+			}
+		}
+		return netipx.IPRangeFrom(first, last), prefix == prefix.Masked() && !first.Is4In6() && first.IsGlobalUnicast() && last.IsGlobalUnicast()
+	}
+	from, to, isRange := strings.Cut(strings.ReplaceAll(text, "\u2013", "-"), "-")
+	if !isRange {
+		to = from
+	}
+	first, firstOK := parseAddr(from)
+	last, lastOK := parseAddr(to)
+	addresses := netipx.IPRangeFrom(first, last)
+	return addresses, firstOK && lastOK && addresses.IsValid()
+}
+
+// keys returns the keys that every VRRP instance has.
+func (r *Router) keys() keys {
+	return keys{
+		"routerID":      func(f field) { r.RouterID = scalar(f, "a number from 1 to 255", parseRouterID) },
+		"unicastSource": func(f field) { r.UnicastSource = f.address() },
+		"unicastPeers":  func(f field) { f.each(func(f field) { r.UnicastPeers = append(r.UnicastPeers, f.address()) }) },
+		"interface": func(f field) {
+			if r.Interface = f.text(); r.Interface != "" {
+				if err := vrrp.CheckInterfaceName(r.Interface); err != nil {
+					f.fail("%v", err)
+				}
+			}
+		},
+		"advertInterval": func(f field) {
+			if r.AdvertInterval = cmp.Or(f.duration(vrrp.MaxAdvertInterval), defaultAdvertInterval); r.AdvertInterval%vrrp.MinAdvertInterval != 0 {
+				f.fail("VRRP counts in steps of %s", vrrp.MinAdvertInterval)
+			}
+		},
+	}
+}
+
+func (r *Router) checkUnicast(f field) {
+	if r.UnicastSource.IsValid() && len(r.UnicastPeers) == 0 {
+		f.failAt(f.path+".unicastSource", "needs unicastPeers")
+	}
+	addresses := append(slices.Clone(r.UnicastPeers), r.UnicastSource)
+	if slices.ContainsFunc(addresses, netip.Addr.Is4) && slices.ContainsFunc(addresses, netip.Addr.Is6) {
+		f.failAt(f.path+".unicastPeers", "the source and all peers must be of one IP family")
+	}
+}
+
+func (c *Config) readVRRP(f field) {
+	known := c.VRRP.keys()
+	known["localRouterIDs"] = func(f field) {
+		c.LocalRouterIDs = scalar(f, "a range within 1-255, such as 101-200", func(text string) (IDRange, bool) {
+			from, to, _ := strings.Cut(text, "-")
+			first, firstOK := parseRouterID(from)
+			last, lastOK := parseRouterID(cmp.Or(to, from))
+			return IDRange{first, last}, firstOK && lastOK && first <= last
+		})
+	}
+	f.object(known)
+	c.VRRP.checkUnicast(f)
+}
+
+func (t *Traffic) read(f field) {
+	f.object(keys{
+		"snat":            func(f field) { t.SNAT = choice(f, ipvs.ToVIP, ipvs.ToNode) },
+		"scheduler":       func(f field) { t.Scheduler = choice(f, ipvs.Schedulers()...) },
+		"tcpDrainTimeout": func(f field) { t.TCPDrainTimeout = f.duration(day) },
+		// A busy UDP flow never ends by itself, so its drain always has a deadline.
+		"udpDrainTimeout": func(f field) { t.UDPDrainTimeout = cmp.Or(f.duration(day), defaultUDPDrain) },
+		"connectionSync":  func(f field) { t.ConnectionSync = f.boolean() },
+	})
+}

@@ -1,0 +1,17 @@
+package probe
+
+import (
+	"errors"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// giveUpOnSilence makes the kernel fail a connection whose packets go unacknowledged.
+func giveUpOnSilence(_, _ string, conn syscall.RawConn) error {
+	var optionErr error
+	err := conn.Control(func(fd uintptr) {
+		optionErr = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT, int(silenceTimeout.Milliseconds())) //nolint:gosec // A descriptor fits.
+	})
+	return errors.Join(err, optionErr)
+}

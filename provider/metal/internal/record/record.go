@@ -1,0 +1,123 @@
+// Package record is what the bare-metal controller, agents and command line
+// tell each other through the API server.
+package record
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/utils/ptr"
+
+	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
+)
+
+// The comments on these constants are the source of the reference in docs/.
+const (
+	// AnnotationPool names the pool to take addresses from. Changing it changes them.
+	AnnotationPool = "holdfast-lb.io/pool"
+	// AnnotationAddresses asks for certain addresses, one of each IP family,
+	// separated by a comma. For one address, `spec.loadBalancerIP` does the same.
+	AnnotationAddresses = "holdfast-lb.io/addresses"
+	// AnnotationSharingKey lets Services that have the same value, different
+	// ports and policy Cluster share an address.
+	AnnotationSharingKey = "holdfast-lb.io/sharing-key"
+	// AnnotationScheduler chooses the IPVS scheduler: `mh`, `rr`, `wrr`, `lc`,
+	// `wlc`, `sh`, `sed` or `nq`.
+	AnnotationScheduler = "holdfast-lb.io/scheduler"
+)
+
+// ConditionAssigned holds the part of an Assignment that the ingress list has
+// no field for. Its message is "pool=NAME", and " routerID=N" for policy Local.
+const ConditionAssigned = "holdfast-lb.io/Assigned"
+
+// Port is one port of a Service.
+type Port struct {
+	Protocol v1.Protocol
+	Number   int32
+}
+
+func (p Port) String() string { return fmt.Sprintf("%s %d", p.Protocol, p.Number) }
+
+// Assignment is what a Service has been given. Its status is the only record of it.
+type Assignment struct {
+	Addresses []netip.Addr
+	// Ports settle which Service was first, should two want one port of an address.
+	Ports []Port
+	Pool  string
+	// RouterID is that of the Service's own VRRP instance, or 0 for the shared one.
+	RouterID uint8
+}
+
+// IsOurs reports whether a Service asks this controller for a balancer.
+func IsOurs(service *v1.Service) bool {
+	return service.Spec.Type == v1.ServiceTypeLoadBalancer && service.Spec.LoadBalancerClass == nil && service.DeletionTimestamp == nil
+}
+
+// Read returns what a Service's status holds, also if another controller wrote it.
+func Read(service *v1.Service) Assignment {
+	var a Assignment
+	for _, ingress := range service.Status.LoadBalancer.Ingress {
+		addr, err := netip.ParseAddr(ingress.IP)
+		if addr = addr.Unmap(); err != nil || addr.Zone() != "" || !addr.IsGlobalUnicast() || slices.Contains(a.Addresses, addr) {
+			continue
+		}
+		a.Addresses, a.Ports = append(a.Addresses, addr), nil
+		for _, port := range ingress.Ports {
+			a.Ports = append(a.Ports, Port{port.Protocol, port.Port})
+		}
+	}
+	if condition := meta.FindStatusCondition(service.Status.Conditions, ConditionAssigned); condition != nil && len(a.Addresses) > 0 {
+		for word := range strings.FieldsSeq(condition.Message) {
+			switch key, value, _ := strings.Cut(word, "="); key {
+			case "pool":
+				a.Pool = value
+			case "routerID":
+				if id, err := strconv.ParseUint(value, 10, 8); err == nil {
+					a.RouterID = uint8(id)
+				}
+			}
+		}
+	}
+	return a
+}
+
+// IsAssigned reports whether this controller wrote the Service's addresses.
+func IsAssigned(service *v1.Service) bool {
+	return IsOurs(service) && meta.IsStatusConditionTrue(service.Status.Conditions, ConditionAssigned)
+}
+
+// Message returns the message of ConditionAssigned.
+func (a Assignment) Message() string {
+	if a.RouterID == 0 {
+		return "pool=" + a.Pool
+	}
+	return fmt.Sprintf("pool=%s routerID=%d", a.Pool, a.RouterID)
+}
+
+// Status returns the ingress list. Mode Proxy keeps kube-proxy off the addresses.
+func (a Assignment) Status() *v1.LoadBalancerStatus {
+	status := &v1.LoadBalancerStatus{}
+	for _, addr := range a.Addresses {
+		ingress := v1.LoadBalancerIngress{IP: addr.String(), IPMode: ptr.To(v1.LoadBalancerIPModeProxy)}
+		for _, port := range a.Ports {
+			ingress.Ports = append(ingress.Ports, v1.PortStatus{Port: port.Number, Protocol: port.Protocol})
+		}
+		status.Ingress = append(status.Ingress, ingress)
+	}
+	return status
+}
+
+// Scheduler returns the Service's choice, which is "" if it makes none, and
+// whether that is a known one.
+func Scheduler(service *v1.Service) (ipvs.Scheduler, bool) {
+	chosen := ipvs.Scheduler(strings.ToLower(strings.TrimSpace(service.Annotations[AnnotationScheduler])))
+	if slices.Contains(ipvs.Schedulers(), chosen) {
+		return chosen, true
+	}
+	return "", chosen == ""
+}

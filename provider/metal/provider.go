@@ -1,0 +1,68 @@
+// Package metal is the cloud provider for bare metal. It hands out addresses
+// from pools; holdfast-agent serves them.
+package metal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	cloudprovider "k8s.io/cloud-provider"
+	"k8s.io/cloud-provider/app"
+	appconfig "k8s.io/cloud-provider/app/config"
+	"k8s.io/cloud-provider/names"
+	cliflag "k8s.io/component-base/cli/flag"
+	"k8s.io/component-base/metrics"
+
+	"github.com/holdfast-lb/holdfast/provider/internal/stock"
+	"github.com/holdfast-lb/holdfast/provider/metal/internal/allocator"
+	"github.com/holdfast-lb/holdfast/provider/metal/internal/config"
+)
+
+// Name is the provider's value of --cloud-provider.
+const Name = "metal"
+
+// Provider builds the cloud and its controller from the configuration file.
+type Provider struct{ register func(...metrics.Registerable) }
+
+// NewProvider returns a Provider whose Build hands its metrics to register.
+func NewProvider(register func(...metrics.Registerable)) *Provider {
+	return &Provider{register: register}
+}
+
+// AddFlags adds none: all settings are in the file.
+func (*Provider) AddFlags(*cliflag.NamedFlagSets) {}
+
+// ControllerAliases returns none: the provider has no controller of its own.
+func (*Provider) ControllerAliases() map[string]string { return nil }
+
+// Build checks the configuration, and returns the cloud and the one controller
+// to run on it. Nodes are not this provider's business.
+func (p *Provider) Build(_ context.Context, manager *appconfig.CompletedConfig) (cloudprovider.Interface, map[string]app.ControllerInitFuncConstructor, error) {
+	path := manager.ComponentConfig.KubeCloudShared.CloudProvider.CloudConfigFile
+	if path == "" {
+		return nil, nil, errors.New("--cloud-provider=metal needs --cloud-config, a file with the address pools")
+	}
+	file, err := config.Open(path)
+	if err != nil {
+		return nil, nil, err
+	}
+	if len(file.Current().Pools) == 0 {
+		return nil, nil, fmt.Errorf("%s: pools: the controller needs at least one", path)
+	}
+	balancers := allocator.NewBalancers(file, p.register)
+	return cloud{balancers}, map[string]app.ControllerInitFuncConstructor{names.ServiceLBController: stock.ServiceController(balancers.Start)}, nil
+}
+
+type cloud struct{ balancers *allocator.Balancers }
+
+func (c cloud) LoadBalancer() (cloudprovider.LoadBalancer, bool) { return c.balancers, true }
+
+func (cloud) Initialize(cloudprovider.ControllerClientBuilder, <-chan struct{}) {}
+func (cloud) Instances() (cloudprovider.Instances, bool)                        { return nil, false }
+func (cloud) InstancesV2() (cloudprovider.InstancesV2, bool)                    { return nil, false }
+func (cloud) Zones() (cloudprovider.Zones, bool)                                { return nil, false }
+func (cloud) Clusters() (cloudprovider.Clusters, bool)                          { return nil, false }
+func (cloud) Routes() (cloudprovider.Routes, bool)                              { return nil, false }
+func (cloud) ProviderName() string                                              { return Name }
+func (cloud) HasClusterID() bool                                                { return true }
