@@ -8,9 +8,12 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -144,5 +147,38 @@ func (d *Director) Transitions() []Transition {
 	return transitions
 }
 
+var priorityLine = regexp.MustCompile(`effective priority from (\d+) to (\d+)`)
+
+// Demoted returns an error unless keepalived's latest change of priority lowered it.
+func (d *Director) Demoted() error {
+	if all := priorityLine.FindAllStringSubmatch(d.Keepalived.Output(), -1); len(all) > 0 {
+		from, _ := strconv.Atoi(all[len(all)-1][1])
+		if to, _ := strconv.Atoi(all[len(all)-1][2]); to < from {
+			return nil
+		}
+	}
+	return fmt.Errorf("%s has its full priority", d)
+}
+
 // Reloads returns how often keepalived has been reloaded.
 func (d *Director) Reloads() int { return strings.Count(d.keepalivedLog(), "Reloading ...") }
+
+// Knows returns an error unless keepalived has read a file that has the VIP.
+func (d *Director) Knows(vip netip.Addr) error { return d.hasLoaded(vip, true) }
+
+// Forgot returns an error unless keepalived has read a file that lacks the VIP.
+func (d *Director) Forgot(vip netip.Addr) error { return d.hasLoaded(vip, false) }
+
+func (d *Director) hasLoaded(vip netip.Addr, want bool) error {
+	config, err := os.ReadFile(filepath.Join(d.RunDir(), "keepalived.conf"))
+	if err != nil {
+		return err
+	}
+	if slices.Contains(strings.Fields(string(config)), vip.String()) != want {
+		return fmt.Errorf("keepalived.conf of %s has yet to change for %s", d, vip)
+	}
+	if _, err := os.Stat(filepath.Join(d.RunDir(), "reload.pending")); err == nil {
+		return fmt.Errorf("keepalived on %s has yet to reload", d)
+	}
+	return nil
+}

@@ -28,8 +28,6 @@ type Environment struct {
 	Programs, Assets string
 	// Logs receives a lab's files when it closes.
 	Logs string
-	// Guest says that the kernel was booted for this run alone.
-	Guest bool
 }
 
 // FindEnvironment returns the environment, or says how to get one.
@@ -37,7 +35,6 @@ func FindEnvironment() (Environment, error) {
 	env := Environment{
 		Programs: os.Getenv("HOLDFAST_LAB_PROGRAMS"),
 		Logs:     os.Getenv("HOLDFAST_LAB_LOGS"),
-		Guest:    os.Getenv("HOLDFAST_LAB_GUEST") != "",
 	}
 	if env.Programs == "" || env.Logs == "" {
 		return env, errors.New("this needs the bare-metal lab: run make e2e-metal, e2e-control-plane or bench-metal")
@@ -110,12 +107,17 @@ func (l *Lab) Close() error {
 	for _, pod := range l.pods {
 		pod.Close()
 	}
+	return errors.Join(l.SaveLogs(), l.network.Close(), os.RemoveAll(l.dir))
+}
+
+// SaveLogs copies what every process has printed so far to where it outlasts the lab.
+func (l *Lab) SaveLogs() error {
 	var errs []error
 	for i, program := range l.programs {
 		name := fmt.Sprintf("%s-%02d-%s.log", l.name, i, program.name)
 		errs = append(errs, os.WriteFile(filepath.Join(l.env.Logs, name), []byte(program.Output()), 0o600))
 	}
-	return errors.Join(append(errs, l.network.Close(), os.RemoveAll(l.dir))...)
+	return errors.Join(errs...)
 }
 
 // Program is a process on one of the lab's hosts.

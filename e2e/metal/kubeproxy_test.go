@@ -1,0 +1,61 @@
+//go:build linux
+
+package metal_test
+
+import (
+	"os"
+	"testing"
+
+	"github.com/holdfast-lb/holdfast/e2e/internal/metal"
+	"github.com/holdfast-lb/holdfast/e2e/internal/netlab"
+)
+
+func (c *cluster) kubeProxy(t *testing.T) {
+	if _, err := os.Stat(c.KubeProxy()); err != nil {
+		t.Skipf("this control plane came without kube-proxy; conda-forge's has it: %v", err)
+	}
+	master := c.master(t)
+	start := func(t *testing.T, mode string, flags []string, directors ...*metal.Director) (stop func()) {
+		var proxies []*metal.Program
+		stop = func() {
+			for _, proxy := range proxies {
+				proxy.KillGroup()
+			}
+		}
+		t.Cleanup(stop)
+		for _, d := range directors {
+			proxy, err := d.StartKubeProxy(t.Context(), mode, flags...)
+			must(t, err)
+			proxies = append(proxies, proxy)
+		}
+		for _, proxy := range proxies {
+			awaitOutput(t, proxy, `"SyncProxyRules complete" ipFamily="IPv4"`)
+		}
+		return stop
+	}
+	goesOn := func(t *testing.T) {
+		t.Helper()
+		awaitDestinations(t, c.Directors, netlab.TCP, c.web.Address(), serving(c.pods...))
+		must(t, c.reachesAll(t, c.Client, netlab.TCP, c.web.Address()))
+		c.requireCrowd(t)
+	}
+
+	for _, mode := range []string{"iptables", "nftables"} {
+		t.Run(mode, func(t *testing.T) {
+			defer noTransitions(t, c.Directors...)()
+			start(t, mode, nil, c.Directors...)()
+			goesOn(t)
+			start(t, mode, nil, master)
+			goesOn(t)
+		})
+	}
+	t.Run("ipvs", func(t *testing.T) {
+		stop := start(t, "ipvs", []string{"--ipvs-exclude-cidrs=192.0.2.0/24"}, master)
+		goesOn(t)
+		stop()
+		// This is the misconfiguration, and it does cost connections.
+		c.disperse()
+		start(t, "ipvs", nil, master)
+		awaitProblem(t, master, "excludeCIDRs")
+	})
+}

@@ -1,0 +1,183 @@
+//go:build linux
+
+package metal_test
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/holdfast-lb/holdfast/e2e/internal/controlplane"
+	"github.com/holdfast-lb/holdfast/e2e/internal/metal"
+	"github.com/holdfast-lb/holdfast/e2e/internal/netlab"
+)
+
+// tap returns a function that reports each director's writes since the last call.
+func (c *cluster) tap(t *testing.T) func() map[string]netlab.Writes {
+	taps := map[string]*netlab.Tap{}
+	for _, d := range c.Directors {
+		tap, err := d.Tap()
+		must(t, err)
+		t.Cleanup(func() { must(t, tap.Close()) })
+		taps[d.Name] = tap
+	}
+	return func() map[string]netlab.Writes {
+		all := map[string]netlab.Writes{}
+		for name, tap := range taps {
+			writes, err := tap.Writes()
+			must(t, err)
+			all[name] = writes
+		}
+		return all
+	}
+}
+
+func (c *cluster) unrelatedEdits(t *testing.T) {
+	defer noTransitions(t, c.Directors...)()
+	master := c.master(t)
+	// Ten rounds of five edits. The directors follow each round, so none is skipped.
+	var last *metal.Service
+	for round := range 10 {
+		service, err := c.CreateService(bounded(t), controlplane.NewService(fmt.Sprint("edited", round)), metal.Ready(c.first)...)
+		must(t, err)
+		must(t, service.Patch(bounded(t), `{"spec": {"ports": [{"name": "moved", "port": 81}]}}`))
+		c.setEndpoints(t, service, c.second)
+		eventually(t, heldBy(c.Lab, service.VIP(), master))
+		c.answer(t, c.Client, netlab.TCP, service.Address())
+		must(t, heldBy(c.Lab, c.web.VIP(), master)())
+		if last != nil {
+			must(t, last.Delete(bounded(t)))
+		}
+		last = service
+	}
+	c.delete(t, last)
+}
+
+func (c *cluster) endpointChange(t *testing.T) {
+	service := c.serve(t, nil, c.first)
+	defer noReloads(t, c.Directors...)()
+	for _, pods := range [][]*metal.Pod{{c.first, c.second}, {}, {c.second}} {
+		c.setEndpoints(t, service, pods...)
+		awaitDestinations(t, c.Directors, netlab.TCP, service.Address(), serving(pods...))
+	}
+	c.requireOnly(t, service, c.second)
+}
+
+func (c *cluster) staggeredReloads(t *testing.T) {
+	defer noTransitions(t, c.Directors...)()
+	master := c.master(t)
+	backups := c.Others(master)
+	// With the master late, one backup is ahead of it and one is level. Then the other is behind.
+	late := []*metal.Director{master, backups[0]}
+	for _, d := range late {
+		must(t, d.Agent.Signal(syscall.SIGSTOP))
+		defer d.Agent.Signal(syscall.SIGCONT) //nolint:errcheck // Only a failed test needs it.
+	}
+	service := c.create(t, nil, c.first)
+	eventually(t, func() error { return backups[1].Knows(service.VIP()) })
+	for _, d := range late {
+		throughout(t, election, heldBy(c.Lab, c.web.VIP(), master))
+		must(t, d.Agent.Signal(syscall.SIGCONT))
+		eventually(t, func() error { return d.Knows(service.VIP()) })
+	}
+	eventually(t, heldBy(c.Lab, service.VIP(), master))
+}
+
+func (c *cluster) restarts(t *testing.T) {
+	defer noTransitions(t, c.Directors...)()
+	master, writes, checkReloads := c.master(t), c.tap(t), noReloads(t, c.Directors...)
+
+	c.controller.Kill()
+	c.startController(t)
+	for _, d := range c.Directors {
+		d.Agent.Kill()
+	}
+	c.requireCrowd(t)
+	must(t, c.OnEach(func(d *metal.Director) error { return d.StartAgent(t.Context()) }))
+	awaitReady(t, c.Directors...)
+	awaitOutput(t, c.controller, "Ensured load balancer")
+	throughout(t, silence, heldBy(c.Lab, c.web.VIP(), master))
+
+	checkReloads()
+	for name, got := range writes() {
+		if got != (netlab.Writes{}) {
+			t.Errorf("the kernel of %s was written to: %+v", name, got)
+		}
+	}
+	// The same taps do see a real change.
+	c.serve(t, nil, c.first)
+	if got := writes()[master.Name]; got.IPVS == 0 || got.Nftables == 0 || got.Addresses == 0 {
+		t.Errorf("the tap missed the writes for a new Service: %+v", got)
+	}
+}
+
+func (c *cluster) apiServerAway(t *testing.T) {
+	defer noTransitions(t, c.Directors...)()
+	master := c.master(t)
+	must(t, c.Control.Detach())
+	defer func() {
+		must(t, c.Control.Attach())
+		awaitReady(t, c.Directors...)
+	}()
+	// An agent that starts now knows of no Service, and must not take that for none.
+	master.Agent.Kill()
+	must(t, master.StartAgent(t.Context()))
+	eventually(t, func() error {
+		_, _, err := master.Get(bounded(t), "/healthz")
+		return err
+	})
+	throughout(t, election, func() error {
+		return errors.Join(heldBy(c.Lab, c.web.VIP(), master)(), hasDestinations(c.Directors, netlab.TCP, c.web.Address(), serving(c.pods...))())
+	})
+	c.servers(t, c.Client, c.web.Address(), 10)
+	c.requireCrowd(t)
+}
+
+func (c *cluster) badFile(t *testing.T) {
+	defer noTransitions(t, c.Directors...)()
+	service := c.serve(t, nil, c.first)
+	defer noReloads(t, c.Directors...)()
+	t.Cleanup(func() { awaitReady(t, c.Directors...) })
+	c.reconfigure(t, func(config *metal.Config) { config.Traffic.SNAT, config.VRRP.AdvertInterval = "sideways", "1h" })
+	for _, d := range c.Directors {
+		awaitProblem(t, d, "traffic.snat")
+		awaitProblem(t, d, "vrrp.advertInterval")
+	}
+	// The old file is still worked from, not merely left in the kernel.
+	c.setEndpoints(t, service, c.second)
+	awaitDestinations(t, c.Directors, netlab.TCP, service.Address(), serving(c.second))
+}
+
+func (c *cluster) flush(t *testing.T) {
+	defer noTransitions(t, c.Directors...)()
+	master := c.master(t)
+	restored := hasDestinations(c.Directors, netlab.TCP, c.web.Address(), serving(c.pods...))
+
+	run(t, master.Host, "ipvsadm --clear")
+	eventually(t, restored)
+	c.requireCrowd(t)
+
+	// Someone else's entry, on an address of the pool and with a destination that looks drained.
+	foreign := netip.MustParseAddrPort("192.0.2.199:80")
+	run(t, master.Host, fmt.Sprintf("ipvsadm -A -t %s -s rr", foreign))
+	defer run(t, master.Host, fmt.Sprintf("ipvsadm -D -t %s", foreign))
+	run(t, master.Host, fmt.Sprintf("ipvsadm -a -t %s -r %s -m -w 0", foreign, c.first.Address()))
+
+	rules := run(t, master.Host, "nft list ruleset")
+	if !strings.Contains(rules, c.web.VIP().String()) {
+		t.Fatalf("the ruleset lacks the VIP:\n%s", rules)
+	}
+	run(t, master.Host, "nft flush ruleset")
+	eventually(t, func() error {
+		if now := run(t, master.Host, "nft list ruleset"); now != rules {
+			return fmt.Errorf("the ruleset is not back:\n%s", now)
+		}
+		return nil
+	})
+	c.servers(t, c.Client, c.web.Address(), 10)
+	throughout(t, time.Second, hasDestinations([]*metal.Director{master}, netlab.TCP, foreign, weights{c.first.Address(): false}))
+}

@@ -1,0 +1,101 @@
+#!/usr/bin/env bash
+# Runs the bare-metal lab, on this kernel if it can and otherwise in a guest.
+#
+#   hack/lab.sh test [-test.run=PATTERN ...]
+#   hack/lab.sh bench [-rounds=N]
+#
+# The programs' logs are left in bin/lab/logs.
+set -euo pipefail
+source "$(dirname "$0")/lib.sh"
+cd "$(dirname "$0")/.."
+PATH="$PATH:/usr/sbin:/sbin"
+
+mode=${1:?usage: hack/lab.sh test|bench [flags]}
+shift
+out="${LAB_DIR:-$PWD/bin/lab}"
+
+skip() {
+	echo "--- SKIP: the bare-metal lab: $*"
+	[[ $mode == test && ${CI:-} != true ]] && exit 0
+	say "A skip fails a benchmark, and any run with CI=true."
+	exit 1
+}
+
+# The trial is made in a network namespace that ends with it.
+host_will_do() {
+	[[ $EUID -eq 0 && ${LAB_GUEST:-} != 1 ]] && unshare --net sh -ec '
+		ipvsadm -A -t 192.0.2.1:80 -s mh
+		ip link add trial0 type nlmon
+		ip link add trial1 type vxlan id 1 dstport 4789' &>/dev/null
+}
+
+# boot SECONDS ACCELERATOR CPU runs $out/command in the guest, and returns its status.
+boot() {
+	rm -f "$out/status"
+	timeout --foreground "$1" qemu-system-x86_64 -accel "$2" -cpu "$3" -smp "$(($(nproc) < 4 ? 2 : 4))" -m 4096 \
+		-nodefaults -nic none -display none -no-reboot -serial stdio \
+		-kernel "$guest/vmlinuz" -initrd "$guest/initrd" -append 'console=ttyS0 loglevel=0 panic=-1 mitigations=off' \
+		-virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap \
+		-virtfs "local,path=$out,mount_tag=exchange,security_model=none" </dev/null | sed -u 's/\r$//; /reboot: Power down/d'
+	if [[ ! -s $out/status ]]; then
+		say "The guest ended before its command did."
+		return 1
+	fi
+	return "$(<"$out/status")"
+}
+
+# Inside another virtual machine, /dev/kvm may open and yet run nothing.
+kvm_works() {
+	[[ -w /dev/kvm ]] && grep -qwE 'vmx|svm' /proc/cpuinfo && echo true >"$out/command" && boot 10 kvm host &>/dev/null
+}
+
+[[ $(uname -s) == Linux ]] || skip "it needs Linux"
+missing=0
+for need in keepalived:keepalived nft:nftables ipvsadm:ipvsadm iptables:iptables ipset:ipset conntrack:conntrack \
+	ip:iproute2 modprobe:kmod setpriv:util-linux; do
+	from_debian "${need%:*}" "${need#*:}" || missing=1
+done
+((missing == 0)) || skip "the programs named above are missing"
+assets=$(hack/control-plane.sh)
+
+rm -rf "$out/logs"
+mkdir -p "$out/logs"
+go build -o "$out/" ./cmd/cloud-controller-manager ./cmd/holdfast-agent
+case $mode in
+test)
+	go test -c -o "$out/suite" ./e2e/metal
+	command=("$out/suite" -test.v -test.timeout=25m "$@")
+	;;
+bench)
+	go build -o "$out/" ./e2e/cmd/bench-metal
+	command=("$out/bench-metal" "$@")
+	;;
+*)
+	say "There is no mode $mode."
+	exit 2
+	;;
+esac
+environment=(env "PATH=$PATH" "KUBEBUILDER_ASSETS=$assets" "HOLDFAST_LAB_PROGRAMS=$out")
+
+run() {
+	if host_will_do; then
+		say "Running the lab on this kernel, $(uname -r)"
+		unshare --net "${environment[@]}" "HOLDFAST_LAB_LOGS=$out/logs" "${command[@]}"
+		return
+	fi
+	[[ $(uname -m) == x86_64 ]] || skip "it needs root and IPVS, or else an x86-64 host for its guest"
+	from_debian qemu-system-x86_64 qemu-system-x86 || skip "it needs root and IPVS, or else QEMU"
+	guest=$(hack/guest-kernel.sh) || skip "there is no kernel for its guest"
+	# Emulated AVX is slower than the code that it replaces.
+	local machine=(tcg 'qemu64,+aes,+pclmulqdq,+ssse3,+sse4.1,+sse4.2,+popcnt')
+	kvm_works && machine=(kvm host)
+	say "Running the lab in a guest, with ${machine[0]}"
+	printf '%q ' "${environment[@]}" HOLDFAST_LAB_LOGS=/run/exchange/logs "${command[@]}" >"$out/command"
+	boot 1800 "${machine[@]}"
+}
+
+run | tee "$out/output"
+if grep -q '^ *--- SKIP' "$out/output"; then
+	say "Some tests were skipped."
+	[[ ${CI:-} != true ]]
+fi
