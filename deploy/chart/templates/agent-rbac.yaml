@@ -1,0 +1,29 @@
+{{- if eq .Values.provider "metal" -}}
+apiVersion: v1
+kind: ServiceAccount
+{{ include "holdfast.metadata" (list "agent" .Release.Namespace) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "holdfast.metadata" (list "agent") }}
+rules:
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+---
+{{ include "holdfast.binding" (dict "root" . "component" "agent" "kind" "ClusterRole") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "holdfast.metadata" (list "agent" .Release.Namespace) }}
+rules:
+  # Each agent publishes its status in a Lease.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create, patch]
+---
+{{ include "holdfast.binding" (dict "root" . "component" "agent" "kind" "Role" "in" .Release.Namespace) }}
+{{- end }}

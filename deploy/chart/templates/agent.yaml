@@ -1,0 +1,68 @@
+{{- if eq .Values.provider "metal" -}}
+{{- $agent := .Values.metal.agent -}}
+apiVersion: apps/v1
+kind: DaemonSet
+{{ include "holdfast.metadata" (list "agent" .Release.Namespace) }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "holdfast.labels" "agent" | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "holdfast.labels" "agent" | nindent 8 }}
+    spec:
+      serviceAccountName: holdfast-agent
+      {{- include "holdfast.directorPod" . | nindent 6 }}
+      containers:
+        - name: agent
+          image: {{ $agent.image | quote }}
+          imagePullPolicy: {{ .Values.imagePullPolicy }}
+          command: [/usr/local/bin/holdfast-agent]
+          args:
+            - --config=/etc/holdfast/holdfast.yaml
+            - --run-dir=/run/holdfast
+            - --sysctl-dir=/host/proc/sys/net
+            - --node-name=$(NODE_NAME)
+            - --listen=[$(NODE_IP)]:{{ $agent.port }}
+            - --lease-namespace={{ .Release.Namespace }}
+            {{- with $agent.extraArgs }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+            - name: NODE_IP
+              valueFrom:
+                fieldRef: {fieldPath: status.podIP}
+            {{- with $agent.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - {name: http, containerPort: {{ $agent.port }}}
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            {{- toYaml $agent.resources | nindent 12 }}
+          {{- include "holdfast.confined" (list "NET_ADMIN") | nindent 10 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            # A whole folder, so that an edit arrives without a restart.
+            - {name: config, mountPath: /etc/holdfast, readOnly: true}
+            - {name: run, mountPath: /run/holdfast}
+            # A container's own /proc/sys is read-only.
+            - {name: sysctl, mountPath: /host/proc/sys/net}
+      volumes:
+        - name: config
+          configMap: {name: holdfast-config}
+        - name: run
+          hostPath: {path: /run/holdfast, type: DirectoryOrCreate}
+        - name: sysctl
+          hostPath: {path: /proc/sys/net, type: Directory}
+{{- end }}

@@ -1,0 +1,62 @@
+{{- $gce := eq .Values.provider "gce" -}}
+{{- $leaseNamespace := include "holdfast.leaseNamespace" . -}}
+apiVersion: v1
+kind: ServiceAccount
+{{ include "holdfast.metadata" (list "controller" .Release.Namespace) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "holdfast.metadata" (list "controller") }}
+rules:
+  - apiGroups: [""]
+    resources: [services, nodes]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [services/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  {{- if $gce }}
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, update, patch, delete]
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  {{- end }}
+  # To check who asks for /metrics.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+---
+{{ include "holdfast.binding" (dict "root" . "component" "controller" "kind" "ClusterRole") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "holdfast.metadata" (list "controller" $leaseNamespace) }}
+# RBAC cannot limit create to a name.
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ include "holdfast.leaseName" . }}]
+    verbs: [get, update]
+  {{- if $gce }}
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [ingress-uid]
+    verbs: [list]
+  {{- end }}
+---
+{{ include "holdfast.binding" (dict "root" . "component" "controller" "kind" "Role" "in" $leaseNamespace) }}
+---
+{{ include "holdfast.binding" (dict "root" . "component" "controller" "kind" "Role" "in" "kube-system" "suffix" "-authentication" "role" "extension-apiserver-authentication-reader") }}

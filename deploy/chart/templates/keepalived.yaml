@@ -1,0 +1,37 @@
+{{- if eq .Values.provider "metal" -}}
+apiVersion: apps/v1
+kind: DaemonSet
+{{ include "holdfast.metadata" (list "keepalived" .Release.Namespace) }}
+spec:
+  # A restart on the master is a failover, so the operator chooses the moment.
+  updateStrategy: {type: OnDelete}
+  selector:
+    matchLabels:
+      {{- include "holdfast.labels" "keepalived" | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "holdfast.labels" "keepalived" | nindent 8 }}
+    spec:
+      automountServiceAccountToken: false
+      {{- include "holdfast.directorPod" . | nindent 6 }}
+      containers:
+        - name: keepalived
+          image: {{ .Values.metal.agent.image | quote }}
+          imagePullPolicy: {{ .Values.imagePullPolicy }}
+          command: [/bin/sh, -ec]
+          args:
+            - >-
+              touch /run/holdfast/keepalived.conf;
+              exec keepalived -n -l -G -P -f /run/holdfast/keepalived.conf
+              -p /run/holdfast/keepalived.pid -r /run/holdfast/vrrp.pid
+          resources:
+            {{- toYaml .Values.metal.keepalived.resources | nindent 12 }}
+          {{- include "holdfast.confined" (list "NET_ADMIN" "NET_RAW" "SYS_NICE") | nindent 10 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: run, mountPath: /run/holdfast}
+      volumes:
+        - name: run
+          hostPath: {path: /run/holdfast, type: DirectoryOrCreate}
+{{- end }}

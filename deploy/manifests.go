@@ -1,0 +1,10 @@
+// Package deploy gives the end-to-end suites the manifests that operators install.
+package deploy
+
+import "embed"
+
+//go:embed gce.yaml metal.yaml
+var manifests embed.FS
+
+// Manifest returns the plain manifest of a provider.
+func Manifest(provider string) ([]byte, error) { return manifests.ReadFile(provider + ".yaml") }

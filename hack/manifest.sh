@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# Prints the plain manifest of a provider, gce or metal. Further flags go to helm.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+provider=${1:?usage: hack/manifest.sh gce|metal [helm flags]}
+shift
+values=(--set "provider=$provider")
+if [[ $provider == metal ]]; then
+	values+=(--set 'metal.config.pools[0].name=default' --set 'metal.config.pools[0].addresses={192.0.2.10-192.0.2.20}')
+fi
+helm=${HELM:-$(hack/helm.sh)}
+objects=$("$helm" template holdfast deploy/chart --namespace holdfast-system "${values[@]}" "$@")
+
+cat <<END
+# Rendered from deploy/chart by make generate. docs/install.md says what to set in your copy.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: holdfast-system
+  labels:
+    # Pods here use the host's network.
+    pod-security.kubernetes.io/enforce: privileged
+END
+# Versions of helm differ in the empty lines that they leave.
+grep -v -e '^$' -e '^# Source:' <<<"$objects"
