@@ -3,13 +3,16 @@ package stock
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
+	"k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	cloudprovider "k8s.io/cloud-provider"
 	"k8s.io/cloud-provider/app"
 	"k8s.io/cloud-provider/app/config"
+	"k8s.io/cloud-provider/controllers/service"
 	"k8s.io/cloud-provider/names"
 	genericapp "k8s.io/controller-manager/app"
 	"k8s.io/controller-manager/controller"
@@ -18,22 +21,27 @@ import (
 // clientName is upstream's, to which existing RBAC is bound.
 const clientName = "cloud-provider"
 
-// ServiceController is the stock constructor, but calls start first: on the
+// ServiceController constructs the stock controller, but calls start first: on the
 // leader, before the informers run, and only if that controller is enabled.
 func ServiceController(start func(context.Context, kubernetes.Interface, informers.SharedInformerFactory) error) app.ControllerInitFuncConstructor {
-	stock := app.DefaultInitFuncConstructors[names.ServiceLBController]
 	construct := func(initContext app.ControllerInitContext, manager *config.CompletedConfig, cloud cloudprovider.Interface) app.InitFunc {
-		startStock := stock.Constructor(initContext, manager, cloud)
 		return func(ctx context.Context, controllerContext genericapp.ControllerContext) (controller.Interface, bool, error) {
-			client, err := manager.ClientBuilder.Client(clientName)
-			if err != nil {
-				return nil, false, fmt.Errorf("create the client %s: %w", clientName, err)
+			ours, oursErr := manager.ClientBuilder.Client(clientName)
+			theirs, theirsErr := manager.ClientBuilder.Client(initContext.ClientName)
+			if err := errors.Join(oursErr, theirsErr); err != nil {
+				return nil, false, fmt.Errorf("create the service controller's clients: %w", err)
 			}
-			if err := start(ctx, client, manager.SharedInformers); err != nil {
+			if err := start(ctx, ours, manager.SharedInformers); err != nil {
 				return nil, false, fmt.Errorf("start the load balancers: %w", err)
 			}
-			return startStock(ctx, controllerContext)
+			core, settings := manager.SharedInformers.Core().V1(), manager.ComponentConfig
+			stock, err := service.New(cloud, theirs, core.Services(), coalescedNodes{core.Nodes()}, settings.KubeCloudShared.ClusterName, feature.DefaultFeatureGate)
+			if err != nil {
+				return nil, false, fmt.Errorf("create the service controller: %w", err)
+			}
+			go stock.Run(ctx, int(settings.ServiceController.ConcurrentServiceSyncs), controllerContext.ControllerManagerMetrics)
+			return nil, true, nil
 		}
 	}
-	return app.ControllerInitFuncConstructor{InitContext: stock.InitContext, Constructor: construct}
+	return app.ControllerInitFuncConstructor{InitContext: app.DefaultInitFuncConstructors[names.ServiceLBController].InitContext, Constructor: construct}
 }
