@@ -29,14 +29,7 @@ type upstreamState struct {
 
 func TestAdoptionFromUpstream(t *testing.T) {
 	r := newRig(t, gce.Options{ServiceAccounts: true})
-	text, err := os.ReadFile("../provider/gce/internal/services/testdata/upstream-state.json")
-	must(t, err)
-	var upstream upstreamState
-	must(t, json.Unmarshal(text, &upstream))
-	if len(upstream.Services) != 11 {
-		t.Fatalf("the state has %d Services, want 11", len(upstream.Services))
-	}
-	must(t, r.Cloud.Load(upstream.cloud(t, r.restore(t, upstream))))
+	upstream := r.loadUpstream(t)
 	resources := r.Cloud.Inventory()
 
 	r.start(t, fastDrift)
@@ -64,6 +57,19 @@ func TestAdoptionFromUpstream(t *testing.T) {
 		r.awaitGone(t, service.Name)
 	}
 	r.wantOnly(t, "addresses/users-own")
+}
+
+func (r *rig) loadUpstream(t *testing.T) upstreamState {
+	t.Helper()
+	text, err := os.ReadFile("../provider/gce/internal/services/testdata/upstream-state.json")
+	must(t, err)
+	var upstream upstreamState
+	must(t, json.Unmarshal(text, &upstream))
+	if len(upstream.Services) != 11 {
+		t.Fatalf("the state has %d Services, want 11", len(upstream.Services))
+	}
+	must(t, r.Cloud.Load(upstream.cloud(t, r.restore(t, upstream))))
+	return upstream
 }
 
 // restore creates the Kubernetes objects. The API server gives the Services new

@@ -7,8 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime/debug"
-	"slices"
 	"testing"
 
 	"github.com/holdfast-lb/holdfast/e2e/internal/controlplane"
@@ -35,11 +33,10 @@ func buildAndRun(m *testing.M) (code int, err error) {
 	}
 	defer os.RemoveAll(programDir)
 
-	// Building as the tests were built shares their cache, and finds races in the programs too.
-	info, _ := debug.ReadBuildInfo()
-	race := info != nil && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-	build := exec.CommandContext(context.Background(), "go", "build", fmt.Sprintf("-race=%t", race), "-buildvcs=false", "-ldflags=-w",
-		"-o", programDir, "../cmd/cloud-controller-manager", "./cmd/demo")
+	// Without -race: the stock service controller reads its cache of Services
+	// unlocked. Our own code meets the race detector in its packages' tests.
+	build := exec.CommandContext(context.Background(), "go", "build", "-buildvcs=false", "-ldflags=-w",
+		"-o", programDir, "../cmd/cloud-controller-manager", "../cmd/holdfast", "./cmd/demo")
 	if output, err := build.CombinedOutput(); err != nil {
 		return 0, fmt.Errorf("build the programs: %w\n%s", err, output)
 	}

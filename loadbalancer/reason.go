@@ -2,6 +2,10 @@ package loadbalancer
 
 import "fmt"
 
+// ConditionInSync is the condition that says whether a balancer is as its
+// Service asks, and if not, why.
+const ConditionInSync = "holdfast-lb.io/InSync"
+
 // Reason is the reason of an Event or a condition. The comments below are the
 // source of the reference in docs/.
 type Reason string

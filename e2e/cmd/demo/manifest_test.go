@@ -52,7 +52,7 @@ func TestManifestsAsPeopleSaveThem(t *testing.T) {
 func TestUnusableManifests(t *testing.T) {
 	for text, want := range map[string]string{
 		"":                                       "it is empty",
-		"hello":                                  "document 1: not a Kubernetes object",
+		"hello":                                  "document 1, from line 1: not a Kubernetes object",
 		"replicas: 2":                            "it has no kind",
 		"kind: Pod\nmetadata: {name: p}":         "no Service of type LoadBalancer, only Pod p",
 		"kind: Pod\n---\nkind: [":                "document 2",

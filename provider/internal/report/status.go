@@ -16,7 +16,7 @@ import (
 )
 
 // ConditionInSync says whether a balancer is as its Service asks, and if not, why.
-const ConditionInSync = "holdfast-lb.io/InSync"
+const ConditionInSync = loadbalancer.ConditionInSync
 
 const maxConditionMessage = 2048
 

@@ -61,6 +61,25 @@ func Load(path string) (*File, error) {
 	return p.file, nil
 }
 
+// Override replaces what the file says with the flags that are not empty.
+func (f *File) Override(project, zone, network string) error {
+	return errors.Join(
+		override(&f.Project, "--project", project, parseProject),
+		override(&f.Zone, "--zone", zone, parseZone),
+		override(&f.Network, "--network", network, parseNetwork),
+	)
+}
+
+func override[T any](field *T, flag, text string, parse func(string) (T, error)) (err error) {
+	if text == "" {
+		return nil
+	}
+	if *field, err = parse(text); err != nil {
+		return fmt.Errorf("%s: %w", flag, err)
+	}
+	return nil
+}
+
 // KeyError blames a key, and the file if there is one, for err.
 func (f *File) KeyError(key string, err error) error {
 	if f.Path == "" {

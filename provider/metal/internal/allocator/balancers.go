@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -116,16 +115,8 @@ func (b *Balancers) work(ctx context.Context) bool {
 }
 
 func (b *Balancers) offer() offer {
-	o := offer{cfg: b.file.Current(), nodeIPs: map[netip.Addr]bool{}}
 	nodes, _ := b.nodes.List(labels.Everything()) // A lister does not fail.
-	for _, node := range nodes {
-		for _, address := range node.Status.Addresses {
-			if addr, err := netip.ParseAddr(address.Address); err == nil {
-				o.nodeIPs[addr] = true
-			}
-		}
-	}
-	return o
+	return newOffer(b.file.Current(), nodes)
 }
 
 func (b *Balancers) lock(service *v1.Service) (unlock func()) {

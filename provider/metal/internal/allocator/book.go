@@ -78,6 +78,18 @@ type offer struct {
 	nodeIPs map[netip.Addr]bool
 }
 
+func newOffer(cfg *config.Config, nodes []*v1.Node) offer {
+	o := offer{cfg: cfg, nodeIPs: map[netip.Addr]bool{}}
+	for _, node := range nodes {
+		for _, address := range node.Status.Addresses {
+			if addr, err := netip.ParseAddr(address.Address); err == nil {
+				o.nodeIPs[addr] = true
+			}
+		}
+	}
+	return o
+}
+
 // assign decides what a Service has from now on. A refusal leaves it what it had.
 func (b *book) assign(o offer, r request) error {
 	old := b.holdings[r.uid]

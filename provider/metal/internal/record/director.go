@@ -1,6 +1,8 @@
 package record
 
 import (
+	"net/netip"
+
 	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
 	"github.com/holdfast-lb/holdfast/loadbalancer/vrrp"
 )
@@ -18,4 +20,15 @@ type Director struct {
 	Instances   []vrrp.Status `json:"instances"`
 	Draining    []ipvs.Drain  `json:"draining,omitempty"`
 	Problems    []string      `json:"problems,omitempty"`
+}
+
+// Held returns the VIPs of the instances that the node is master of.
+func (d Director) Held() []netip.Addr {
+	var vips []netip.Addr
+	for _, instance := range d.Instances {
+		if instance.State == vrrp.Master {
+			vips = append(vips, instance.VIPs...)
+		}
+	}
+	return vips
 }

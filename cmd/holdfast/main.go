@@ -1,0 +1,103 @@
+// Command holdfast shows what Holdfast's controller does and would do.
+// Installed as kubectl-holdfast, it is a kubectl plugin.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+	"k8s.io/component-base/version"
+	"k8s.io/klog/v2"
+)
+
+const (
+	exitError   = 1
+	exitChanges = 2
+)
+
+// errChanges asks for the exit code of --detailed-exitcode.
+var errChanges = errors.New("there are changes")
+
+func main() {
+	// Libraries would log the cluster's text to the terminal as it is.
+	klog.SetLogger(logr.Discard())
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	code := run(ctx, os.Args, os.Stdin, os.Stdout, os.Stderr)
+	stop()
+	os.Exit(code)
+}
+
+func run(ctx context.Context, args []string, in io.Reader, out, errOut io.Writer) int {
+	c := &cli{kube: genericclioptions.NewConfigFlags(true), in: in, out: newPrinter(out), errOut: newPrinter(errOut)}
+	c.progress = newProgress(c.errOut)
+	name := "holdfast"
+	if strings.HasPrefix(filepath.Base(args[0]), "kubectl-") {
+		name = "kubectl holdfast"
+	}
+	root := c.command(name)
+	root.SetArgs(args[1:])
+	root.SetOut(out)
+	root.SetErr(errOut)
+
+	err := root.ExecuteContext(ctx)
+	c.progress.stop()
+	switch {
+	case err == nil:
+		return 0
+	case errors.Is(err, errChanges):
+		return exitChanges
+	default:
+		for line := range strings.SplitSeq("error: "+err.Error(), "\n") {
+			c.errOut.line(plain, "%s", line)
+		}
+		return exitError
+	}
+}
+
+func (c *cli) command(name string) *cobra.Command {
+	root := &cobra.Command{
+		Use:         "holdfast",
+		Annotations: map[string]string{cobra.CommandDisplayNameAnnotation: name},
+		Short:       "See what Holdfast does with your load balancers, before it happens",
+		Example: examples(name,
+			"What would the controller change now?", "plan --cloud-config gce.conf",
+			"Which Services are served, and how well?", "status --cloud-config gce.conf"),
+		Version: version.Get().GitVersion, SilenceUsage: true, SilenceErrors: true,
+		PersistentPreRunE: func(*cobra.Command, []string) error { return c.checkFlags() },
+	}
+	flags := root.PersistentFlags()
+	c.kube.AddFlags(flags)
+	flags.StringVarP(&c.output, "output", "o", outputText, "The format: text or json.")
+	flags.StringVar(&c.provider, "cloud-provider", "", "gce or metal. The default follows from the other flags, or from whether the cluster has directors.")
+	flags.StringVar(&c.gce.CloudConfig, "cloud-config", "", "The controller's file: gce.conf, or the YAML file for bare metal.")
+	flags.StringVar(&c.gce.Project, "project", "", "The GCE project. The default is the file's, else a Node's.")
+	flags.StringVar(&c.gce.Zone, "zone", "", "The cluster's zone. The default is the file's, else a Node's.")
+	flags.StringVar(&c.gce.Network, "network", "", "The cluster's network, by name or URL. The default is the file's.")
+	flags.BoolVar(&c.gce.DenyFirewalls, "enable-l4-deny-firewall", false, "Plan as a controller with this flag.")
+	flags.BoolVar(&c.gce.RemoveDenyFirewalls, "enable-l4-deny-firewall-rollback-cleanup", false, "Plan as a controller with this flag.")
+	flags.BoolVar(&c.gce.HandOverExternal, "enable-rbs-default-l4-netlb", false, "Plan as a controller with this flag.")
+	for flag, values := range map[string][]string{"output": {outputText, outputJSON}, "cloud-provider": {providerGCE, providerMetal}} {
+		_ = root.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp)) // The flags exist.
+	}
+	root.AddCommand(c.planCommand(name), c.statusCommand(name), c.orphansCommand(name))
+	return root
+}
+
+// examples takes pairs of a comment and the arguments that follow the program's name.
+func examples(name string, pairs ...string) string {
+	var blocks []string
+	for i := 0; i < len(pairs); i += 2 {
+		blocks = append(blocks, fmt.Sprintf("  # %s\n  %s %s", pairs[i], name, pairs[i+1]))
+	}
+	return strings.Join(blocks, "\n\n")
+}

@@ -1,0 +1,170 @@
+package main
+
+import (
+	"bytes"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	v1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+	kubefake "k8s.io/client-go/kubernetes/fake"
+	"sigs.k8s.io/yaml"
+)
+
+func object[T any](t *testing.T, text string) *T {
+	t.Helper()
+	parsed := new(T)
+	if err := yaml.UnmarshalStrict([]byte(text), parsed); err != nil {
+		t.Fatal(err)
+	}
+	return parsed
+}
+
+func wantAll(t *testing.T, output string, texts ...string) {
+	t.Helper()
+	for _, text := range texts {
+		if !strings.Contains(strings.Join(strings.Fields(output), " "), text) {
+			t.Errorf("no %q in:\n%s", text, output)
+		}
+	}
+}
+
+// runOn runs the command on a cluster of these objects, and checks that it only reads.
+func runOn(t *testing.T, objects []runtime.Object, input string, args ...string) (string, error) {
+	t.Helper()
+	t.Setenv("KUBECONFIG", os.DevNull)
+	var out bytes.Buffer
+	client := kubefake.NewClientset(objects...)
+	c := &cli{kube: genericclioptions.NewConfigFlags(true), in: strings.NewReader(input), out: newPrinter(&out), errOut: newPrinter(&out), client: client}
+	c.progress = newProgress(c.errOut)
+	root := c.command("holdfast")
+	root.SetArgs(args)
+	err := root.ExecuteContext(t.Context())
+	for _, action := range client.Actions() {
+		if action.GetVerb() != "list" {
+			t.Errorf("the command did %v", action)
+		}
+	}
+	return out.String(), err
+}
+
+func metalCluster(t *testing.T) (objects []runtime.Object, configFlag string) {
+	t.Helper()
+	lease := func(node, status string, age time.Duration) *coordinationv1.Lease {
+		return &coordinationv1.Lease{
+			ObjectMeta: metav1.ObjectMeta{
+				Name: node, Labels: map[string]string{"holdfast-lb.io/director": "true"}, Annotations: map[string]string{"holdfast-lb.io/status": status},
+			},
+			Spec: coordinationv1.LeaseSpec{HolderIdentity: &node, LeaseDurationSeconds: new(int32(60)), RenewTime: &metav1.MicroTime{Time: time.Now().Add(-age)}},
+		}
+	}
+	const master = `"instances": [{"name": "services_100", "state": "MASTER", "vips": ["192.0.2.10"]}]`
+	file := filepath.Join(t.TempDir(), "holdfast.yaml")
+	if err := os.WriteFile(file, []byte("pools: [{name: public, addresses: [192.0.2.10-192.0.2.13]}]"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return []runtime.Object{
+		object[v1.Service](t, `
+metadata: {name: web, namespace: default, uid: web}
+spec: {type: LoadBalancer, ports: [{port: 80, protocol: TCP}]}
+status:
+  loadBalancer: {ingress: [{ip: 192.0.2.10, ports: [{port: 80, protocol: TCP}]}]}
+  conditions: [{type: holdfast-lb.io/InSync, status: "True"}, {type: holdfast-lb.io/Assigned, status: "True", message: pool=public}]`),
+		object[discoveryv1.EndpointSlice](t, `
+metadata: {name: web-1, namespace: default, labels: {kubernetes.io/service-name: web}}
+addressType: IPv4
+ports: [{port: 8080}]
+endpoints: [{addresses: [10.0.0.1]}, {addresses: [10.0.0.2], conditions: {ready: false, terminating: true}}]`),
+		lease("one", `{"node": "one", `+master+`, "problems": ["\u001b[2J"],
+			"draining": [{"server": {"protocol": "TCP", "address": "192.0.2.10:80"}, "destination": "10.0.0.2:8080", "connections": 3}]}`, 0),
+		lease("dead", `{"node": "dead", `+master+`}`, time.Hour),
+	}, "--cloud-config=" + file
+}
+
+func TestStatusOnBareMetal(t *testing.T) {
+	cluster, config := metalCluster(t)
+	for want, args := range map[string][]string{
+		"default/web 192.0.2.10 1/2 one yes":                   {"status"},
+		"POOL USED SIZE public 1 4":                            {"status", config},
+		"dead 0 its agent has been silent":                     {"status"},
+		`one 1 \x1b[2J`:                                        {"status"},
+		"10.0.0.2:8080 TCP 192.0.2.10:80 one 3":                {"status"},
+		"IP 192.0.2.10 (pool public, held by one)":             {"status", "web"},
+		"└── endpoint 10.0.0.2:8080 (draining, 3 connections)": {"status", "default/web"},
+		`"holders": [ "one" ]`:                                 {"status", "-o", "json"},
+	} {
+		output, err := runOn(t, cluster, "", args...)
+		if wantAll(t, output, want); err != nil {
+			t.Error(err)
+		}
+	}
+}
+
+func TestPlanOnBareMetal(t *testing.T) {
+	cluster, config := metalCluster(t)
+	manifest := func(name, spec string) string {
+		return "kind: Service\nmetadata: {name: " + name + "}\nspec: {type: LoadBalancer, ports: [{port: 80}], " + spec + "}"
+	}
+	for want, input := range map[string]string{
+		"No changes":                             manifest("web", ""),
+		"addresses: [192.0.2.11]":                manifest("new", ""),
+		"[INTERRUPTS TRAFFIC] [CHANGES THE IP]":  manifest("web", "loadBalancerIP: 192.0.2.13"),
+		"routerID: 0 -> 101":                     manifest("web", "externalTrafficPolicy: Local"),
+		"Service default/web has 192.0.2.10, an": manifest("new", "loadBalancerIP: 192.0.2.10"),
+	} {
+		output, _ := runOn(t, cluster, input, "plan", config, "-f", "-")
+		wantAll(t, output, want)
+	}
+}
+
+func TestMergeFollowsKubectlApply(t *testing.T) {
+	c := &cli{errOut: newPrinter(io.Discard)}
+	c.progress = newProgress(c.errOut)
+	live := object[v1.Service](t, `
+metadata:
+  annotations:
+    applied: "1"
+    by-hand: "1"
+    kubectl.kubernetes.io/last-applied-configuration: '{"metadata": {"annotations": {"applied": "1"}}, "spec": {"loadBalancerIP": "192.0.2.1"}}'
+spec: {type: LoadBalancer, loadBalancerIP: 192.0.2.1, sessionAffinity: ClientIP, externalTrafficPolicy: Local, healthCheckNodePort: 31000, ports: [{port: 53}]}`)
+	merged, err := c.merge(live, object[v1.Service](t, "spec: {ports: [{port: 53}, {port: 53, protocol: UDP}]}"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if spec := merged.Spec; merged.Annotations["applied"] != "" || merged.Annotations["by-hand"] != "1" || spec.LoadBalancerIP != "" ||
+		spec.SessionAffinity != v1.ServiceAffinityClientIP || spec.HealthCheckNodePort != 31000 || len(spec.Ports) != 2 {
+		t.Errorf("merged: %+v", merged)
+	}
+}
+
+func TestNoControlCodeReachesTheTerminal(t *testing.T) {
+	const hostile = "a\x1b[2J\r\n\x7f\u009b\u202e\xffé"
+	var out bytes.Buffer
+	p := &printer{writer: &out, colour: true}
+	p.line(good, "%s", hostile)
+	if want := "\x1b[32m" + `a\x1b[2J\r\n\x7f\u009b\u202e` + "\ufffdé\x1b[0m\n"; out.String() != want {
+		t.Errorf("got %q, want %q", &out, want)
+	}
+	out.Reset()
+	if err := printJSON(p, hostile); err != nil || strings.ContainsAny(out.String(), "\x1b\r\x7f\u009b\u202e") {
+		t.Errorf("got %q, %v", &out, err)
+	}
+}
+
+func TestAsAKubectlPlugin(t *testing.T) {
+	var out bytes.Buffer
+	for _, args := range [][]string{{"plan", "--help"}, {"completion", "bash"}} {
+		if code := run(t.Context(), append([]string{"/bin/kubectl-holdfast"}, args...), nil, &out, &out); code != 0 {
+			t.Errorf("%v: exit code %d", args, code)
+		}
+	}
+	wantAll(t, out.String(), "kubectl holdfast plan [SERVICE]", "kubectl holdfast plan --cloud-config gce.conf -f service.yaml", "--context", "bash completion")
+}

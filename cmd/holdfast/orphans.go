@@ -1,0 +1,130 @@
+package main
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/holdfast-lb/holdfast/loadbalancer/gce"
+)
+
+func (c *cli) orphansCommand(name string) *cobra.Command {
+	var remove, yes bool
+	cmd := &cobra.Command{
+		Use:   "orphans",
+		Short: "List GCE resources whose Service is gone",
+		Example: examples(name,
+			"List them, with the evidence", "orphans --cloud-config gce.conf",
+			"Delete those that are provably this cluster's, after asking", "orphans --cloud-config gce.conf --delete"),
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if yes && !remove {
+				return errors.New("--yes needs --delete")
+			}
+			_, orphans, err := c.findOrphans(cmd.Context())
+			if err == nil {
+				err = c.printOrphans(orphans)
+			}
+			if orphans = slices.DeleteFunc(orphans, func(o gce.Orphan) bool { return !o.Proven }); err != nil || !remove || len(orphans) == 0 {
+				return err
+			}
+			if !yes && !c.confirm(cmd.Context(), fmt.Sprintf("Delete %s for good, and release the IPs?", count(len(orphans), "proven orphan"))) {
+				return errors.New("nothing was deleted")
+			}
+			return c.deleteOrphans(cmd.Context(), orphans)
+		},
+	}
+	cmd.Flags().BoolVar(&remove, "delete", false, "Delete the orphans that are provably this cluster's, after asking.")
+	cmd.Flags().BoolVar(&yes, "yes", false, "With --delete, do not ask.")
+	return cmd
+}
+
+func (c *cli) findOrphans(ctx context.Context) (*gce.Reconciler, []gce.Orphan, error) {
+	defer c.progress.stop()
+	services, err := c.listServices(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	if c.onMetal(ctx) {
+		return nil, nil, errors.New("there are no orphans on bare metal: an address lives only in its Service's status")
+	}
+	reconciler, err := c.openGCE(ctx, services)
+	if err != nil {
+		return nil, nil, err
+	}
+	// Again, for any Service that came while the project was being listed.
+	later, err := c.listServices(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	orphans, err := reconciler.Orphans(ctx, slices.Concat(services, later))
+	if only := *c.kube.Namespace; only != "" {
+		orphans = slices.DeleteFunc(orphans, func(o gce.Orphan) bool { return !strings.HasPrefix(o.Service, only+"/") })
+	}
+	return reconciler, orphans, err
+}
+
+func (c *cli) printOrphans(orphans []gce.Orphan) error {
+	if c.output == outputJSON {
+		return printJSON(c.out, struct {
+			Orphans []gce.Orphan `json:"orphans"`
+		}{append([]gce.Orphan{}, orphans...)})
+	}
+	for _, orphan := range orphans {
+		c.out.line(heading, "%s, of Service %s", orphan.Name, cmp.Or(orphan.Service, "unknown"))
+		for _, resource := range orphan.Resources {
+			c.out.line(plain, "  %s", resource)
+		}
+		if orphan.Proven {
+			c.out.line(good, "  Proven to be this cluster's:")
+		} else {
+			c.out.line(caution, "  Not proven to be this cluster's, so never deleted:")
+		}
+		for _, fact := range orphan.Evidence {
+			c.out.line(plain, "    - %s", fact)
+		}
+		c.out.line(plain, "")
+	}
+	c.out.line(plain, "%s.", count(len(orphans), "orphan"))
+	return nil
+}
+
+func (c *cli) confirm(ctx context.Context, question string) bool {
+	fmt.Fprintf(c.errOut.writer, "%s [y/N] ", question)
+	answers := make(chan string, 1)
+	// A read of the terminal cannot be cancelled. After Ctrl-C it ends with the process.
+	go func() {
+		answer, _ := bufio.NewReader(c.in).ReadString('\n')
+		answers <- strings.ToLower(strings.TrimSpace(answer))
+	}()
+	select {
+	case answer := <-answers:
+		return answer == "y" || answer == "yes"
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// deleteOrphans looks again, since the question may have stood for long, and
+// deletes only what is still as it was shown.
+func (c *cli) deleteOrphans(ctx context.Context, agreed []gce.Orphan) error {
+	reconciler, current, err := c.findOrphans(ctx)
+	if err != nil {
+		return err
+	}
+	for _, orphan := range agreed {
+		same := func(o gce.Orphan) bool { return o.Proven && slices.Equal(o.Resources, orphan.Resources) }
+		if !slices.ContainsFunc(current, same) {
+			err = errors.Join(err, fmt.Errorf("%s has changed since it was listed, and was not deleted", orphan.Name))
+			continue
+		}
+		err = errors.Join(err, reconciler.DeleteOrphan(ctx, orphan, func(step gce.Step) { c.errOut.line(plain, "deleted %s %s", step.Kind, step.Name) }))
+	}
+	return err
+}

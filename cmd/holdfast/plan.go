@@ -1,0 +1,195 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/holdfast-lb/holdfast/loadbalancer"
+	"github.com/holdfast-lb/holdfast/loadbalancer/gce"
+	metalinspect "github.com/holdfast-lb/holdfast/provider/metal/inspect"
+)
+
+// servicePlan is one entry of the JSON output.
+type servicePlan struct {
+	Service string   `json:"service"`
+	Steps   []step   `json:"steps"`
+	Notices []notice `json:"notices,omitempty"`
+	// Skipped says why the controller leaves the Service alone, and Refused why it cannot serve it.
+	Skipped string  `json:"skipped,omitempty"`
+	Refused *notice `json:"refused,omitempty"`
+}
+
+type step struct {
+	Verb        loadbalancer.Verb `json:"verb"`
+	Kind        string            `json:"kind"`
+	Name        string            `json:"name"`
+	Differences []difference      `json:"differences,omitempty"`
+	Why         string            `json:"why,omitempty"`
+	Interrupts  bool              `json:"interrupts"`
+	ChangesIP   bool              `json:"changesIP"`
+}
+
+type difference struct {
+	Field string `json:"field"`
+	Old   string `json:"old,omitempty"`
+	New   string `json:"new"`
+}
+
+type notice struct {
+	Reason  loadbalancer.Reason `json:"reason"`
+	Message string              `json:"message"`
+}
+
+func stepOf[A any](s loadbalancer.Step[A], changesIP bool) step {
+	shown := step{Verb: s.Verb, Kind: s.Kind, Name: s.Name, Why: s.Why, Interrupts: s.Interrupts, ChangesIP: changesIP}
+	for _, d := range s.Differences {
+		shown.Differences = append(shown.Differences, difference(d))
+	}
+	return shown
+}
+
+// planOf sorts a preview's outcome. Only a failure to read is returned as an error.
+func planOf(service *v1.Service, notices []loadbalancer.Notice, err error) (servicePlan, error) {
+	plan := servicePlan{Service: nameOf(service), Steps: []step{}}
+	for _, n := range notices {
+		// The step itself carries that mark.
+		if n.Reason != loadbalancer.ReasonInterrupting {
+			plan.Notices = append(plan.Notices, notice(n))
+		}
+	}
+	switch refusal, refused := errors.AsType[*loadbalancer.RefusalError](err); {
+	case errors.Is(err, gce.ErrElsewhere), refused && refusal.Reason == loadbalancer.ReasonPaused:
+		plan.Skipped = err.Error()
+	case refused:
+		plan.Refused = new(notice(refusal.Notice))
+	case err != nil:
+		return plan, fmt.Errorf("%s: %w", plan.Service, err)
+	}
+	return plan, nil
+}
+
+func planOnGCE(ctx context.Context, reconciler *gce.Reconciler, service *v1.Service) (servicePlan, error) {
+	preview, err := reconciler.Preview(ctx, gce.Request{Service: service, Delete: !wantsBalancer(service)})
+	plan, err := planOf(service, preview.Notices, err)
+	for i, s := range preview.Steps {
+		plan.Steps = append(plan.Steps, stepOf(s, slices.Contains(preview.ChangesIP, i)))
+	}
+	return plan, err
+}
+
+func planOnMetal(cluster *metalinspect.Cluster, service *v1.Service) (servicePlan, error) {
+	change, err := cluster.Preview(service)
+	plan, err := planOf(service, change.Notices, err)
+	if change.Step != nil {
+		plan.Steps = append(plan.Steps, stepOf(*change.Step, change.ChangesIP))
+	}
+	return plan, err
+}
+
+// forEach calls read for several Services at a time, and keeps their order.
+func forEach[T any](ctx context.Context, services []*v1.Service, limit int, read func(context.Context, *v1.Service) (T, error)) ([]T, error) {
+	results := make([]T, len(services))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(limit)
+	for i, service := range services {
+		group.Go(func() (err error) {
+			results[i], err = read(ctx, service)
+			return err
+		})
+	}
+	return results, group.Wait()
+}
+
+func (c *cli) planCommand(name string) *cobra.Command {
+	var files []string
+	var rollback, detailedExitCode bool
+	cmd := &cobra.Command{
+		Use:   "plan [SERVICE]",
+		Short: "Print what the controller would do now",
+		Long: "Print the steps that the controller would take now, from its own planner.\n" +
+			"Nothing is written to the cloud or the cluster, so this is safe while another controller runs.",
+		Example: examples(name,
+			"Every Service, in every namespace", "plan --cloud-config gce.conf",
+			"An edit, before kubectl apply", "plan --cloud-config gce.conf -f service.yaml",
+			"What must be put right before going back to the upstream provider", "plan --cloud-config gce.conf --rollback",
+			"Without the controller's file", "plan web -n shop --project acme --zone us-central1-a --network default"),
+		Args: cobra.MaximumNArgs(1), ValidArgsFunction: c.completeService,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			// The files first: a bad one needs no cluster to be reported.
+			edits, err := c.readManifests(files)
+			if err != nil {
+				return err
+			}
+			live, err := c.listServices(cmd.Context())
+			if err != nil {
+				return err
+			}
+			all, chosen := live, live
+			if len(files) > 0 {
+				if all, chosen, err = c.applied(live, edits); err != nil {
+					return err
+				}
+			}
+			if len(files) == 0 || len(args) > 0 {
+				if chosen, err = c.choose(chosen, args); err != nil {
+					return err
+				}
+			}
+			var changes bool
+			if rollback {
+				changes, err = c.planRollback(cmd.Context(), all, chosen)
+			} else {
+				changes, err = c.plan(cmd.Context(), live, all, chosen)
+			}
+			if err == nil && changes && detailedExitCode {
+				return errChanges
+			}
+			return err
+		},
+	}
+	cmd.Flags().StringArrayVarP(&files, "filename", "f", nil, "A manifest to preview, or - for standard input. May be repeated.")
+	cmd.Flags().BoolVar(&rollback, "rollback", false, "List what the upstream GCE provider would rebuild or trip over.")
+	cmd.Flags().BoolVar(&detailedExitCode, "detailed-exitcode", false, "Exit 0 for no change, 2 for changes and 1 for an error.")
+	cmd.MarkFlagsMutuallyExclusive("filename", "rollback")
+	return cmd
+}
+
+// plan prints the plans of the chosen Services, in a cluster that has live and is to have all.
+func (c *cli) plan(ctx context.Context, live, all, chosen []*v1.Service) (changes bool, err error) {
+	var plans []servicePlan
+	if c.onMetal(ctx) {
+		var cluster *metalinspect.Cluster
+		if cluster, err = metalinspect.Open(ctx, c.client, live, c.gce.CloudConfig); err == nil {
+			plans, err = forEach(ctx, chosen, 1, func(_ context.Context, s *v1.Service) (servicePlan, error) { return planOnMetal(cluster, s) })
+		}
+	} else {
+		var reconciler *gce.Reconciler
+		if reconciler, err = c.openGCE(ctx, all); err == nil {
+			plans, err = forEach(ctx, chosen, parallelServices, func(ctx context.Context, s *v1.Service) (servicePlan, error) {
+				return planOnGCE(ctx, reconciler, s)
+			})
+		}
+	}
+	if c.progress.stop(); err != nil {
+		return false, err
+	}
+
+	total := tally(plans)
+	if c.output == outputJSON {
+		err = printJSON(c.out, struct {
+			Services []servicePlan `json:"services"`
+		}{plans})
+	} else {
+		c.printPlans(plans, total)
+	}
+	if err == nil && total.refused > 0 {
+		err = fmt.Errorf("%s cannot be served as written", count(total.refused, "Service"))
+	}
+	return total.steps > 0, err
+}

@@ -1,0 +1,74 @@
+package main
+
+import (
+	"fmt"
+	"sync"
+	"time"
+)
+
+const (
+	progressTick = 250 * time.Millisecond
+	eraseLine    = "\r\x1b[K"
+)
+
+// progress keeps one line up to date during long reads, on a terminal only.
+type progress struct {
+	printer *printer
+
+	mu       sync.Mutex
+	enabled  bool
+	activity string
+	began    time.Time
+	calls    int
+	timer    *time.Timer
+}
+
+func newProgress(p *printer) *progress { return &progress{printer: p, enabled: p.terminal} }
+
+func (p *progress) disable() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.enabled = false
+}
+
+func (p *progress) begin(activity string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.activity = activity; p.enabled && p.timer == nil {
+		p.began, p.timer = time.Now(), time.AfterFunc(progressTick, p.draw)
+	}
+}
+
+func (p *progress) count() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.calls++
+}
+
+func (p *progress) draw() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.timer != nil {
+		fmt.Fprintf(p.printer.writer, "%s%s: %s, %s", eraseLine, p.activity, time.Since(p.began).Round(time.Second), count(p.calls, "cloud call"))
+		p.timer.Reset(progressTick)
+	}
+}
+
+// around prints something else, on a clean line.
+func (p *progress) around(show func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.timer != nil {
+		fmt.Fprint(p.printer.writer, eraseLine)
+	}
+	show()
+}
+
+func (p *progress) stop() {
+	p.around(func() {
+		if p.timer != nil {
+			p.timer.Stop()
+			p.timer = nil
+		}
+	})
+}

@@ -1,0 +1,66 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/holdfast-lb/holdfast/loadbalancer"
+	"github.com/holdfast-lb/holdfast/loadbalancer/gce"
+)
+
+type serviceObstacles struct {
+	Service   string         `json:"service"`
+	Obstacles []gce.Obstacle `json:"obstacles"`
+}
+
+func (c *cli) planRollback(ctx context.Context, all, chosen []*v1.Service) (found bool, err error) {
+	if c.onMetal(ctx) {
+		return false, errors.New("--rollback is about the upstream GCE provider, and this cluster is on bare metal")
+	}
+	reconciler, err := c.openGCE(ctx, all)
+	if err != nil {
+		return false, err
+	}
+	chosen = slices.DeleteFunc(slices.Clone(chosen), func(s *v1.Service) bool { return !wantsBalancer(s) })
+	results, err := forEach(ctx, chosen, parallelServices, func(ctx context.Context, service *v1.Service) (serviceObstacles, error) {
+		obstacles, err := reconciler.Rollback(ctx, service)
+		if _, refused := errors.AsType[*loadbalancer.RefusalError](err); refused {
+			obstacles = []gce.Obstacle{{Problem: "it cannot be served as it is written: " + err.Error(), Remedy: "correct the Service"}}
+		} else if err != nil && !errors.Is(err, gce.ErrElsewhere) {
+			return serviceObstacles{}, fmt.Errorf("%s: %w", nameOf(service), err)
+		}
+		return serviceObstacles{Service: nameOf(service), Obstacles: obstacles}, nil
+	})
+	if c.progress.stop(); err != nil {
+		return false, err
+	}
+	results = slices.DeleteFunc(results, func(r serviceObstacles) bool { return len(r.Obstacles) == 0 })
+	if c.output == outputJSON {
+		return len(results) > 0, printJSON(c.out, struct {
+			Services []serviceObstacles `json:"services"`
+		}{results})
+	}
+
+	for _, result := range results {
+		c.out.line(heading, "%s", result.Service)
+		for _, obstacle := range result.Obstacles {
+			if obstacle.Outage {
+				c.out.line(danger, "  %s  [STAYS DOWN]", obstacle.Problem)
+			} else {
+				c.out.line(caution, "  %s", obstacle.Problem)
+			}
+			c.out.line(plain, "      first: %s", obstacle.Remedy)
+		}
+		c.out.line(plain, "")
+	}
+	if len(results) == 0 {
+		c.out.line(good, "The upstream provider can take over %s without rebuilding any.", count(len(chosen), "Service"))
+	} else {
+		c.out.line(danger, "Put %d of %s right before going back.", len(results), count(len(chosen), "Service"))
+	}
+	return len(results) > 0, nil
+}

@@ -1,0 +1,95 @@
+package planner
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/holdfast-lb/holdfast/loadbalancer/gce/internal/model"
+)
+
+// Obstacle is something that the upstream provider would rebuild or trip over.
+type Obstacle struct {
+	Problem string `json:"problem"`
+	Remedy  string `json:"remedy"`
+	// Outage says that the Service would stay down, rather than have a gap.
+	Outage bool `json:"outage"`
+}
+
+// Rollback returns what stands between a Service and the upstream provider.
+func Rollback(in Input) []Obstacle {
+	in.Want.Interruptions = Allowed
+	p := newPlanner(in)
+	rules := p.ownRules()
+	if len(rules) == 0 {
+		return nil
+	}
+	if len(p.Want.Traffic) > 1 {
+		return []Obstacle{{
+			Problem: "it has TCP and UDP ports, which upstream refuses",
+			Remedy:  "split it into two Services on one reserved IP",
+		}}
+	}
+	if err := p.decide(); err != nil {
+		return []Obstacle{{Problem: "it cannot be served as it is written: " + err.Error(), Remedy: "correct the Service"}}
+	}
+	return slices.Concat(p.ruleObstacles(rules), p.poolObstacles(), p.addressObstacles())
+}
+
+func (p *planner) ruleObstacles(rules []model.Rule) []Obstacle {
+	restore := fmt.Sprintf("set annotation %s to %s and wait until the Service is in sync; traffic stops while the rule is replaced",
+		annotationInterruptions, Allowed)
+	switch first := rules[0]; {
+	case len(p.rules.add) > 1 || len(p.rules.keep) > 1:
+		return []Obstacle{{
+			Problem: "another Service has ports between its own, so upstream cannot create the one rule that it wants",
+			Remedy:  "move one of the Services to another IP", Outage: true,
+		}}
+	case len(rules) > 1:
+		return []Obstacle{{
+			Problem: fmt.Sprintf("it has the further rule %s: upstream deletes the first rule, and then cannot create its own", rules[1].Name),
+			Remedy:  restore, Outage: true,
+		}}
+	case first.Name != string(p.Want.Base):
+		return []Obstacle{{Problem: fmt.Sprintf("its rule is named %s, so upstream does not see it and builds another", first.Name), Remedy: restore}}
+	case len(p.rules.drop) > 0:
+		why := p.objectionTo(first)
+		if why == "" {
+			why = fmt.Sprintf("it forwards ports %s, not exactly those for %s", first.Ports, p.Want.Traffic)
+		}
+		return []Obstacle{{Problem: fmt.Sprintf("upstream recreates rule %s: %s", first.Name, why), Remedy: restore}}
+	default:
+		return nil
+	}
+}
+
+func (p *planner) poolObstacles() []Obstacle {
+	pool, exists := model.Find[model.Pool](p.live, p.Want.Base.Key(model.KindPool))
+	ownCheck := p.live.Has(p.Want.Base.Key(model.KindLegacyCheck))
+	if p.Want.Internal || exists && pool.Affinity == p.Want.Affinity && ownCheck == p.Want.Local && !p.live.Has(p.Want.Base.SwapPool()) {
+		return nil
+	}
+	return []Obstacle{{
+		Problem: "a change of affinity or traffic policy is unfinished, so upstream recreates the pool and the rule, or misses the temporary pool",
+		Remedy:  "wait until the Service is in sync",
+	}}
+}
+
+func (p *planner) addressObstacles() []Obstacle {
+	address, reserved := p.addressOn(p.ip.addr)
+	switch {
+	case !reserved || !p.owns(address):
+		return nil
+	case p.othersNeed(address.IP):
+		return []Obstacle{{
+			Problem: fmt.Sprintf("other Services share its reservation %s, which upstream releases", address.Name),
+			Remedy:  "move the Services to an address of your own, which changes their IP",
+		}}
+	case address.Name != string(p.Want.Base):
+		return []Obstacle{{
+			Problem: fmt.Sprintf("upstream never releases its reservation %s", address.Name),
+			Remedy:  "delete that address after the Service",
+		}}
+	default:
+		return nil
+	}
+}

@@ -1,0 +1,165 @@
+// Package manifest finds the Services in a file that people would give to kubectl.
+package manifest
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
+	strictjson "sigs.k8s.io/json"
+	"sigs.k8s.io/yaml"
+
+	"github.com/holdfast-lb/holdfast/provider/internal/textfile"
+)
+
+const maxSize = 8 << 20
+
+// Manifest is what a file holds.
+type Manifest struct {
+	Services []*v1.Service
+	// Others describes the objects of other kinds.
+	Others []string
+}
+
+// Read reads YAML or JSON documents of any kinds, and Lists of them, in UTF-8
+// or UTF-16 and up to 8 MiB. An error says where the fault is.
+func Read(file io.Reader) (Manifest, error) {
+	text, err := textfile.ReadFrom(file, maxSize)
+	if err != nil {
+		return Manifest{}, err
+	}
+	var m Manifest
+	documents := utilyaml.NewYAMLReader(bufio.NewReader(strings.NewReader(text)))
+	for number, offset := 1, 0; ; number++ {
+		document, err := documents.Read()
+		if errors.Is(err, io.EOF) {
+			return m, nil
+		}
+		offset += max(0, strings.Index(text[offset:], strings.TrimSuffix(string(document), "\n")))
+		if err == nil {
+			err = m.addDocument(document, func() int { return strings.Count(text[:offset], "\n") })
+		}
+		if err != nil {
+			return Manifest{}, fmt.Errorf("document %d, from line %d: %w", number, strings.Count(text[:offset], "\n")+1, err)
+		}
+		offset = min(len(text), offset+len(document))
+	}
+}
+
+func (m *Manifest) addDocument(document []byte, linesBefore func() int) error {
+	// JSON objects may follow each other without a separator, as jq prints them.
+	if objects, isJSON := jsonObjects(document); isJSON && len(objects) == 1 {
+		return m.add(objects[0])
+	} else if isJSON {
+		return addEach(objects, m.add)
+	}
+	object, err := yaml.YAMLToJSONStrict(document)
+	if err != nil {
+		// Padded, so that the parser's line numbers are the file's.
+		_, err = yaml.YAMLToJSONStrict(append(bytes.Repeat([]byte("\n"), linesBefore()), document...))
+		return fmt.Errorf("not a Kubernetes object in YAML or JSON: %w", err)
+	}
+	return m.add(object)
+}
+
+func jsonObjects(document []byte) (objects []json.RawMessage, ok bool) {
+	for decoder := json.NewDecoder(bytes.NewReader(document)); ; {
+		var object json.RawMessage
+		if err := decoder.Decode(&object); err != nil {
+			return objects, errors.Is(err, io.EOF)
+		}
+		objects = append(objects, object)
+	}
+}
+
+func addEach(objects []json.RawMessage, add func([]byte) error) error {
+	for i, object := range objects {
+		if err := add(object); err != nil {
+			return fmt.Errorf("item %d: %w", i+1, err)
+		}
+	}
+	return nil
+}
+
+func (m *Manifest) add(raw []byte) error {
+	var object *struct {
+		metav1.TypeMeta
+		Metadata struct{ Name string }
+		Items    json.RawMessage
+	}
+	switch err := json.Unmarshal(raw, &object); {
+	case err != nil:
+		return fmt.Errorf("not a Kubernetes object in YAML or JSON: %.40s", raw)
+	case object == nil:
+		return nil // Only comments.
+	case object.Kind == "":
+		return errors.New("not a Kubernetes object: it has no kind")
+	case object.Kind == "List" || object.Kind == "ServiceList":
+		return m.addList(object.Kind, object.Items)
+	case strings.EqualFold(object.Kind, "Service") && !strings.Contains(object.APIVersion, "/"):
+		return m.addService(raw)
+	default:
+		m.Others = append(m.Others, strings.TrimSpace(object.Kind+" "+object.Metadata.Name))
+		return nil
+	}
+}
+
+func (m *Manifest) addList(kind string, raw []byte) error {
+	var items []json.RawMessage
+	if err := json.Unmarshal(raw, &items); err != nil && len(raw) > 0 {
+		return fmt.Errorf("the items of a %s must be a list", kind)
+	}
+	if kind == "List" {
+		return addEach(items, m.add)
+	}
+	// The API server leaves the kind out of a typed list's items.
+	return addEach(items, m.addService)
+}
+
+// addService is as strict as the API server: a misspelt field must not pass for "no change".
+func (m *Manifest) addService(raw []byte) error {
+	service := &v1.Service{}
+	unknown, err := strictjson.UnmarshalStrict(raw, service)
+	if err = errors.Join(append(unknown, err)...); err == nil {
+		err = check(service)
+	}
+	if err != nil {
+		return fmt.Errorf("not a valid Service: %w", err)
+	}
+	m.Services = append(m.Services, service)
+	return nil
+}
+
+func check(service *v1.Service) error {
+	spec := service.Spec
+	errs := []error{
+		oneOf("kind", service.Kind, "Service"),
+		oneOf("spec.type", spec.Type, v1.ServiceTypeClusterIP, v1.ServiceTypeNodePort, v1.ServiceTypeLoadBalancer, v1.ServiceTypeExternalName),
+		oneOf("spec.sessionAffinity", spec.SessionAffinity, v1.ServiceAffinityNone, v1.ServiceAffinityClientIP),
+		oneOf("spec.externalTrafficPolicy", spec.ExternalTrafficPolicy, v1.ServiceExternalTrafficPolicyCluster, v1.ServiceExternalTrafficPolicyLocal),
+	}
+	for i, port := range spec.Ports {
+		errs = append(errs, oneOf(fmt.Sprintf("spec.ports[%d].protocol", i), port.Protocol, v1.ProtocolTCP, v1.ProtocolUDP, v1.ProtocolSCTP))
+	}
+	if len(validation.IsDNS1123Label(service.Name)) > 0 {
+		errs = append(errs, fmt.Errorf("metadata.name is %q: write a name of lower-case letters, digits and dashes", service.Name))
+	}
+	return errors.Join(errs...)
+}
+
+// oneOf lets an empty value pass, for its default.
+func oneOf[T ~string](field string, value T, choices ...T) error {
+	if value == "" || slices.Contains(choices, value) {
+		return nil
+	}
+	return fmt.Errorf("%s is %q: write one of %s", field, value, choices)
+}

@@ -1,0 +1,210 @@
+// Package inspect reads a bare-metal cluster's balancers through its API server.
+// It writes nothing.
+package inspect
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/utils/ptr"
+
+	"github.com/holdfast-lb/holdfast/loadbalancer"
+	"github.com/holdfast-lb/holdfast/provider/metal/internal/allocator"
+	"github.com/holdfast-lb/holdfast/provider/metal/internal/config"
+	"github.com/holdfast-lb/holdfast/provider/metal/internal/record"
+)
+
+// Director is what an agent last observed on its node.
+type Director = record.Director
+
+// Usage is how full a pool is.
+type Usage = allocator.Usage
+
+// Cluster is a cluster as it was when it was read.
+type Cluster struct {
+	Directors []Director
+	// Pools is empty without a configuration file.
+	Pools []Usage
+
+	slices    map[string][]*discoveryv1.EndpointSlice
+	rehearsal *allocator.Rehearsal
+}
+
+// Directors returns what the agents have published. One that has gone silent
+// is listed with that problem, and as holding nothing.
+func Directors(ctx context.Context, client kubernetes.Interface) ([]Director, error) {
+	leases, err := client.CoordinationV1().Leases("").List(ctx, metav1.ListOptions{LabelSelector: record.DirectorLabel})
+	if err != nil {
+		return nil, fmt.Errorf("list the directors' Leases: %w", err)
+	}
+	var directors []Director
+	for _, lease := range leases.Items {
+		var director Director
+		renewed, lasts := ptr.Deref(lease.Spec.RenewTime, metav1.MicroTime{}), time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0))*time.Second
+		node := ptr.Deref(lease.Spec.HolderIdentity, lease.Name)
+		if err := json.Unmarshal([]byte(lease.Annotations[record.DirectorAnnotation]), &director); err != nil {
+			director = Director{Node: node, Problems: []string{"its status cannot be read: " + err.Error()}}
+		} else if time.Since(renewed.Time) > lasts {
+			director = Director{Node: node, Problems: []string{"its agent has been silent since " + renewed.UTC().Format(time.RFC3339)}}
+		}
+		directors = append(directors, director)
+	}
+	return directors, nil
+}
+
+// Open reads a cluster that has these Services. The file's path may be empty.
+func Open(ctx context.Context, client kubernetes.Interface, services []*v1.Service, configFile string) (*Cluster, error) {
+	directors, err := Directors(ctx, client)
+	if err != nil {
+		return nil, err
+	}
+	c := &Cluster{Directors: directors, slices: map[string][]*discoveryv1.EndpointSlice{}}
+	endpointSlices, err := client.DiscoveryV1().EndpointSlices("").List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("list the EndpointSlices: %w", err)
+	}
+	for _, slice := range endpointSlices.Items {
+		c.slices[record.ServiceOf(&slice)] = append(c.slices[record.ServiceOf(&slice)], &slice)
+	}
+	if configFile == "" {
+		return c, nil
+	}
+
+	file, err := config.Open(configFile)
+	if err != nil {
+		return nil, err
+	}
+	list, err := client.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("list the Nodes: %w", err)
+	}
+	var nodes []*v1.Node
+	for _, node := range list.Items {
+		nodes = append(nodes, &node)
+	}
+	used := map[netip.Addr]bool{}
+	for _, service := range services {
+		for _, addr := range record.Read(service).Addresses {
+			used[addr] = true
+		}
+	}
+	c.Pools, c.rehearsal = allocator.UsageOf(file.Current().Pools, maps.Keys(used)), allocator.NewRehearsal(file.Current(), services, nodes)
+	return c, nil
+}
+
+// Change is what the controller would do to a Service's assignment.
+type Change struct {
+	// Step is nil if nothing differs.
+	Step      *loadbalancer.Step[struct{}]
+	ChangesIP bool
+	Notices   []loadbalancer.Notice
+}
+
+// Preview decides as the controller would. Later previews see the result as taken.
+func (c *Cluster) Preview(service *v1.Service) (Change, error) {
+	if c.rehearsal == nil {
+		return Change{}, errors.New("a plan for bare metal needs the pools: give --cloud-config")
+	}
+	before := record.Read(service)
+	after, notices, err := c.rehearsal.Assign(service)
+	type fields struct {
+		Addresses []netip.Addr  `diff:"addresses"`
+		Ports     []record.Port `diff:"ports"`
+		RouterID  int           `diff:"routerID"`
+	}
+	old, wanted := fields{before.Addresses, before.Ports, int(before.RouterID)}, fields{after.Addresses, after.Ports, int(after.RouterID)}
+	step := &loadbalancer.Step[struct{}]{Verb: loadbalancer.Update, Kind: "assignment", Name: service.Namespace + "/" + service.Name, Differences: loadbalancer.Compare(old, wanted)}
+	change := Change{Step: step, Notices: notices}
+	switch {
+	case err != nil || len(step.Differences) == 0:
+		change.Step = nil
+	case len(before.Addresses) == 0:
+		step.Verb, step.Differences = loadbalancer.Create, loadbalancer.Describe(wanted)
+	case len(after.Addresses) == 0:
+		step.Verb = loadbalancer.Delete
+	default:
+		change.ChangesIP = slices.ContainsFunc(before.Addresses, func(a netip.Addr) bool { return !slices.Contains(after.Addresses, a) })
+		step.Interrupts = change.ChangesIP || before.RouterID != after.RouterID
+	}
+	return change, err
+}
+
+// Holders returns the directors that hold an address. More than one is a fault.
+func (c *Cluster) Holders(vip netip.Addr) []string {
+	var nodes []string
+	for _, director := range c.Directors {
+		if slices.Contains(director.Held(), vip) {
+			nodes = append(nodes, director.Node)
+		}
+	}
+	return nodes
+}
+
+// Describe returns a Service's balancer from its addresses down to the pods.
+func (c *Cluster) Describe(service *v1.Service) loadbalancer.Description {
+	assignment := record.Read(service)
+	var description loadbalancer.Description
+	// Pods are counted by address, in the first IP family.
+	serving := map[netip.Addr]bool{}
+	for i, vip := range assignment.Addresses {
+		holders := c.Holders(vip)
+		ip := loadbalancer.Part{Kind: "IP", Name: vip.String(), Fault: len(holders) != 1}
+		ip.Detail = fmt.Sprintf("pool %s, held by %s", cmp.Or(assignment.Pool, "unknown"), cmp.Or(strings.Join(holders, " and "), "no director"))
+		for _, port := range service.Spec.Ports {
+			server := loadbalancer.Part{Kind: "virtual server", Name: fmt.Sprintf("%s %s", port.Protocol, netip.AddrPortFrom(vip, uint16(port.Port&0xffff)))}
+			for _, backend := range c.backends(service, assignment, vip, port.Name, holders) {
+				if server.Parts = append(server.Parts, loadbalancer.Part{Kind: "endpoint", Name: backend.String(), Detail: "serving"}); i == 0 {
+					serving[backend.Addr()] = true
+				}
+			}
+			server.Fault = len(server.Parts) == 0
+			server.Parts = append(server.Parts, c.draining(server.Name, holders)...)
+			ip.Parts = append(ip.Parts, server)
+		}
+		description.IPs = append(description.IPs, ip)
+	}
+	for _, slice := range c.slices[service.Namespace+"/"+service.Name] {
+		if len(assignment.Addresses) > 0 && (slice.AddressType == discoveryv1.AddressTypeIPv4) == assignment.Addresses[0].Is4() {
+			description.Backends += len(slice.Endpoints)
+		}
+	}
+	description.Healthy = new(len(serving))
+	return description
+}
+
+func (c *Cluster) backends(service *v1.Service, assignment record.Assignment, vip netip.Addr, port string, holders []string) []netip.AddrPort {
+	onlyOn := ""
+	if assignment.RouterID != 0 {
+		if len(holders) == 0 {
+			return nil
+		}
+		onlyOn = holders[0]
+	}
+	return record.Backends(c.slices[service.Namespace+"/"+service.Name], vip, port, onlyOn)
+}
+
+func (c *Cluster) draining(server string, holders []string) []loadbalancer.Part {
+	var parts []loadbalancer.Part
+	for _, director := range c.Directors {
+		for _, drain := range director.Draining {
+			if drain.Server.String() == server && slices.Contains(holders, director.Node) {
+				parts = append(parts, loadbalancer.Part{
+					Kind: "endpoint", Name: drain.Destination.String(), Detail: fmt.Sprintf("draining, %d connections", drain.Connections),
+				})
+			}
+		}
+	}
+	return parts
+}
