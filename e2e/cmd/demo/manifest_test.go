@@ -56,7 +56,7 @@ func TestUnusableManifests(t *testing.T) {
 		"replicas: 2":                            "it has no kind",
 		"kind: Pod\nmetadata: {name: p}":         "no Service of type LoadBalancer, only Pod p",
 		"kind: Pod\n---\nkind: [":                "document 2",
-		ownManifest + "  sesionAffinity: None":   `unknown field "sesionAffinity"`,
+		ownManifest + "  sesionAffinity: None":   `unknown field "spec.sesionAffinity"`,
 		ownManifest + "  loadBalancerClass: x/y": "another controller",
 	} {
 		if _, err := readManifest(strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), want) {

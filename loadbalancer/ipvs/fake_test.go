@@ -1,0 +1,132 @@
+package ipvs
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"sync"
+)
+
+// fakeKernel refuses what the kernel refuses: duplicates, and what is missing.
+type fakeKernel struct {
+	mu       sync.Mutex
+	table    map[Key]liveServer
+	daemons  map[role]SyncGroup
+	sysctls  map[string]string
+	revision string
+	links    map[string]bool
+	// ended holds the destinations that were removed while the kernel ends orphaned connections.
+	ended      []netip.AddrPort
+	failFilter error
+}
+
+func newFakeKernel() *fakeKernel {
+	return &fakeKernel{
+		table: map[Key]liveServer{}, daemons: map[role]SyncGroup{}, sysctls: map[string]string{expireOrphans: "0"}, links: map[string]bool{},
+	}
+}
+
+func (k *fakeKernel) lock() func() {
+	k.mu.Lock()
+	return k.mu.Unlock
+}
+
+func presence(found, expected bool) error {
+	if found != expected {
+		return fmt.Errorf("exists: %t", found)
+	}
+	return nil
+}
+
+func (k *fakeKernel) servers(match func(Key) bool) (map[Key]liveServer, error) {
+	defer k.lock()()
+	found := map[Key]liveServer{}
+	for key, server := range k.table {
+		if match(key) {
+			found[key] = liveServer{settings: server.settings, destinations: maps.Clone(server.destinations)}
+		}
+	}
+	return found, nil
+}
+
+func (k *fakeKernel) putServer(key Key, s settings, exists bool) error {
+	defer k.lock()()
+	server, found := k.table[key]
+	if !found {
+		server.destinations = map[netip.AddrPort]destination{}
+	}
+	server.settings = s
+	k.table[key] = server
+	return presence(found, exists)
+}
+
+func (k *fakeKernel) removeServer(key Key) error {
+	defer k.lock()()
+	_, found := k.table[key]
+	delete(k.table, key)
+	return presence(found, true)
+}
+
+func (k *fakeKernel) putDestination(key destinationKey, weight uint32, exists bool) error {
+	defer k.lock()()
+	server, found := k.table[key.server]
+	if !found {
+		return errors.New("no such server")
+	}
+	old, found := server.destinations[key.address]
+	server.destinations[key.address] = destination{Weight: weight, NAT: true, connections: old.connections}
+	return presence(found, exists)
+}
+
+func (k *fakeKernel) removeDestination(key destinationKey) error {
+	defer k.lock()()
+	_, found := k.table[key.server].destinations[key.address]
+	if delete(k.table[key.server].destinations, key.address); k.sysctls[expireOrphans] == "1" {
+		k.ended = append(k.ended, key.address)
+	}
+	return presence(found, true)
+}
+
+func (k *fakeKernel) syncDaemons() (map[role]SyncGroup, error) {
+	defer k.lock()()
+	return maps.Clone(k.daemons), nil
+}
+
+func (k *fakeKernel) startSyncDaemon(r role, group SyncGroup) error {
+	defer k.lock()()
+	_, found := k.daemons[r]
+	k.daemons[r] = group
+	return presence(found, false)
+}
+
+func (k *fakeKernel) stopSyncDaemon(r role) error {
+	defer k.lock()()
+	_, found := k.daemons[r]
+	delete(k.daemons, r)
+	return presence(found, true)
+}
+
+func (k *fakeKernel) sysctl(name string) (string, error) {
+	defer k.lock()()
+	return k.sysctls[name], nil
+}
+
+func (k *fakeKernel) setSysctl(name, value string) error {
+	defer k.lock()()
+	k.sysctls[name] = value
+	return nil
+}
+
+func (k *fakeKernel) filterRevision() (string, error) { return k.revision, nil }
+
+func (k *fakeKernel) replaceFilter(_ context.Context, f filter) error {
+	if k.failFilter == nil {
+		k.revision = f.revision()
+	}
+	return k.failFilter
+}
+
+func (k *fakeKernel) hasLink(name string) bool { return k.links[name] }
+func (*fakeKernel) close() error               { return nil }

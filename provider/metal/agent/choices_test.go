@@ -1,0 +1,118 @@
+package agent
+
+import (
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/holdfast-lb/holdfast/provider/metal/internal/config"
+	"github.com/holdfast-lb/holdfast/provider/metal/internal/probe"
+)
+
+// assigned is a Service on one address, of whose ports the controller has granted one.
+func assigned(t *testing.T, name, ip, assignment string, granted int, ports ...int32) *v1.Service {
+	t.Helper()
+	service := &v1.Service{}
+	if err := yaml.UnmarshalStrict(fmt.Appendf(nil, `
+metadata: {name: %s, uid: %[1]s}
+spec: {type: LoadBalancer}
+status:
+  loadBalancer: {ingress: [{ip: %s, ports: [{port: %d, protocol: TCP}]}]}
+  conditions: [{type: holdfast-lb.io/Assigned, status: "True", message: %s}]`, name, ip, granted, assignment), service); err != nil {
+		t.Fatal(err)
+	}
+	for _, port := range ports {
+		service.Spec.Ports = append(service.Spec.Ports, v1.ServicePort{Port: port, Protocol: v1.ProtocolTCP})
+	}
+	return service
+}
+
+func podsOnNodeA(*v1.Service) []*discoveryv1.EndpointSlice {
+	return []*discoveryv1.EndpointSlice{{
+		Ports:     []discoveryv1.EndpointPort{{Port: new(int32(8080))}},
+		Endpoints: []discoveryv1.Endpoint{{Addresses: []string{"10.0.0.1"}, NodeName: new("a")}},
+	}}
+}
+
+func TestAClashingEditTakesNoPortFromTheServiceThatHadIt(t *testing.T) {
+	state := stateOf("a", []*v1.Service{
+		assigned(t, "editor", "192.0.2.10", "pool=p", 443, 80, 443, 8443),
+		assigned(t, "holder", "192.0.2.10", "pool=p", 80, 80),
+	}, podsOnNodeA)
+	if editor, holder := state.Services[0].Ports, state.Services[1].Ports; len(editor) != 2 || len(holder) != 1 || holder[0].Address.Port() != 80 {
+		t.Errorf("the editor has %v, and the holder %v", editor, holder)
+	}
+}
+
+func TestWhichInstancesANodeJoins(t *testing.T) {
+	cfg, err := config.Parse("file", "pools: [{name: p, addresses: [192.0.2.10-192.0.2.20]}]")
+	if err != nil {
+		t.Fatal(err)
+	}
+	services := []*v1.Service{assigned(t, "cluster", "192.0.2.10", "pool=p", 80, 80), assigned(t, "local", "192.0.2.11", "pool=p routerID=101", 80, 80)}
+	for want, state := range map[string]serviceState{
+		"": {},
+		"local_101 [192.0.2.11] unfit=false; services_100 [192.0.2.10] unfit=false": stateOf("a", services, podsOnNodeA),
+		"local_101 [192.0.2.11] unfit=true; services_100 [192.0.2.10] unfit=false":  stateOf("b", services, podsOnNodeA),
+	} {
+		var got []string
+		for _, i := range desire(inputs{cfg: cfg, services: state}).instances(false) {
+			got = append(got, fmt.Sprintf("%s %v unfit=%t", i.Name, i.VIPs, i.Unfit))
+		}
+		if strings.Join(got, "; ") != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
+func TestWhichAPIServersGetConnections(t *testing.T) {
+	backend := func(n byte) netip.AddrPort { return netip.AddrPortFrom(netip.AddrFrom4([4]byte{0, 0, 0, n}), 1) }
+	// The cluster names the first two, and only the file the third.
+	for want, states := range map[string][3]probe.State{
+		"[0.0.0.1:1 0.0.0.2:1] [] false":           {probe.Ready, probe.Ready, probe.Ready},
+		"[0.0.0.1:1] [] false":                     {probe.Ready, probe.NotReady, probe.Unknown},
+		"[0.0.0.2:1] [0.0.0.1:1] false":            {probe.Unreachable, probe.Listening, probe.NotReady},
+		"[0.0.0.3:1] [] false":                     {probe.NotReady, probe.NotReady, probe.Ready},
+		"[0.0.0.1:1 0.0.0.2:1 0.0.0.3:1] [] false": {probe.Unreachable, probe.NotReady, probe.NotReady},
+		"[0.0.0.1:1] [] true":                      {probe.Ready, probe.Unknown, probe.NotReady},
+	} {
+		server := planeServer(config.VirtualServer{}, []netip.AddrPort{backend(1), backend(2)}, []netip.AddrPort{backend(3)},
+			func(b netip.AddrPort) probe.State { return states[b.Addr().As4()[3]-1] })
+		if got := fmt.Sprint(server.Backends, server.Unreachable, server.Undecided); got != want {
+			t.Errorf("%q gives %s, want %s", states, got, want)
+		}
+	}
+}
+
+// These are files as a release wrote them. They must always open.
+func TestStateFilesOfVersion1(t *testing.T) {
+	dir := t.TempDir()
+	for name, text := range map[string]string{
+		"apiservers.json": `{"version":1,"state":["192.0.2.1:6443"]}`,
+		"services.json": `{"version":1,"state":{"services":[{"name":"default/web","vips":["192.0.2.10"],"routerID":101,"scheduler":"rr",` +
+			`"persistenceNanoseconds":1000000000,"restricted":true,"sources":["10.0.0.0/8"],` +
+			`"ports":[{"protocol":"TCP","address":"192.0.2.10:80","backends":["10.0.0.1:8080"]}]}]}}`,
+		"future.json": `{"version":2}`,
+	} {
+		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	services, _, err := (&stateFile[serviceState]{path: filepath.Join(dir, "services.json")}).load()
+	if want := "[{default/web [192.0.2.10] 101 rr 1s true [10.0.0.0/8] [TCP 192.0.2.10:80]}]"; err != nil || fmt.Sprint(services.Services) != want {
+		t.Errorf("got %v: %v", services.Services, err)
+	}
+	if servers, _, err := (&stateFile[[]netip.AddrPort]{path: filepath.Join(dir, "apiservers.json")}).load(); err != nil || len(servers) != 1 {
+		t.Errorf("got %v: %v", servers, err)
+	}
+	if _, _, err := (&stateFile[serviceState]{path: filepath.Join(dir, "future.json")}).load(); err == nil {
+		t.Error("a later version was read")
+	}
+}
