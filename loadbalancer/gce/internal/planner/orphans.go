@@ -32,6 +32,9 @@ func Trace(cfg model.Config, resources model.Resources, fleet Fleet) Provenance 
 			t.owner(key, r.Owner)
 		case model.Rule:
 			t.owner(key, r.Owner)
+			if slices.Contains(cfg.SharedKeys(), cfg.KeyOf(r.Target)) {
+				t.note(&t.Ours, "uses this cluster's shared backend service")
+			}
 		case model.Pool:
 			t.owner(key, r.Owner)
 			t.check(cfg.KeyOf(r.Check))
