@@ -197,7 +197,9 @@ func (d *Director) execute(ctx context.Context, a Action) error {
 	case removeDestination:
 		return d.kernel.removeDestination(a.key)
 	case evictDestination:
-		return d.evict(a.key)
+		// IPVS deletes conntrack entries only in the default zone. One that stayed
+		// in ours would drop the next destination's answers, even its reset.
+		return errors.Join(d.evict(a.key), d.kernel.forgetFlows(a.key))
 	case setSysctl:
 		return d.kernel.setSysctl(a.sysctl.name, a.sysctl.value)
 	case replaceFilter:

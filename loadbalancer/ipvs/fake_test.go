@@ -18,7 +18,9 @@ type fakeKernel struct {
 	revision string
 	links    map[string]bool
 	// ended holds the destinations that were removed while the kernel ends orphaned connections.
-	ended      []netip.AddrPort
+	ended []netip.AddrPort
+	// forgotten holds those whose conntrack entries were deleted.
+	forgotten  []netip.AddrPort
 	failFilter error
 }
 
@@ -78,6 +80,12 @@ func (k *fakeKernel) putDestination(key destinationKey, weight uint32, exists bo
 	old, found := server.destinations[key.address]
 	server.destinations[key.address] = destination{Weight: weight, NAT: true, connections: old.connections}
 	return presence(found, exists)
+}
+
+func (k *fakeKernel) forgetFlows(key destinationKey) error {
+	defer k.lock()()
+	k.forgotten = append(k.forgotten, key.address)
+	return nil
 }
 
 func (k *fakeKernel) removeDestination(key destinationKey) error {

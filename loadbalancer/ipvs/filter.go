@@ -11,11 +11,12 @@ import (
 	"sigs.k8s.io/knftables"
 )
 
-// holderZone is the conntrack zone of the traffic that a VIP's holder SNATs.
+// holderZone is the conntrack zone of the TCP traffic that a VIP's holder SNATs.
 //
 // A director that runs a pod sees a connection twice in its life: as the holder
 // that translates it, and as the node that it is sent to. In one zone the two
 // entries would clash after a failover, and conntrack would change the port.
+// UDP can bear that, but not an entry that IPVS, which knows no zones, leaves stale.
 const holderZone = 18502
 
 // filter is our nftables table. It is built from parsed addresses and numbers only.
@@ -70,6 +71,11 @@ func filterFor(want Desired) filter {
 		name: "leave", hook: knftables.PostroutingHook, kind: knftables.NATType, priority: knftables.SNATPriority + "-10",
 		rules: []string{`oifname "lo" accept`, "ct status dnat accept"},
 	}
+	// After IPVS, which leaves a packet for one of this host's own addresses on its
+	// route to the VIP: out of the interface, on a backup. A change of mark has the
+	// kernel route it again, and the second chain undoes that change.
+	reroute := chain{name: "reroute", hook: knftables.OutputHook, kind: knftables.RouteType, priority: "-90"}
+	rerouted := chain{name: "rerouted", hook: knftables.OutputHook, kind: knftables.FilterType, priority: "-89"}
 
 	for _, fam := range []family{{"ip", "ipv4_addr", netip.Addr.Is4}, {"ip6", "ipv6_addr", netip.Addr.Is6}} {
 		f.sets = append(f.sets, fam.sets(want)...)
@@ -78,13 +84,16 @@ func filterFor(want Desired) filter {
 				c.rules = append(c.rules, strings.ReplaceAll(rule, "IP", fam.header))
 			}
 		}
-		add(&zone, fmt.Sprintf("IP daddr @to-vip-IP fib daddr type local ct zone set %d", holderZone))
+		add(&zone, fmt.Sprintf("IP daddr @to-vip-IP meta l4proto tcp fib daddr type local ct zone set %d", holderZone))
 		add(&arrive, "IP daddr @closed-IP fib daddr type local jump guard")
 		add(&guard, fam.sourceRules(want.Servers)...)
 		add(&guard, "IP daddr . meta l4proto . th dport @open-IP accept")
 		add(&untaken, "IP daddr @closed-IP meta l4proto { tcp, udp } drop")
 		// IPVS has translated a packet whose destination is no longer the VIP.
 		const translated = " IP daddr != @all-IP "
+		for _, c := range []*chain{&reroute, &rerouted} {
+			add(c, "ct direction original ct original IP daddr @all-IP"+translated+"fib daddr type local meta mark set meta mark ^ 1")
+		}
 		add(&leave,
 			// IPVS takes this host's own clients even where the VIP is not.
 			"ct original IP daddr @all-IP"+translated+"fib saddr type local masquerade",
@@ -93,7 +102,7 @@ func filterFor(want Desired) filter {
 		)
 	}
 	guard.rules = append(guard.rules, "drop")
-	f.chains = []chain{guard, zone, arrive, untaken, leave}
+	f.chains = []chain{guard, zone, arrive, untaken, reroute, rerouted, leave}
 	return f
 }
 

@@ -51,6 +51,8 @@ type kernel interface {
 	removeServer(key Key) error
 	putDestination(key destinationKey, weight uint32, exists bool) error
 	removeDestination(key destinationKey) error
+	// forgetFlows deletes the conntrack entries of a destination, in every zone.
+	forgetFlows(key destinationKey) error
 
 	syncDaemons() (map[role]SyncGroup, error)
 	startSyncDaemon(r role, group SyncGroup) error

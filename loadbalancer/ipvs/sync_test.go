@@ -122,6 +122,9 @@ func TestADrainTimeoutEndsTheConnections(t *testing.T) {
 		if h.syncsTo(weights{pod(1): 1}); !slices.Equal(h.ended, []netip.AddrPort{pod(2)}) || h.sysctls[expireOrphans] != "0" {
 			h.Errorf("ended %v, and left the setting at %s", h.ended, h.sysctls[expireOrphans])
 		}
+		if !slices.Equal(h.forgotten, h.ended) {
+			h.Errorf("conntrack forgot the flows of %v, want those of %v", h.forgotten, h.ended)
+		}
 	})
 }
 
