@@ -9,6 +9,7 @@ set -e
 mkdir -p /dev /proc /host /memory /guest /exchange
 mount -t devtmpfs dev /dev
 mount -t proc proc /proc
+hostname lab
 /bin/modprobe -a virtio_pci virtio_console 9pnet_virtio 9p overlay crc32c_generic
 
 mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000,cache=loose,ro host /host

@@ -14,6 +14,10 @@ mode=${1:?usage: hack/lab.sh test|bench [flags]}
 shift
 out="${LAB_DIR:-$PWD/bin/lab}"
 
+# Without these the emulated guest reads its clock from a device, and translates
+# a program anew each time that it is run at another address.
+quick='tsc=reliable norandmaps mitigations=off init_on_alloc=0 apparmor=0 audit=0'
+
 skip() {
 	echo "--- SKIP: the bare-metal lab: $*"
 	[[ $mode == test && ${CI:-} != true ]] && exit 0
@@ -34,7 +38,7 @@ boot() {
 	rm -f "$out/status"
 	timeout --foreground "$1" qemu-system-x86_64 -accel "$2" -cpu "$3" -smp "$(($(nproc) < 4 ? 2 : 4))" -m 4096 \
 		-nodefaults -nic none -display none -no-reboot -serial stdio \
-		-kernel "$guest/vmlinuz" -initrd "$guest/initrd" -append 'console=ttyS0 loglevel=0 panic=-1 mitigations=off' \
+		-kernel "$guest/vmlinuz" -initrd "$guest/initrd" -append "console=ttyS0 loglevel=0 panic=-1 $quick" \
 		-virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap \
 		-virtfs "local,path=$out,mount_tag=exchange,security_model=none" </dev/null | sed -u 's/\r$//; /reboot: Power down/d'
 	if [[ ! -s $out/status ]]; then

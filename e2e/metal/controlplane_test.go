@@ -8,6 +8,8 @@ import (
 	"crypto/x509/pkix"
 	"errors"
 	"fmt"
+	"io"
+	"log"
 	"net/http"
 	"net/http/httptest"
 	"sync"
@@ -111,6 +113,7 @@ func (p *plane) vipFirst(t *testing.T) {
 	p.config.ControlPlane.VRRPInstances[0].AdvertInterval = advertInterval.String()
 	must(t, p.Configure(p.config))
 
+	run(t, first.Host, "ipvsadm --list --numeric") // This loads IPVS.
 	// Even with nothing that it waits for, the agent can be stopped.
 	must(t, first.StartAgent(t.Context()))
 	awaitProblem(t, first, "keepalived is not running")
@@ -140,7 +143,7 @@ func (p *plane) certificateWithoutVIP(t *testing.T) {
 	must(t, err)
 	standIn := &httptest.Server{
 		Listener: listener, TLS: &tls.Config{Certificates: []tls.Certificate{certificate}},
-		Config: &http.Server{Handler: http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})},
+		Config: &http.Server{ErrorLog: log.New(io.Discard, "", 0), Handler: http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})},
 	}
 	standIn.StartTLS()
 	defer standIn.Close()

@@ -4,6 +4,7 @@ package metal_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"syscall"
 	"testing"
@@ -107,6 +108,17 @@ func (c *cluster) udp(t *testing.T) {
 		return err
 	})
 	awaitDestinations(t, master, netlab.UDP, service.Address(), serving(c.second))
+}
+
+func (c *cluster) tcpDeadline(t *testing.T) {
+	c.reconfigure(t, func(config *metal.Config) { config.Traffic.TCPDrainTimeout = "1s" })
+	service := c.serve(t, nil, c.first)
+	conn := c.connect(t, netlab.TCP, service)
+	c.setEndpoints(t, service, c.second)
+	awaitDestinations(t, []*metal.Director{c.master(t)}, netlab.TCP, service.Address(), serving(c.second))
+	if _, err := conn.Ask(patience); !errors.Is(err, syscall.ECONNRESET) {
+		t.Errorf("a connection past the deadline gives %v, want a reset", err)
+	}
 }
 
 // deletedDestination does what the agent must not do, to show that a crowd would notice.

@@ -110,6 +110,7 @@ func (c *cluster) cannotServe(t *testing.T) {
 	awaitReady(t, old)
 
 	nft, hidden := filepath.Join(path, "nft"), filepath.Join(path, "hidden")
+	c.disperse() // As in flush.
 	must(t, os.Rename(nft, hidden))
 	run(t, old.Host, "nft flush ruleset")
 	master := c.successor(t, old)

@@ -72,6 +72,7 @@ func (c *cluster) overlay(t *testing.T) {
 		})
 	}
 	comesFrom(service.VIP())
+	c.disperse() // A change of snat is among the documented ways to lose connections.
 	c.reconfigure(t, func(config *metal.Config) { config.Traffic.SNAT = "node" })
 	comesFrom(c.master(t).TunnelAddress())
 	must(t, c.Configure(c.config))
@@ -135,6 +136,7 @@ func (c *cluster) localRollingUpdate(t *testing.T) {
 
 	old := backups[0]
 	service := c.create(t, func(spec *v1.ServiceSpec) { spec.ExternalTrafficPolicy = v1.ServiceExternalTrafficPolicyLocal }, podOn(old))
+	defer c.delete(t, service)
 	servedBy := func(d *metal.Director) {
 		t.Helper()
 		eventually(t, heldBy(c.Lab, service.VIP(), d))
@@ -157,6 +159,6 @@ func (c *cluster) localRollingUpdate(t *testing.T) {
 		servedBy(next)
 		old = next
 	}
-	// A director without a pod is a client like any other.
+	// Once its pod has drained, a director is a client like any other.
 	c.answer(t, backups[0], netlab.TCP, service.Address())
 }

@@ -36,7 +36,7 @@ type cluster struct {
 }
 
 // TestServices shares one cluster, which is slow to start. Each scenario can be
-// run alone, and none may cost the crowd a connection.
+// run alone, and none may cost the crowd a connection unless it disperses it first.
 func TestServices(t *testing.T) {
 	c := startCluster(t)
 	for _, scenario := range []struct {
@@ -53,6 +53,7 @@ func TestServices(t *testing.T) {
 		{"Draining", c.draining},
 		{"FlappingPod", c.flappingPod},
 		{"UDP", c.udp},
+		{"TCPDeadline", c.tcpDeadline},
 		{"ControlDeletedDestination", c.deletedDestination},
 		{"Paths", c.paths},
 		{"Overlay", c.overlay},
@@ -152,7 +153,7 @@ func (c *cluster) requireCrowd(t *testing.T) {
 	}
 }
 
-// create creates a Service for the length of a test, after an optional edit.
+// create creates a Service after an optional edit. It stays, as a deletion costs seconds.
 func (c *cluster) create(t *testing.T, edit func(*v1.ServiceSpec), pods ...*metal.Pod) *metal.Service {
 	t.Helper()
 	c.created++
@@ -162,15 +163,18 @@ func (c *cluster) create(t *testing.T, edit func(*v1.ServiceSpec), pods ...*meta
 	}
 	service, err := c.CreateService(bounded(t), object, metal.Ready(pods...)...)
 	must(t, err)
-	t.Cleanup(func() { c.delete(t, service) })
 	return service
 }
 
 // delete waits for the reloads too, so that the next scenario does not count them.
-func (c *cluster) delete(t *testing.T, service *metal.Service) {
+func (c *cluster) delete(t *testing.T, services ...*metal.Service) {
 	t.Helper()
-	must(t, service.Delete(bounded(t)))
-	eventually(t, func() error { return c.OnEach(func(d *metal.Director) error { return d.Forgot(service.VIP()) }) })
+	for _, service := range services {
+		must(t, service.Delete(bounded(t)))
+	}
+	for _, service := range services {
+		eventually(t, func() error { return c.OnEach(func(d *metal.Director) error { return d.Forgot(service.VIP()) }) })
+	}
 }
 
 // serve is create for a TCP Service, and waits until it works through every director.

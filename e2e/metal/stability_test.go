@@ -11,7 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/holdfast-lb/holdfast/e2e/internal/controlplane"
 	"github.com/holdfast-lb/holdfast/e2e/internal/metal"
 	"github.com/holdfast-lb/holdfast/e2e/internal/netlab"
 )
@@ -39,22 +38,23 @@ func (c *cluster) tap(t *testing.T) func() map[string]netlab.Writes {
 func (c *cluster) unrelatedEdits(t *testing.T) {
 	defer noTransitions(t, c.Directors...)()
 	master := c.master(t)
-	// Ten rounds of five edits. The directors follow each round, so none is skipped.
-	var last *metal.Service
-	for round := range 10 {
-		service, err := c.CreateService(bounded(t), controlplane.NewService(fmt.Sprint("edited", round)), metal.Ready(c.first)...)
-		must(t, err)
-		must(t, service.Patch(bounded(t), `{"spec": {"ports": [{"name": "moved", "port": 81}]}}`))
-		c.setEndpoints(t, service, c.second)
-		eventually(t, heldBy(c.Lab, service.VIP(), master))
-		c.answer(t, c.Client, netlab.TCP, service.Address())
-		must(t, heldBy(c.Lab, c.web.VIP(), master)())
-		if last != nil {
-			must(t, last.Delete(bounded(t)))
+	// Two rounds of five edits to each of five Services.
+	for range 2 {
+		var services []*metal.Service
+		for range 5 {
+			services = append(services, c.create(t, nil, c.first))
 		}
-		last = service
+		for _, service := range services {
+			must(t, service.Patch(bounded(t), `{"spec": {"ports": [{"name": "moved", "port": 81}]}}`))
+			c.setEndpoints(t, service, c.second)
+		}
+		for _, service := range services {
+			eventually(t, heldBy(c.Lab, service.VIP(), master))
+			c.answer(t, c.Client, netlab.TCP, service.Address())
+		}
+		c.delete(t, services...)
+		must(t, heldBy(c.Lab, c.web.VIP(), master)())
 	}
-	c.delete(t, last)
 }
 
 func (c *cluster) endpointChange(t *testing.T) {
@@ -171,6 +171,8 @@ func (c *cluster) flush(t *testing.T) {
 	if !strings.Contains(rules, c.web.VIP().String()) {
 		t.Fatalf("the ruleset lacks the VIP:\n%s", rules)
 	}
+	// Until the table is back there is no SNAT, and a pod resets a connection that speaks.
+	c.disperse()
 	run(t, master.Host, "nft flush ruleset")
 	eventually(t, func() error {
 		if now := run(t, master.Host, "nft list ruleset"); now != rules {

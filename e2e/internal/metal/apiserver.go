@@ -70,7 +70,7 @@ func (l *Lab) StartAPIServer(ctx context.Context, m *netlab.Machine) (*APIServer
 		"--service-cluster-ip-range=10.96.0.0/16,fd00:96::/112",
 		"--shutdown-delay-duration=5s", "--shutdown-watch-termination-grace-period=1s",
 		// The rest leaves out what nothing here uses, for a quicker start under emulation.
-		"--enable-priority-and-fairness=false", "--profiling=false",
+		"--enable-priority-and-fairness=false", "--profiling=false", "--watch-cache=false",
 		"--disable-admission-plugins=ValidatingAdmissionPolicy,MutatingAdmissionPolicy,MutatingAdmissionWebhook,ValidatingAdmissionWebhook,"+
 			"RuntimeClass,DefaultStorageClass,PersistentVolumeClaimResize,Priority,ResourceQuota,PodSecurity",
 		"--runtime-config=apps/v1=false,autoscaling/v1=false,autoscaling/v2=false,batch/v1=false,certificates.k8s.io/v1=false,"+

@@ -34,6 +34,7 @@ type VRRP struct {
 // Traffic is the traffic section.
 type Traffic struct {
 	SNAT            string `json:"snat,omitempty"`
+	TCPDrainTimeout string `json:"tcpDrainTimeout,omitempty"`
 	UDPDrainTimeout string `json:"udpDrainTimeout,omitempty"`
 }
 

@@ -50,8 +50,8 @@ func (l *Lab) AgentProgram() string { return filepath.Join(l.env.Programs, "hold
 
 // Start starts keepalived and the agent.
 func (d *Director) Start(ctx context.Context) error {
-	// IPVS keeps a closed connection, and so its destination, for two minutes otherwise.
-	_, err := d.Run(ctx, "ipvsadm", "--set", "0", "5", "0")
+	// ipvsadm loads IPVS if need be.
+	_, err := d.Run(ctx, "ipvsadm", "--list", "--numeric")
 	return errors.Join(err, d.StartKeepalived(ctx), d.StartAgent(ctx))
 }
 

@@ -68,7 +68,7 @@ func (t *Tap) Writes() (Writes, error) {
 			return Writes{}, fmt.Errorf("read the netlink monitor: %w", err)
 		}
 		link, ok := from.(*unix.SockaddrLinklayer)
-		if !ok || link.Pkttype != unix.PACKET_KERNEL {
+		if !ok {
 			continue
 		}
 		// The last message need not be padded, but the parser wants it so.
@@ -91,6 +91,7 @@ func (t *Tap) count(writes *Writes, family uint16, message syscall.NetlinkMessag
 	// The IPVS_CMD_GET_ commands of linux/ip_vs.h.
 	const getService, getDestination, getDaemon, getConfig, getInfo = 4, 8, 11, 13, 15
 	switch kind := message.Header.Type; {
+	case message.Header.Flags&unix.NLM_F_REQUEST == 0:
 	case family == unix.NETLINK_ROUTE && (kind == unix.RTM_NEWADDR || kind == unix.RTM_DELADDR):
 		writes.Addresses++
 	case family == unix.NETLINK_NETFILTER && kind == unix.NFNL_MSG_BATCH_END:

@@ -37,6 +37,12 @@ func Dial(ctx context.Context, from Dialer, network string, to netip.AddrPort, t
 	if err != nil {
 		return nil, err
 	}
+	// Closing resets. IPVS forgets such a connection after 10 s, and one in TIME_WAIT only after 120 s.
+	if stream, ok := conn.(*net.TCPConn); ok {
+		if err := stream.SetLinger(0); err != nil {
+			return nil, errors.Join(err, conn.Close())
+		}
+	}
 	return &Conn{Conn: conn, lines: bufio.NewReader(conn)}, nil
 }
 

@@ -69,11 +69,15 @@ func (s *Server) converse(ctx context.Context, conn net.Conn) {
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	for lines := bufio.NewScanner(conn); lines.Scan(); {
-		if request := Request(lines.Text()); request != Hello {
+		request := Request(lines.Text())
+		if request != Hello {
 			s.awaitRelease(ctx, conn, request)
 		}
 		if _, err := conn.Write(s.answer(conn.RemoteAddr())); err != nil {
 			return
+		}
+		if request == Download {
+			<-ctx.Done() // A FIN from this side too would lead to TIME_WAIT.
 		}
 	}
 }
