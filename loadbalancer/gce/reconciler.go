@@ -94,6 +94,7 @@ func (r *Reconciler) Sync(ctx context.Context, request Request) (Outcome, error)
 		err = s.converge(ctx, planner.Plan)
 	}
 	if err != nil && !errors.Is(err, ErrElsewhere) && !request.Delete && ctx.Err() == nil && !s.unread && s.paused() == nil {
+		s.session.FollowNodesOnly()
 		upkeep := s.converge(ctx, func(in planner.Input) (planner.Result, error) { return planner.Upkeep(in), nil })
 		if errors.Is(upkeep, ErrElsewhere) {
 			return Outcome{}, upkeep

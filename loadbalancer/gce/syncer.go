@@ -71,12 +71,23 @@ func (s *syncer) converge(ctx context.Context, plan planFunc) error {
 		if hadQuota && s.noAddressQuota {
 			continue
 		}
+		if onlyQuota(err) {
+			// Nothing was changed, and a fresh look at each retry would cost a dozen reads.
+			return err
+		}
 		s.project.Doubt(s.want.Base)
 		if surprises++; surprises > maxSurprises || !worthAnotherLook(err) {
 			return err
 		}
 	}
 	return fmt.Errorf("the balancer still differs after %d rounds: something else may be editing it", maxRounds)
+}
+
+// onlyQuota reports whether a quota refused each of the steps that failed.
+func onlyQuota(err error) bool {
+	var failures interface{ Unwrap() []error }
+	return errors.As(err, &failures) &&
+		!slices.ContainsFunc(failures.Unwrap(), func(failure error) bool { return cloudapi.ClassOf(failure) != cloudapi.Quota })
 }
 
 // worthAnotherLook reports whether a failure suggests that the plan was made

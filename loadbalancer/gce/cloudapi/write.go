@@ -37,14 +37,14 @@ func Rewrite[C WriteCall[C]](ctx context.Context, c *Client, build func(context.
 	defer c.operations.Release(1)
 
 	// A failed operation spends its request ID, so each round builds anew.
-	// Errors in giveUp have had their retries.
-	var giveUp error
+	var final error
+	// giveUp ends the rounds on an error that has had its retries.
+	giveUp := func(err error) error { final = err; return nil }
 	retryable := func(class Class) bool { return class.retryable() || class == Stale }
 	err := retry(ctx, retryable, func(ctx context.Context) error {
 		call, err := build(ctx)
 		if err != nil {
-			giveUp = err
-			return nil
+			return giveUp(err)
 		}
 		op, err := retried(ctx, c, c.writes, call.RequestId(uuid.NewString()))
 		if ClassOf(err) == Stale {
@@ -54,8 +54,7 @@ func Rewrite[C WriteCall[C]](ctx context.Context, c *Client, build func(context.
 			op, err = c.finished(ctx, op)
 		}
 		if err != nil {
-			giveUp = err
-			return nil
+			return giveUp(err)
 		}
 		err = operationError(methodOf[C](), op)
 		if ClassOf(err) == Throttled {
@@ -63,7 +62,7 @@ func Rewrite[C WriteCall[C]](ctx context.Context, c *Client, build func(context.
 		}
 		return err
 	})
-	return errors.Join(giveUp, err)
+	return errors.Join(final, err)
 }
 
 // Await returns once an operation has finished, well or badly.

@@ -89,6 +89,8 @@ type Address struct {
 	Subnetwork cloudapi.Link `diff:"subnetwork"`
 	// Shareable says that an internal IP may carry several rules.
 	Shareable bool
+	// Occupant is the VM or router that has the IP, which no rule can then have.
+	Occupant cloudapi.Link
 }
 
 // Rule is a forwarding rule.
@@ -192,6 +194,9 @@ func (c Check) Key() Key {
 	}
 	return Key{Kind: KindCheck, Name: c.Name}
 }
+
+// Occupied reports whether something other than a forwarding rule has the IP.
+func (a Address) Occupied() bool { return a.Occupant != cloudapi.Link{} }
 
 // Forwards reports whether the rule takes any of the given traffic.
 func (r Rule) Forwards(traffic Traffic) bool { return r.Ports.Overlaps(traffic[r.Protocol]) }

@@ -75,6 +75,8 @@ func (p *planner) requestedIP() (choice, error) {
 		return refuse("is in subnetwork %s, not %s: set annotation %s", address.Subnetwork, p.Want.Subnetwork, annotationSubnet)
 	case reserved && !address.Internal && address.Tier != wantedTier && (p.Want.Tier != "" || ip != p.Want.Published):
 		return refuse("has tier %s, not %s: name another address, or set annotation %s", address.Tier, wantedTier, annotationTier)
+	case address.Occupied():
+		return refuse("is in use by %s/%s: detach it, or name another address", address.Occupant.Collection, address.Occupant.Name)
 	case reserved:
 	case !p.Want.Internal:
 		return refuse("is not a reserved address of project %s in %s: reserve it, or remove the field", p.Config.Project, p.Config.Region)
@@ -113,7 +115,7 @@ func (p *planner) canReturnTo(ip netip.Addr) bool {
 		return false
 	}
 	if address, reserved := p.addressOn(ip); reserved {
-		return p.addressFits(address)
+		return p.addressFits(address) && !address.Occupied()
 	}
 	// An internal IP stays the project's; reserving it shows whether it is free.
 	return p.Want.Internal && ip != p.TakenIP && p.Observed.SubnetRange.Contains(ip)

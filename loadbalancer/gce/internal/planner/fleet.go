@@ -49,7 +49,7 @@ func FleetOf(cfg model.Config, nodes []*v1.Node, instances map[string]model.Inst
 			fleet.doubtful[name] = true
 			continue
 		}
-		if len(cfg.NodeTags) == 0 {
+		if len(cfg.NodeTags) == 0 && !cfg.UnmanagedFirewalls {
 			tag := ownTag(instance)
 			if tag == "" {
 				fleet.doubtful[name], fleet.untagged = true, append(fleet.untagged, name)

@@ -11,8 +11,8 @@ const maxMembersPerCall = 1000
 
 // addMembers adds to a pool or group those of the VMs that it lacks, once the
 // firewalls admit them.
-func (p *planner) addMembers(key model.Key, wanted []model.VM, after ...stepID) {
-	after = slices.Concat(after, p.stepsOnKinds(model.KindFirewall))
+func (p *planner) addMembers(key model.Key, wanted []model.VM) {
+	after := p.stepsOnKinds(model.KindFirewall)
 	for batch := range slices.Chunk(model.Without(wanted, model.MembersOf(p.live[key])), maxMembersPerCall) {
 		p.changeMembers(key, model.AddMembers, batch, after)
 	}

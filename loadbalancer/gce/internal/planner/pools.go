@@ -29,9 +29,19 @@ func (p *planner) preparePools() {
 		p.targets = []model.Key{usual}
 	}
 	for _, key := range p.targets {
+		// The pool may be too new to tell nodes with a pod from those about to join.
+		if members := model.MembersOf(p.live[key]); p.resumesLocalSwap() && len(members) > 0 && len(model.Without(p.Fleet.Members, members)) > 0 {
+			p.awaitHealth(key, members, nil)
+		}
 		p.preparePool(key, p.Fleet.Members)
 	}
 	p.kept[usual] = true
+}
+
+// resumesLocalSwap reports whether a change of affinity under policy Local was
+// cut short, which leaves pools with only the members that were healthy.
+func (p *planner) resumesLocalSwap() bool {
+	return p.Want.Local && p.Observed.Resources.Has(p.Want.Base.SwapPool())
 }
 
 func (p *planner) rulesOn(target model.Key) []model.Rule {
@@ -79,7 +89,7 @@ func (p *planner) settleAffinity() {
 		return
 	}
 	first := p.moveRulesTo(usual)
-	if len(first) < len(p.Fleet.Members) {
+	if len(model.Without(p.Fleet.Members, first)) > 0 {
 		p.awaitHealth(usual, first, p.stepsOnKinds(model.KindRule))
 		p.addMembers(usual, p.Fleet.Members)
 	}
@@ -91,11 +101,14 @@ func (p *planner) settleAffinity() {
 // member sends to all. With policy Local that would include nodes without a
 // pod, so the pool starts with the members that are healthy now.
 func (p *planner) moveRulesTo(key model.Key) []model.VM {
-	members := p.Fleet.Members
-	if len(members) == 0 {
-		members = model.MembersOf(p.Observed.Resources[p.targets[0]])
+	// A member that is in doubt is not removed, so it moves along.
+	serving := model.MembersOf(p.Observed.Resources[p.targets[0]])
+	members := model.Set(p.Fleet.Members, model.Without(serving, p.Fleet.leaving(serving, p.Fleet.Members)))
+	healthy := p.Observed.Healthy
+	if len(healthy) == 0 && p.resumesLocalSwap() {
+		healthy = model.MembersOf(p.Observed.Resources[p.Want.Base.SwapPool()])
 	}
-	if healthy := model.Without(members, model.Without(members, p.Observed.Healthy)); len(healthy) > 0 {
+	if healthy = model.Without(members, model.Without(members, healthy)); len(healthy) > 0 {
 		members = healthy
 	}
 	ready := p.everythingSoFar()

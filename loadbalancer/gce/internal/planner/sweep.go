@@ -98,10 +98,10 @@ func (p *planner) keepChecksAsTrace() {
 }
 
 // releaseAddresses releases what was reserved for this Service, or for one
-// that is gone, unless another Service uses or names the IP.
+// that is gone, unless another Service uses or names the IP, or a VM has it.
 func (p *planner) releaseAddresses(why string, after []stepID) {
 	for _, address := range model.All(p.live, func(a model.Address) bool { return p.owns(a) || p.Observed.Abandoned[a.Key()] }) {
-		if p.kept[address.Key()] || address.IP == p.ip.addr || p.othersNeed(address.IP) {
+		if p.kept[address.Key()] || address.IP == p.ip.addr || p.othersNeed(address.IP) || address.Occupied() {
 			continue
 		}
 		if p.owns(address) {

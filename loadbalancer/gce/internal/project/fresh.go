@@ -43,7 +43,7 @@ func (s *Session) ReadService(ctx context.Context) error {
 	}
 	s.healthy = nil
 	p := s.project
-	if pool, needed := planner.NeedsHealth(p.cfg, s.want, s.Own()); needed {
+	if pool, needed := planner.NeedsHealth(p.cfg, s.want, s.Own()); needed && !s.nodesOnly {
 		var err error
 		if s.healthy, err = p.healthyMembers(ctx, pool.Name, pool.Members); err != nil {
 			return fmt.Errorf("read the health of target pool %s: %w", pool.Name, err)

@@ -16,7 +16,7 @@ import (
 
 // The field masks name exactly what the functions below read.
 const (
-	addressFields     = "name,description,address,addressType,networkTier,subnetwork,purpose"
+	addressFields     = "name,description,address,addressType,networkTier,subnetwork,purpose,users"
 	ruleFields        = "name,description,IPAddress,IPProtocol,portRange,ports,target,backendService,loadBalancingScheme,networkTier,network,subnetwork,allowGlobalAccess"
 	poolFields        = "name,description,sessionAffinity,healthChecks,instances"
 	backendFields     = "name,description,protocol,sessionAffinity,healthChecks,backends/group"
@@ -92,6 +92,9 @@ func (n *normaliser) address(a *compute.Address) (model.Resource, error) {
 		address.Subnetwork, address.Shareable = n.link(a.Subnetwork), a.Purpose == purposeShared
 	} else {
 		address.Tier = cmp.Or(model.Tier(a.NetworkTier), model.Premium)
+	}
+	if user := n.link(a.Users...); user.Collection != "forwardingRules" {
+		address.Occupant = user
 	}
 	if !ip.Is4() {
 		return nil, nil

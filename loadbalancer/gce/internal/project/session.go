@@ -26,9 +26,11 @@ type Session struct {
 	project *Project
 	want    planner.Desired
 	// direct says that the session has read for itself, and needs no listing.
-	direct  bool
-	healthy []model.VM
-	version int
+	direct bool
+	// nodesOnly says that the session has given up on the Service's edit.
+	nodesOnly bool
+	healthy   []model.VM
+	version   int
 }
 
 // Begin starts a session. End it when the sync is over.
@@ -38,6 +40,10 @@ func (p *Project) Begin(want planner.Desired) *Session { return &Session{project
 func (s *Session) End(ctx context.Context) {
 	_, _ = s.project.shared.claim(ctx, s.want.Base, nil) // Claiming nothing waits for nothing.
 }
+
+// FollowNodesOnly ends the reads that only an edit needs, since one of them
+// may be why the edit failed.
+func (s *Session) FollowNodesOnly() { s.nodesOnly = true }
 
 // Claim keeps shared resources from being deleted while the session lasts. It
 // returns false if one may have gone since the last observation.
@@ -186,7 +192,7 @@ func (s *Session) subnetRange(ctx context.Context, in planner.Input) (netip.Pref
 			rule.Subnetwork == cmp.Or(want.Subnetwork, rule.Subnetwork)
 	})
 	plain := !want.Requested.IsValid() && !want.Published.IsValid() && want.Subnetwork == p.cfg.Subnetwork
-	if !want.Internal || want.Absent || subnet.Name == "" || len(settled) > 0 || plain {
+	if !want.Internal || want.Absent || s.nodesOnly || subnet.Name == "" || len(settled) > 0 || plain {
 		return netip.Prefix{}, nil
 	}
 	found, err := cloudapi.Read(ctx, p.api, p.api.Compute.Subnetworks.Get(subnet.Project, subnet.Location(), subnet.Name).Fields("ipCidrRange"))

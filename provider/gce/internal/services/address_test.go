@@ -1,12 +1,16 @@
 package services
 
 import (
+	"io"
+	"net/http"
+	"strings"
 	"testing"
 
 	"google.golang.org/api/compute/v1"
 
 	"github.com/holdfast-lb/holdfast/fake"
 	"github.com/holdfast-lb/holdfast/loadbalancer"
+	"github.com/holdfast-lb/holdfast/loadbalancer/gce/cloudapi"
 )
 
 func (r *rig) deleteRuleByHand(name string) {
@@ -212,5 +216,67 @@ func TestTheOldIPIsHeldUntilTheNewOneServes(t *testing.T) {
 		r.converge()
 		r.expectIP("web", old)
 		r.expectAtRest()
+	})
+}
+
+// lendingTransport reports a VM as the user of one address. The fake has no
+// way to attach one.
+type lendingTransport struct {
+	http.RoundTripper
+	address string
+}
+
+func (l lendingTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := l.RoundTripper.RoundTrip(request)
+	if err != nil || !strings.Contains(request.URL.Query().Get("fields"), "users") {
+		return response, err
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	name := `"name":"` + l.address + `"`
+	lent := strings.ReplaceAll(string(body), name, name+`,"users":["projects/acme/zones/us-central1-a/instances/bastion"]`)
+	response.Body = io.NopCloser(strings.NewReader(lent))
+	return response, err
+}
+
+func (r *rig) restartWithAddressOnAVM(name string) {
+	r.restart()
+	api, err := cloudapi.New(r.ctx, cloudapi.Options{HTTPClient: &http.Client{Transport: lendingTransport{r.cloud.Client().Transport, name}}})
+	r.must(err)
+	r.Balancers.opts.API = api
+}
+
+func TestAnAddressThatAVMHasIsNotMovedTo(t *testing.T) {
+	inRig(t, fake.Options{}, func(r *rig) {
+		r.serve("web")
+		r.edit("web", onIP(r.reserve(compute.Address{Name: "users-ip"})))
+		r.restartWithAddressOnAVM("users-ip")
+		r.refused("web", loadbalancer.ReasonAddressUnavailable, "instances/bastion")
+	})
+}
+
+func TestAStatusIPThatAVMHasTakenIsLost(t *testing.T) {
+	inRig(t, fake.Options{}, func(r *rig) {
+		ip := r.reserve(compute.Address{Name: "users-ip"})
+		r.serve("web", onIP(ip))
+		r.edit("web", onIP(""))
+		r.deleteRuleByHand("web")
+		r.restartWithAddressOnAVM("users-ip")
+		r.converge()
+		r.expectEvent(loadbalancer.ReasonIPLost, ip)
+		r.expectAtRest()
+	})
+}
+
+func TestAReservationThatAVMHasTakenIsNotReleased(t *testing.T) {
+	inRig(t, fake.Options{}, func(r *rig) {
+		r.serve("web")
+		r.deleteRuleByHand("web")
+		r.restartWithAddressOnAVM(r.base("web"))
+		r.edit("web", deleted)
+		r.converge()
+		if len(r.cloud.Dump().Addresses) != 1 {
+			r.t.Errorf("the VM's address was released")
+		}
 	})
 }

@@ -15,7 +15,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	cloudprovider "k8s.io/cloud-provider"
-	"k8s.io/utils/ptr"
 
 	"github.com/holdfast-lb/holdfast/fake"
 	"github.com/holdfast-lb/holdfast/loadbalancer"
@@ -309,7 +308,7 @@ func TestHandOver(t *testing.T) {
 		"external by flag":   {setUp: func(r *rig) { r.opts.Cloud.HandOverExternal = true }},
 		"internal by config": {edits: []edit{internal}, setUp: func(r *rig) { r.opts.Cloud.HandOverInternal = true }},
 		"class": {edits: []edit{func(s *v1.Service) {
-			s.Spec.LoadBalancerClass = ptr.To("networking.gke.io/l4-regional-external-legacy")
+			s.Spec.LoadBalancerClass = new("networking.gke.io/l4-regional-external-legacy")
 		}}},
 		"rule on a backend service": {setUp: func(r *rig) {
 			const regional = "https://www.googleapis.com/compute/v1/projects/acme/regions/us-central1/"

@@ -142,8 +142,7 @@ func (b *Balancers) syncCurrent(ctx context.Context, service *v1.Service, why tr
 	err = b.withService(ctx, service, func(ctx context.Context, reconciler *gce.Reconciler, account *account) (err error) {
 		current := b.cluster.current(service)
 		// The caller of an ensure has just added the finalizer, perhaps unseen.
-		// Without it, nothing would delete what we create.
-		if current == nil || !wantsBalancer(current) || why != onEnsure && !servicehelpers.HasLBFinalizer(current) {
+		if current == nil || !wantsBalancer(current) || why != onEnsure && !takenOn(current) {
 			return nil
 		}
 		outcome, err = b.sync(ctx, reconciler, account, current, why)
@@ -201,6 +200,13 @@ func (b *Balancers) reconcilerOnce(ctx context.Context) (*gce.Reconciler, error)
 
 func wantsBalancer(service *v1.Service) bool {
 	return service.Spec.Type == v1.ServiceTypeLoadBalancer && service.Spec.LoadBalancerClass == nil && service.DeletionTimestamp == nil
+}
+
+// takenOn reports whether the stock controller has begun to serve a Service.
+// Before it adds its finalizer, nothing would delete what we create. A Service
+// that has an IP and has lost the finalizer still has to follow the nodes.
+func takenOn(service *v1.Service) bool {
+	return servicehelpers.HasLBFinalizer(service) || len(service.Status.LoadBalancer.Ingress) > 0
 }
 
 // statusOf names the mode that the API server would fill in, or every ensure

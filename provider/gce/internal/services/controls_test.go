@@ -223,6 +223,26 @@ func TestAffinityChangeKeepsTrafficOnNodesWithPods(t *testing.T) {
 	}
 }
 
+func TestAffinityChangeKeepsTrafficOnNodesWithPodsThroughAnyCrash(t *testing.T) {
+	for _, specs := range [][]string{{"80"}, {"80", "53/UDP"}} {
+		for what := range mishaps {
+			for nth, happened := 1, true; happened && !t.Failed(); nth++ {
+				inRig(t, fake.Options{}, func(r *rig) {
+					r.cloud.SetProbeAnswer(func(vm string, _ int) bool { return vm == "node-1" })
+					r.serve("web", local(30000), ports(specs...))
+					r.guard("web").only = []string{"node-1"}
+					r.edit("web", sticky)
+					happened = r.syncWith(what, nth)
+					r.converge()
+					if pools := r.cloud.Dump().TargetPools; r.t.Failed() || len(pools) != 1 || len(pools[0].Instances) != 3 {
+						r.t.Errorf("after mishap %d at write %d, the pools are %+v", what, nth, pools)
+					}
+				})
+			}
+		}
+	}
+}
+
 func TestDriftIsRepairedInPlace(t *testing.T) {
 	const nodeCheck = "k8s-" + testID + "-node"
 	traffic := func(r *rig) string { return "k8s-fw-" + r.base("web") }

@@ -10,7 +10,6 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
 	cloudprovider "k8s.io/cloud-provider"
-	servicehelpers "k8s.io/cloud-provider/service/helpers"
 	"k8s.io/klog/v2"
 )
 
@@ -38,7 +37,7 @@ func (b *Balancers) repairDrift(ctx context.Context) {
 // driftPass lists the project once, and syncs every Service from that listing.
 func (b *Balancers) driftPass(ctx context.Context) error {
 	services := slices.DeleteFunc(typed[v1.Service](b.cluster.services.List()), func(service *v1.Service) bool {
-		return !wantsBalancer(service) || !servicehelpers.HasLBFinalizer(service)
+		return !wantsBalancer(service) || !takenOn(service)
 	})
 	if len(services) > 0 {
 		reconciler, err := b.reconcilerOnce(ctx)

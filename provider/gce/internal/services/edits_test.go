@@ -6,7 +6,6 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 )
 
 const (
@@ -70,7 +69,7 @@ func sticky(s *v1.Service)   { s.Spec.SessionAffinity = v1.ServiceAffinityClient
 func unsticky(s *v1.Service) { s.Spec.SessionAffinity = v1.ServiceAffinityNone }
 func internal(s *v1.Service) { annotation(keyType, "Internal")(s) }
 func external(s *v1.Service) { annotation(keyType, "")(s) }
-func deleted(s *v1.Service)  { s.DeletionTimestamp = ptr.To(metav1.Now()) }
+func deleted(s *v1.Service)  { s.DeletionTimestamp = new(metav1.Now()) }
 
 // clusterIP also wipes what the API server wipes with a change of type.
 func clusterIP(s *v1.Service) {

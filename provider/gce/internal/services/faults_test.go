@@ -13,6 +13,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+
 	"github.com/holdfast-lb/holdfast/fake"
 	"github.com/holdfast-lb/holdfast/loadbalancer"
 )
@@ -140,6 +142,35 @@ func TestEmptyAnswersRemoveNoMember(t *testing.T) {
 		r.removeNode("blue-0")
 		r.removeNode("green-0")
 		r.expectWrites(r.converge)
+	})
+}
+
+func TestAffinityChangeKeepsAMemberThatIsInDoubt(t *testing.T) {
+	inRig(t, fake.Options{}, func(r *rig) {
+		r.serve("web")
+		// The VMs of two zones are now out of sight, though their Nodes remain.
+		r.opts.Cloud.MultiZone = false
+		r.restart()
+		r.guard("web").only = r.nodeNames()
+		r.edit("web", sticky)
+		r.converge()
+		r.expectAtRest()
+	})
+}
+
+// kubectl replace drops finalizers, and the stock controller does not notice.
+func TestAServiceThatLostItsFinalizerIsStillLookedAfter(t *testing.T) {
+	inRig(t, fake.Options{}, func(r *rig) {
+		r.serve("replaced")
+		r.edit("replaced", func(s *v1.Service) { s.Finalizers = nil })
+		r.add("unclaimed", func(s *v1.Service) { s.Finalizers = nil })
+		r.addNodes(1)
+		r.expectWrites(func() {
+			r.must(r.UpdateLoadBalancer(r.ctx, "", r.service("replaced"), nil))
+			r.must(r.UpdateLoadBalancer(r.ctx, "", r.service("unclaimed"), nil))
+		}, "targetPools.addInstance")
+		r.deleteRuleByHand("replaced")
+		r.expectWrites(r.drift, "forwardingRules.insert")
 	})
 }
 

@@ -150,3 +150,27 @@ func TestWithoutAConfiguredSubnetworkTheNodesOneIsUsed(t *testing.T) {
 		r.expectAtRest()
 	})
 }
+
+func TestWithUnmanagedFirewallsNodesNeedNoTag(t *testing.T) {
+	inRig(t, fake.Options{}, func(r *rig) {
+		r.opts.Cloud.NodeTags, r.opts.Cloud.UnmanagedFirewalls = nil, true
+		r.restart()
+		r.add("web")
+		r.converge()
+		if members := r.cloud.Dump().TargetPools[0].Instances; len(members) != 3 || len(r.said(loadbalancer.ReasonNodesLeftOut)) > 0 {
+			r.t.Errorf("the pool has %v, want every node and no Warning", members)
+		}
+	})
+}
+
+func TestAServiceWithABadSubnetStillFollowsTheNodes(t *testing.T) {
+	for _, subnet := range []string{"nowhere", "not a name"} {
+		inRig(t, fake.Options{}, func(r *rig) {
+			r.serve("web", internal)
+			r.edit("web", annotation(keySubnet, subnet))
+			r.refused("web", loadbalancer.ReasonInvalidService, subnet)
+			r.addNodes(1)
+			r.expectWrites(func() { r.reconcileAll() }, "instanceGroups.addInstances")
+		})
+	}
+}

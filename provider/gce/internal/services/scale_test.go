@@ -50,6 +50,31 @@ func TestCostFollowsWhatChanged(t *testing.T) {
 	})
 }
 
+func TestServicesThatWaitForQuotaAddNoReadsToADriftPass(t *testing.T) {
+	inRig(t, fake.Options{}, func(r *rig) {
+		r.failing("targetPools.insert", 1000, fake.Fault{Status: http.StatusForbidden, Reason: "quotaExceeded"})
+		r.addServices(20)
+		r.drift()
+		r.drift() // This one makes the firewalls, which needed the IPs.
+		r.expectCost("a drift pass", 15, 20, r.drift)
+		r.cloud.Intercept(nil)
+		r.drift()
+		r.expectAtRest()
+	})
+}
+
+func TestAFailingAffinityChangeReadsEachMembersHealthOnce(t *testing.T) {
+	inRig(t, fake.Options{}, func(r *rig) {
+		r.serve("web", local(30000))
+		r.failing("targetPools.insert", 1000, fake.Fault{Status: http.StatusForbidden, Reason: "forbidden"})
+		r.edit("web", sticky)
+		reads := methods(r.calls(fake.Read, func() { r.reconcileAll() }))
+		if health := slices.DeleteFunc(reads, func(m string) bool { return m != "targetPools.getHealth" }); len(health) != 3 {
+			r.t.Errorf("%d reads of the health of 3 members", len(health))
+		}
+	})
+}
+
 func TestTheViewHasABoundedAge(t *testing.T) {
 	inRig(t, fake.Options{}, func(r *rig) {
 		r.serve("web")

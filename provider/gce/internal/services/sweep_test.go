@@ -201,7 +201,7 @@ func (r *rig) syncWith(what mishap, nth int) bool {
 		if what != losesReply {
 			kill()
 		}
-		return &fake.Fault{LoseReply: what != diesBefore}
+		return &fake.Fault{LoseReply: what == diesUnaware || what == diesWaiting || what == losesReply}
 	})
 	r.reconcileAll()
 	synctest.Wait() // A call that the dead process had sent may still be arriving.
