@@ -47,8 +47,8 @@ const (
 	// ReasonSettingIgnored (Warning) names a field or annotation that has no
 	// effect. Correct or remove it.
 	ReasonSettingIgnored Reason = "SettingIgnored"
-	// ReasonNodesLeftOut (Warning) names nodes that get no traffic, because no
-	// firewall tag can be derived for them. Set node-tags in gce.conf.
+	// ReasonNodesLeftOut (Warning) says that nodes get no traffic, because they
+	// have no firewall tag or no VM is found. Check node-tags and the zones in gce.conf.
 	ReasonNodesLeftOut Reason = "NodesLeftOut"
 	// ReasonManualChange (Warning) carries the gcloud command for a firewall
 	// change that the Shared VPC host project denied. Have its administrator run it.

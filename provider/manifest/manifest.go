@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -22,6 +23,8 @@ import (
 )
 
 const maxSize = 8 << 20
+
+var kindName = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9]*$`)
 
 // Manifest is what a file holds.
 type Manifest struct {
@@ -103,6 +106,9 @@ func (m *Manifest) add(raw []byte) error {
 		return nil // Only comments.
 	case object.Kind == "":
 		return errors.New("not a Kubernetes object: it has no kind")
+	case !kindName.MatchString(object.Kind):
+		// Skipped as another kind, a mistyped Service would pass for "no change".
+		return fmt.Errorf("not a Kubernetes object: %q is not the name of a kind", object.Kind)
 	case object.Kind == "List" || object.Kind == "ServiceList":
 		return m.addList(object.Kind, object.Items)
 	case strings.EqualFold(object.Kind, "Service") && !strings.Contains(object.APIVersion, "/"):

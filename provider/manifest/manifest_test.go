@@ -38,6 +38,7 @@ func TestErrorsNameThePlaceAndTheCause(t *testing.T) {
 		asYAML + "kind: Service\n":                         `key "kind" already set`,
 		`{"kind": "List", "items": [{"kind": "Service"}]}`: "item 1: not a valid Service: metadata.name",
 		strings.Repeat("#", 8<<20+1):                       "larger than 8192 KiB",
+		`{"kind": "Service "}`:                             `"Service " is not the name of a kind`,
 		"\x00\x01\x00\x00":                                 "not text",
 	} {
 		if _, err := manifest.Read(strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), want) {

@@ -35,7 +35,7 @@ func TestErrorsHaveOneClassHoweverTheyArrive(t *testing.T) {
 		cloudapi.InUse:     {{Status: 400, Reason: "resourceInUseByAnotherResource"}},
 		cloudapi.Stale:     {{Status: 412, Reason: "conditionNotMet"}},
 		cloudapi.Throttled: {{Status: 403, Reason: "rateLimitExceeded"}, {Status: 429, Reason: "other"}},
-		cloudapi.Transient: {{Status: 400, Reason: "resourceNotReady"}, {Status: 502, Reason: "other"}},
+		cloudapi.Transient: {{Status: 400, Reason: "resourceNotReady"}, {Status: 502, Reason: "other"}, {Status: 401, Reason: "authError"}},
 		cloudapi.Quota:     {{Status: 403, Reason: "quotaExceeded"}},
 		cloudapi.Invalid:   {{Status: 400, Reason: "invalid"}},
 		cloudapi.Forbidden: {

@@ -137,7 +137,9 @@ func classify(status int, reasons []string, message string) Class {
 	case has("quotaexceeded"):
 		return Quota
 	case has("resourcenotready", "internalerror", "backenderror"),
-		status >= http.StatusInternalServerError, status == http.StatusRequestTimeout:
+		status >= http.StatusInternalServerError, status == http.StatusRequestTimeout,
+		// A token that has just expired says nothing about permissions.
+		status == http.StatusUnauthorized:
 		return Transient
 	case has("resourceinusebyanotherresource"):
 		return InUse
@@ -145,7 +147,7 @@ func classify(status int, reasons []string, message string) Class {
 		return Conflict
 	case status == http.StatusNotFound:
 		return NotFound
-	case status == http.StatusForbidden, status == http.StatusUnauthorized,
+	case status == http.StatusForbidden,
 		// An organisation policy has the status and reason of a stale fingerprint.
 		status == http.StatusPreconditionFailed && strings.Contains(message, "constraints/"):
 		return Forbidden

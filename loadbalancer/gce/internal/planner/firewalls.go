@@ -22,6 +22,9 @@ func (p *planner) checkTags() error {
 		p.notify(loadbalancer.ReasonNodesLeftOut, "%d nodes (%s) have no network tag with which their name begins: set node-tags in gce.conf",
 			len(names), strings.Join(names[:min(len(names), namedNodes)], ", "))
 	}
+	if len(p.Fleet.Members)+len(p.Fleet.untagged) == 0 && len(p.Fleet.doubtful) > 0 {
+		p.notify(loadbalancer.ReasonNodesLeftOut, "No node has a VM of its name in the managed zones: check local-zone and multizone in gce.conf")
+	}
 	if len(p.tagsFor(p.Want.Base.TrafficFirewall())) > 0 || p.Config.UnmanagedFirewalls {
 		return nil
 	}

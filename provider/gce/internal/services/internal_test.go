@@ -174,3 +174,14 @@ func TestAServiceWithABadSubnetStillFollowsTheNodes(t *testing.T) {
 		})
 	}
 }
+
+func TestNodesInNoManagedZoneGetAWarning(t *testing.T) {
+	inRig(t, fake.Options{}, func(r *rig) {
+		r.opts.Cloud.MultiZone = false
+		r.restart()
+		r.removeNode("node-0")
+		r.add("web")
+		r.converge()
+		r.expectEvent(loadbalancer.ReasonNodesLeftOut, "multizone")
+	})
+}
