@@ -16,8 +16,14 @@ import (
 
 // Each controller runs under upstream's client name, as it does with kops.
 func TestNewNodeUnderServiceAccounts(t *testing.T) {
+	testNewNode(t, gce.Options{ServiceAccounts: true})
+}
+
+func TestNewNodeUnderTheChart(t *testing.T) { testNewNode(t, gce.Options{}) }
+
+func testNewNode(t *testing.T, opts gce.Options) {
 	const name, zone, podCIDR = "fresh", gce.Region + "-b", "10.244.7.0/24"
-	r := newRig(t, gce.Options{ServiceAccounts: true})
+	r := newRig(t, opts)
 	r.start(t, "--leader-elect=true", "--cluster-name=e2e", "--cluster-cidr=10.244.0.0/16", "--route-reconciliation-period=500ms")
 
 	r.Cloud.AddInstance(zone, name, gce.NodeTag)

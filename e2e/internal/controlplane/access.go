@@ -11,9 +11,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 )
 
-// Access is a service account in kube-system, and the RBAC objects that come with it.
+// Access is a service account, and the RBAC objects that come with it. Its
+// Roles and RoleBindings are in kube-system, wherever the account is.
 type Access struct {
-	Account             string
+	Namespace, Account  string
 	ClusterRoles        []rbacv1.ClusterRole
 	ClusterRoleBindings []rbacv1.ClusterRoleBinding
 	Roles               []rbacv1.Role
@@ -33,8 +34,8 @@ func (c *ControlPlane) Grant(ctx context.Context, access Access) (string, error)
 		return "", fmt.Errorf("grant %s its roles: %w", access.Account, err)
 	}
 	_, path, err := c.addUser(access.Account, envtest.User{
-		Name:   serviceaccount.MakeUsername(metav1.NamespaceSystem, access.Account),
-		Groups: serviceaccount.MakeGroupNames(metav1.NamespaceSystem),
+		Name:   serviceaccount.MakeUsername(access.Namespace, access.Account),
+		Groups: serviceaccount.MakeGroupNames(access.Namespace),
 	})
 	return path, err
 }

@@ -5,29 +5,48 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/holdfast-lb/holdfast/e2e/internal/controlplane"
+	"github.com/holdfast-lb/holdfast/e2e/internal/manifest"
 )
 
-// access returns the controller's account and roles. They allow no more than
-// the upstream GCE provider gets from its manifests and from kops's addon, so
-// that a cluster can swap the image and keep its RBAC.
-//
-// With serviceAccounts, the stock controllers rely on the roles that the API
-// server itself binds to their accounts. Without, the manager's own account
-// also stands in for the provider's.
-func access(serviceAccounts bool) controlplane.Access {
+// installation returns the controller's account, roles and flags: those of
+// deploy/gce.yaml, or with serviceAccounts those of a cluster that upstream ran.
+func installation(serviceAccounts bool) (controlplane.Access, []string, error) {
+	if serviceAccounts {
+		return upstreamAccess(), []string{"--cloud-provider=gce", "--use-service-account-credentials"}, nil
+	}
+	objects, err := manifest.Load("gce")
+	if err != nil {
+		return controlplane.Access{}, nil, err
+	}
+	controller, err := objects.Workload(manifest.Controller)
+	if err != nil {
+		return controlplane.Access{}, nil, err
+	}
+	return controlplane.Access{
+		Namespace:           controller.Namespace,
+		Account:             controller.ServiceAccountName,
+		ClusterRoles:        manifest.All[rbacv1.ClusterRole](objects),
+		ClusterRoleBindings: manifest.All[rbacv1.ClusterRoleBinding](objects),
+		Roles:               manifest.All[rbacv1.Role](objects),
+		RoleBindings:        manifest.All[rbacv1.RoleBinding](objects),
+	}, controller.Args(), nil
+}
+
+// upstreamAccess allows no more than the upstream GCE provider gets from its
+// manifests and from kops's addon, so that a cluster can swap the image and
+// keep its RBAC. The stock controllers rely on the roles that the API server
+// itself binds to their accounts.
+func upstreamAccess() controlplane.Access {
 	const (
 		managerAccount, managerRole   = "cloud-controller-manager", "system:cloud-controller-manager"
 		providerAccount, providerRole = "cloud-provider", "gce:cloud-provider"
 		core                          = ""
 	)
-	provider := providerAccount
-	if !serviceAccounts {
-		provider = managerAccount
-	}
 	events := allow(core, "events", "create", "patch", "update")
 	serviceStatus := allow(core, "services/status", "patch", "update")
 	return controlplane.Access{
-		Account: managerAccount,
+		Namespace: metav1.NamespaceSystem,
+		Account:   managerAccount,
 		ClusterRoles: []rbacv1.ClusterRole{
 			{ObjectMeta: named(managerRole), Rules: []rbacv1.PolicyRule{
 				events,
@@ -46,13 +65,13 @@ func access(serviceAccounts bool) controlplane.Access {
 		},
 		ClusterRoleBindings: []rbacv1.ClusterRoleBinding{
 			{ObjectMeta: named(managerRole), RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: managerRole}, Subjects: account(managerAccount)},
-			{ObjectMeta: named(providerRole), RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: providerRole}, Subjects: account(provider)},
+			{ObjectMeta: named(providerRole), RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: providerRole}, Subjects: account(providerAccount)},
 		},
 		Roles: []rbacv1.Role{
 			{ObjectMeta: named(providerRole), Rules: []rbacv1.PolicyRule{allow(core, "configmaps", "create", "get", "list", "patch", "update", "watch")}},
 		},
 		RoleBindings: []rbacv1.RoleBinding{
-			{ObjectMeta: named(providerRole), RoleRef: rbacv1.RoleRef{Kind: "Role", Name: providerRole}, Subjects: account(provider)},
+			{ObjectMeta: named(providerRole), RoleRef: rbacv1.RoleRef{Kind: "Role", Name: providerRole}, Subjects: account(providerAccount)},
 		},
 	}
 }

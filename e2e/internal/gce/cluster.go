@@ -36,7 +36,8 @@ type Options struct {
 	Cloud fake.Options
 	// Nodes is how many nodes to start with.
 	Nodes int
-	// ServiceAccounts runs each controller under an account of its own.
+	// ServiceAccounts runs each controller under an account of its own, with
+	// upstream's RBAC instead of the chart's.
 	ServiceAccounts bool
 }
 
@@ -76,9 +77,17 @@ func (c *Cluster) start(ctx context.Context, opts Options) (err error) {
 	if c.ControlPlane, err = controlplane.Start(ctx, c.dir); err != nil {
 		return err
 	}
-	kubeconfig, err := c.Grant(ctx, access(opts.ServiceAccounts))
+	access, flags, err := installation(opts.ServiceAccounts)
 	if err != nil {
 		return err
+	}
+	kubeconfig, err := c.Grant(ctx, access)
+	if err != nil {
+		return err
+	}
+	if !opts.ServiceAccounts {
+		// In a pod it would find these by itself, and use the chart's roles to check its callers.
+		flags = append(flags, "--authentication-kubeconfig="+kubeconfig, "--authorization-kubeconfig="+kubeconfig)
 	}
 	for i := range opts.Nodes {
 		if err := c.AddNode(ctx, i); err != nil {
@@ -88,11 +97,8 @@ func (c *Cluster) start(ctx context.Context, opts Options) (err error) {
 	c.Controllers, err = manager.NewDeployment(manager.Options{
 		Program: opts.Controller,
 		Dir:     c.dir,
-		Flags: []string{
-			"--cloud-provider=gce", "--cloud-config=" + c.ConfigFile, "--kubeconfig=" + kubeconfig,
-			fmt.Sprintf("--use-service-account-credentials=%t", opts.ServiceAccounts),
-		},
-		Env: []string{"GCE_METADATA_HOST=" + strings.TrimPrefix(c.Cloud.server.URL, "http://")},
+		Flags:   append(flags, "--cloud-config="+c.ConfigFile, "--kubeconfig="+kubeconfig),
+		Env:     []string{"GCE_METADATA_HOST=" + strings.TrimPrefix(c.Cloud.server.URL, "http://")},
 	})
 	return err
 }

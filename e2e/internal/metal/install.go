@@ -3,8 +3,11 @@
 package metal
 
 import (
+	"errors"
+
 	rbacv1 "k8s.io/api/rbac/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/holdfast-lb/holdfast/e2e/internal/manifest"
 )
 
 // installation is all that a deployment decides: who the programs are, what
@@ -22,44 +25,24 @@ type installation struct {
 	roleBindings        []rbacv1.RoleBinding
 }
 
-// install is the lab's only source of roles and flags.
+// install is the lab's only source of roles and flags: deploy/metal.yaml. That
+// is compiled in, so it panics if the file is not as the chart's tests demand.
 func install() installation {
-	in := installation{namespace: "holdfast-system", controller: "holdfast-controller", agent: "holdfast-agent"}
-	in.controllerFlags = []string{"--cloud-provider=metal", "--leader-elect-resource-namespace=" + in.namespace}
+	objects, loadErr := manifest.Load("metal")
+	controller, controllerErr := objects.Workload(manifest.Controller)
+	agent, agentErr := objects.Workload(manifest.Agent)
+	if err := errors.Join(loadErr, controllerErr, agentErr); err != nil {
+		panic(err)
+	}
+	return installation{
+		namespace: agent.Namespace, controller: controller.ServiceAccountName, agent: agent.ServiceAccountName,
+		controllerFlags: controller.Args(),
+		// No container stands between this agent and the settings.
+		agentFlags: append(agent.Args(), "--sysctl-dir=/proc/sys/net"),
 
-	rule := func(group, resource string, verbs ...string) rbacv1.PolicyRule {
-		return rbacv1.PolicyRule{APIGroups: []string{group}, Resources: []string{resource}, Verbs: verbs}
+		clusterRoles:        manifest.All[rbacv1.ClusterRole](objects),
+		clusterRoleBindings: manifest.All[rbacv1.ClusterRoleBinding](objects),
+		roles:               manifest.All[rbacv1.Role](objects),
+		roleBindings:        manifest.All[rbacv1.RoleBinding](objects),
 	}
-	subject := func(account string) []rbacv1.Subject {
-		return []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: in.namespace, Name: account}}
-	}
-	bind := func(account, namespace, role string) {
-		in.roleBindings = append(in.roleBindings, rbacv1.RoleBinding{
-			ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: account},
-			RoleRef:    rbacv1.RoleRef{Kind: "Role", Name: role}, Subjects: subject(account),
-		})
-	}
-	grant := func(account string, local rbacv1.PolicyRule, everywhere ...rbacv1.PolicyRule) {
-		name := metav1.ObjectMeta{Name: account}
-		in.clusterRoles = append(in.clusterRoles, rbacv1.ClusterRole{ObjectMeta: name, Rules: everywhere})
-		in.clusterRoleBindings = append(in.clusterRoleBindings, rbacv1.ClusterRoleBinding{
-			ObjectMeta: name, RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: account}, Subjects: subject(account),
-		})
-		name.Namespace = in.namespace
-		in.roles = append(in.roles, rbacv1.Role{ObjectMeta: name, Rules: []rbacv1.PolicyRule{local}})
-		bind(account, in.namespace, account)
-	}
-
-	grant(in.agent,
-		rule("coordination.k8s.io", "leases", "create", "patch"),
-		rule("", "services", "list", "watch"),
-		rule("discovery.k8s.io", "endpointslices", "list", "watch"))
-	grant(in.controller,
-		rule("coordination.k8s.io", "leases", "create", "get", "update"),
-		rule("", "services", "list", "watch"),
-		rule("", "nodes", "list", "watch"),
-		rule("", "services/status", "patch"),
-		rule("", "events", "create", "patch"))
-	bind(in.controller, metav1.NamespaceSystem, "extension-apiserver-authentication-reader")
-	return in
 }
