@@ -8,7 +8,7 @@ WITH_CONTROL_PLANE := KUBEBUILDER_ASSETS="$$(hack/control-plane.sh)"; export KUB
 
 .PHONY: help
 help: ## List these targets.
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-8s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-18s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 .PHONY: build
 build: ## Build every program into bin/.
@@ -20,7 +20,20 @@ lint: ## Run gofmt, go vet and golangci-lint.
 
 .PHONY: test
 test: ## Run every test under the race detector. With CI=true a skip is a failure.
-	@$(WITH_CONTROL_PLANE) hack/test.sh ./...
+	@$(WITH_CONTROL_PLANE) HELM="$$(hack/helm.sh)" hack/test.sh $$(go list ./... | grep -v '/e2e/metal$$')
+	@hack/lab.sh test
+
+.PHONY: e2e-metal
+e2e-metal: ## Test Services on real keepalived and IPVS, under QEMU if this kernel will not do.
+	@hack/lab.sh test -test.run='TestAgent|TestServices'
+
+.PHONY: e2e-control-plane
+e2e-control-plane: ## Test the control plane's VIP in the same lab.
+	@hack/lab.sh test -test.run=TestControlPlane
+
+.PHONY: bench-metal
+bench-metal: ## Measure handovers and failovers in the same lab.
+	@hack/lab.sh bench
 
 .PHONY: soak
 soak: ## Run the property test on 10,000 random histories.
@@ -35,9 +48,18 @@ demo: $(CONTROLLER) bin/demo ## Kill the controller under traffic. SERVICE=file.
 bench: $(CONTROLLER) bin/bench ## Measure time, cloud calls and memory on the fake cloud.
 	@$(WITH_CONTROL_PLANE) exec bin/bench -controller $(CONTROLLER)
 
+.PHONY: generate
+generate: ## Rewrite the plain manifests and docs/reference.md.
+	for provider in gce metal; do text="$$(hack/manifest.sh $$provider)"; echo "$$text" >deploy/$$provider.yaml; done
+	go run ./hack/reference
+
+.PHONY: dist
+dist: ## Build static programs into dist/. PLATFORMS=linux/amd64 builds fewer; VERSION=v1.2.3 is their stamp.
+	@hack/dist.sh
+
 .PHONY: clean
-clean: ## Remove bin/.
-	rm -rf bin
+clean: ## Remove bin/ and dist/.
+	rm -rf bin dist
 
 # go build knows what is stale, so it always runs.
 .PHONY: $(CONTROLLER) bin/demo bin/bench
