@@ -113,7 +113,8 @@ func render(dir string, instances []Instance) ([]byte, error) {
 	}
 
 	line("# Written by holdfast-agent, which overwrites any edit.")
-	line("global_defs {\n  vrrp_version 3\n  vrrp_priority -20\n  dynamic_interfaces\n  reload_file %s\n}", filepath.Join(dir, reloadFile))
+	// Without a router_id, keepalived looks its host name up, and waits for DNS at every start and test.
+	line("global_defs {\n  router_id holdfast\n  vrrp_version 3\n  vrrp_priority -20\n  dynamic_interfaces\n  reload_file %s\n}", filepath.Join(dir, reloadFile))
 	for _, i := range slices.SortedFunc(slices.Values(instances), func(a, b Instance) int { return strings.Compare(a.Name, b.Name) }) {
 		if err := i.check(); err != nil {
 			return nil, err

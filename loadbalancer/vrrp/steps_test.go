@@ -132,3 +132,9 @@ func TestADaemonOutOfSightIsNotTakenForStopped(t *testing.T) {
 		}
 	}
 }
+
+func TestTheFileSparesKeepalivedANameLookup(t *testing.T) {
+	if config, err := render(testDir, nil); err != nil || !strings.Contains(string(config), "\n  router_id ") {
+		t.Errorf("there is no router_id (%v) in:\n%s", err, config)
+	}
+}
