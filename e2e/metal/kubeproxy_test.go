@@ -29,7 +29,8 @@ func (c *cluster) kubeProxy(t *testing.T) {
 			proxies = append(proxies, proxy)
 		}
 		for _, proxy := range proxies {
-			awaitOutput(t, proxy, `"SyncProxyRules complete" ipFamily="IPv4"`)
+			// The modes differ in the case of the first letter.
+			awaitOutput(t, proxy, `yncProxyRules complete" ipFamily="IPv4"`)
 		}
 		return stop
 	}

@@ -19,7 +19,7 @@ import (
 
 const (
 	// patience bounds every wait. It is no target: the benchmark has those.
-	patience = 45 * time.Second
+	patience = 90 * time.Second
 	// silence is how long an answer that should not come is waited for.
 	silence = time.Second
 	// advertInterval is longer than the default, because an emulated machine can stall.

@@ -124,8 +124,12 @@ func (b *serviceBench) move(ctx context.Context, name string, into *moves, takeA
 	if err != nil {
 		return err
 	}
-	kept := connections - len(crowd.Lost())
+	lost := crowd.Lost()
+	kept := connections - len(lost)
 	fmt.Fprintf(b.out, "%s from %s: a gap of %.2f s, %d of %d connections kept\n", name, old, gap.Seconds(), kept, connections)
+	for _, err := range lost[:min(len(lost), 5)] {
+		fmt.Fprintf(b.out, "  lost: %v\n", err)
+	}
 	into.gaps, into.kept = append(into.gaps, gap), append(into.kept, 100*float64(kept)/connections)
 	return bringBack(old)
 }

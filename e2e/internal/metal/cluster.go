@@ -102,5 +102,5 @@ func (d *Director) StartKubeProxy(ctx context.Context, mode string, flags ...str
 	return d.lab.Start(ctx, d.Host, d.lab.KubeProxy(), append(flags,
 		"--proxy-mode="+mode, "--kubeconfig="+d.lab.Path("kube-proxy.conf"), "--hostname-override="+d.Name, "--cluster-cidr=10.244.0.0/16",
 		// These are the whole machine's, not the namespace's.
-		"--conntrack-max-per-core=0", "--oom-score-adj=0", "--v=2")...)
+		"--conntrack-max-per-core=0", "--oom-score-adj=0", "--v=2", "--vmodule=proxier=4")...)
 }
