@@ -71,12 +71,7 @@ func (t *Tap) Writes() (Writes, error) {
 		if !ok {
 			continue
 		}
-		// The last message need not be padded, but the parser wants it so.
-		messages, err := syscall.ParseNetlinkMessage(packet[:(size+3)&^3])
-		if err != nil {
-			return Writes{}, fmt.Errorf("parse a netlink request: %w", err)
-		}
-		for _, message := range messages {
+		for _, message := range splitMessages(packet[:size]) {
 			t.count(&writes, swapBytes(link.Protocol), message)
 		}
 	}
@@ -85,6 +80,21 @@ func (t *Tap) Writes() (Writes, error) {
 		err = fmt.Errorf("the netlink monitor missed %d messages", stats.Drops)
 	}
 	return writes, err
+}
+
+// splitMessages ignores whatever follows the last whole message, as the kernel does.
+func splitMessages(packet []byte) []syscall.NetlinkMessage {
+	var messages []syscall.NetlinkMessage
+	for len(packet) >= unix.NLMSG_HDRLEN {
+		size := int(binary.NativeEndian.Uint32(packet))
+		if size < unix.NLMSG_HDRLEN || size > len(packet) {
+			break
+		}
+		header := syscall.NlMsghdr{Type: binary.NativeEndian.Uint16(packet[4:]), Flags: binary.NativeEndian.Uint16(packet[6:])}
+		messages = append(messages, syscall.NetlinkMessage{Header: header, Data: packet[unix.NLMSG_HDRLEN:size]})
+		packet = packet[min(len(packet), (size+3)&^3):]
+	}
+	return messages
 }
 
 func (t *Tap) count(writes *Writes, family uint16, message syscall.NetlinkMessage) {
