@@ -33,17 +33,30 @@ host_will_do() {
 		ip link add trial1 type vxlan id 1 dstport 4789' &>/dev/null
 }
 
+# A guest that has crashed or hung says nothing about the product. These end it.
+fragile='oops=panic softlockup_panic=1 sysctl.kernel.panic_on_rcu_stall=1 panic=-1'
+guest_failed=125
+
+# relay SECONDS passes the guest's output on, and ends a guest that is silent for that long.
+relay() {
+	local line
+	while IFS= read -r -t "$1" line; do
+		[[ $line == *'reboot: Power down'* ]] || echo "${line%$'\r'}"
+	done
+	[[ ! -s $out/guest.pid ]] || kill "$(<"$out/guest.pid")" 2>/dev/null || true
+}
+
 # boot SECONDS ACCELERATOR CPU runs $out/command in the guest, and returns its status.
 boot() {
-	rm -f "$out/status"
-	timeout --foreground "$1" qemu-system-x86_64 -accel "$2" -cpu "$3" -smp "$(($(nproc) < 4 ? 2 : 4))" -m 4096 \
+	rm -f "$out/status" "$out/guest.pid"
+	qemu-system-x86_64 -accel "$2" -cpu "$3" -smp "$(($(nproc) < 4 ? 2 : 4))" -m 4096 -pidfile "$out/guest.pid" \
 		-nodefaults -nic none -display none -no-reboot -serial stdio \
-		-kernel "$guest/vmlinuz" -initrd "$guest/initrd" -append "console=ttyS0 loglevel=0 panic=-1 $quick" \
+		-kernel "$guest/vmlinuz" -initrd "$guest/initrd" -append "console=ttyS0 loglevel=1 $fragile $quick" \
 		-virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap \
-		-virtfs "local,path=$out,mount_tag=exchange,security_model=none" </dev/null | sed -u 's/\r$//; /reboot: Power down/d'
+		-virtfs "local,path=$out,mount_tag=exchange,security_model=none" </dev/null | relay "$1"
 	if [[ ! -s $out/status ]]; then
-		say "The guest ended before its command did."
-		return 1
+		say "The guest ended or hung before its command did."
+		return $guest_failed
 	fi
 	return "$(<"$out/status")"
 }
@@ -95,7 +108,17 @@ run() {
 	kvm_works && machine=(kvm host)
 	say "Running the lab in a guest, with ${machine[0]}"
 	printf '%q ' "${environment[@]}" HOLDFAST_LAB_LOGS=/run/exchange/logs "${command[@]}" >"$out/command"
-	boot 1800 "${machine[@]}"
+	local attempt status
+	for attempt in 1 2 3; do
+		status=0
+		boot 360 "${machine[@]}" || status=$?
+		# A test that has failed is never run again.
+		if ((status != guest_failed)) || grep -qE '^ +[a-z_]+\.go:[0-9]+: |--- FAIL' "$out/output"; then
+			break
+		fi
+		say "That was attempt $attempt of 3."
+	done
+	return $status
 }
 
 run | tee "$out/output"

@@ -1,6 +1,7 @@
 package ipvs
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -58,7 +59,9 @@ type Director struct {
 	kernel kernel
 	ledger *ledger
 	// present holds the servers that were in place after the last sync.
-	present  map[Key]bool
+	present map[Key]bool
+	// local holds the host's addresses as of the last sync.
+	local    map[netip.Addr]bool
 	draining map[destinationKey]time.Time
 	evicting sync.Mutex
 }
@@ -139,24 +142,37 @@ func (d *Director) observe(want Desired, wanted map[Key]bool) (live observed, er
 		live.sysctls[setting.name], _ = d.kernel.sysctl(setting.name)
 	}
 
-	// Drains are rebuilt from the kernel, apart from those that a flush has hidden.
-	live.draining = map[destinationKey]time.Time{}
+	local, err := d.kernel.localAddresses()
+	if err != nil {
+		return live, fmt.Errorf("read the host's addresses: %w", err)
+	}
+	for _, vip := range want.VIPs {
+		if vip.SNAT == ToVIP && d.local[vip.Addr] && !local[vip.Addr] {
+			live.lost = append(live.lost, vip.Addr)
+		}
+	}
+	d.local = local
+	live.draining = d.drains(live, wanted)
+	d.draining = live.draining
+	return live, nil
+}
+
+// drains are rebuilt from the kernel, apart from those that a flush has hidden.
+func (d *Director) drains(live observed, wanted map[Key]bool) map[destinationKey]time.Time {
+	draining := map[destinationKey]time.Time{}
 	for key, since := range d.draining {
 		if _, exists := live.servers[key.server]; !exists && wanted[key.server] && d.present[key.server] {
-			live.draining[key] = since
+			draining[key] = since
 		}
 	}
 	for server, s := range live.servers {
 		for address, dest := range s.destinations {
 			if key := (destinationKey{server, address}); dest.Weight == 0 {
-				if live.draining[key] = d.draining[key]; live.draining[key].IsZero() {
-					live.draining[key] = live.now
-				}
+				draining[key] = cmp.Or(d.draining[key], live.now)
 			}
 		}
 	}
-	d.draining = live.draining
-	return live, nil
+	return draining
 }
 
 func (d *Director) report(want Desired, live observed) Report {
@@ -200,6 +216,8 @@ func (d *Director) execute(ctx context.Context, a Action) error {
 		// IPVS deletes conntrack entries only in the default zone. One that stayed
 		// in ours would drop the next destination's answers, even its reset.
 		return errors.Join(d.evict(a.key), d.kernel.forgetFlows(a.key))
+	case forgetVIPs:
+		return d.kernel.forgetVIPs(a.vips)
 	case setSysctl:
 		return d.kernel.setSysctl(a.sysctl.name, a.sysctl.value)
 	case replaceFilter:

@@ -20,8 +20,10 @@ type fakeKernel struct {
 	// ended holds the destinations that were removed while the kernel ends orphaned connections.
 	ended []netip.AddrPort
 	// forgotten holds those whose conntrack entries were deleted.
-	forgotten  []netip.AddrPort
-	failFilter error
+	forgotten     []netip.AddrPort
+	failFilter    error
+	local         map[netip.Addr]bool
+	forgottenVIPs []netip.Addr
 }
 
 func newFakeKernel() *fakeKernel {
@@ -138,3 +140,10 @@ func (k *fakeKernel) replaceFilter(_ context.Context, f filter) error {
 
 func (k *fakeKernel) hasLink(name string) bool { return k.links[name] }
 func (*fakeKernel) close() error               { return nil }
+
+func (k *fakeKernel) localAddresses() (map[netip.Addr]bool, error) { return k.local, nil }
+
+func (k *fakeKernel) forgetVIPs(vips []netip.Addr) error {
+	k.forgottenVIPs = append(k.forgottenVIPs, vips...)
+	return nil
+}

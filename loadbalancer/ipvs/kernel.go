@@ -53,6 +53,9 @@ type kernel interface {
 	removeDestination(key destinationKey) error
 	// forgetFlows deletes the conntrack entries of a destination, in every zone.
 	forgetFlows(key destinationKey) error
+	// forgetVIPs deletes the conntrack entries that we made as their holder.
+	forgetVIPs(vips []netip.Addr) error
+	localAddresses() (map[netip.Addr]bool, error)
 
 	syncDaemons() (map[role]SyncGroup, error)
 	startSyncDaemon(r role, group SyncGroup) error

@@ -27,6 +27,7 @@ const (
 	removeDestination
 	// evictDestination removes one that still has connections, and ends them.
 	evictDestination
+	forgetVIPs
 	setSysctl
 	replaceFilter
 	startSync
@@ -44,6 +45,7 @@ type Action struct {
 	filter   filter
 	role     role
 	group    SyncGroup
+	vips     []netip.Addr
 }
 
 // Step is one change to the kernel.
@@ -61,6 +63,8 @@ type observed struct {
 	daemons  map[role]SyncGroup
 	// ownDaemons says that the running sync daemons are ours.
 	ownDaemons bool
+	// lost holds the VIPs that have left this host since the last look.
+	lost []netip.Addr
 	// draining says since when each drain has been seen.
 	draining map[destinationKey]time.Time
 }
@@ -108,6 +112,14 @@ func plan(want Desired, live observed) loadbalancer.Plan[Action] {
 		}
 	}
 	p.planSync(want.Sync)
+	// They would stay for days. Should the VIP return, SNAT would move clients off
+	// the ports that they occupy, and such a connection survives no failover.
+	if len(live.lost) > 0 {
+		p.steps.Add(Step{
+			Verb: loadbalancer.Delete, Kind: "conntrack entries", Name: fmt.Sprint(live.lost), Why: "the VIPs have left this node",
+			Action: Action{op: forgetVIPs, vips: live.lost},
+		})
+	}
 	// A port's source ranges are in force before anything answers on it.
 	var filtered []loadbalancer.StepID
 	if f := filterFor(want); f.revision() != live.revision {

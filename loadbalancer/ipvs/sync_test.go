@@ -188,3 +188,15 @@ func TestSourceRangesNeverOpenByAccident(t *testing.T) {
 		}
 	}
 }
+
+func TestAFormerMasterForgetsItsConnectionsOnce(t *testing.T) {
+	onHost(t, func(h *host, _ *Server) {
+		vip := webKey().Address.Addr()
+		for i, holds := range []bool{false, true, true, false, false} {
+			h.local = map[netip.Addr]bool{vip: holds}
+			if h.sync(); len(h.forgottenVIPs) != i/3 {
+				h.Fatalf("after look %d, conntrack has forgotten %v", i, h.forgottenVIPs)
+			}
+		}
+	})
+}
