@@ -41,7 +41,7 @@ func (c *cli) readManifest(name string) (manifest.Manifest, error) {
 	if name == "-" {
 		name = "standard input"
 	} else {
-		file, err := os.Open(name) //nolint:gosec // The user names it.
+		file, err := os.Open(name)
 		if err != nil {
 			return manifest.Manifest{}, err
 		}

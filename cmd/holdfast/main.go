@@ -5,11 +5,11 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -96,8 +96,8 @@ func (c *cli) command(name string) *cobra.Command {
 // examples takes pairs of a comment and the arguments that follow the program's name.
 func examples(name string, pairs ...string) string {
 	var blocks []string
-	for i := 0; i < len(pairs); i += 2 {
-		blocks = append(blocks, fmt.Sprintf("  # %s\n  %s %s", pairs[i], name, pairs[i+1]))
+	for pair := range slices.Chunk(pairs, 2) {
+		blocks = append(blocks, "  # "+strings.Join(pair, "\n  "+name+" "))
 	}
 	return strings.Join(blocks, "\n\n")
 }

@@ -34,7 +34,7 @@ type printer struct {
 
 func newPrinter(writer io.Writer) *printer {
 	file, isFile := writer.(*os.File)
-	terminal := isFile && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb" //nolint:gosec // A descriptor fits.
+	terminal := isFile && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb"
 	return &printer{writer: writer, terminal: terminal, colour: terminal && os.Getenv("NO_COLOR") == ""}
 }
 

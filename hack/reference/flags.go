@@ -72,7 +72,7 @@ func commandLineFlags(ctx context.Context) ([]row, error) {
 	}
 	defer os.RemoveAll(dir)
 	program := filepath.Join(dir, "holdfast")
-	if output, err := exec.CommandContext(ctx, "go", "build", "-ldflags=-s", "-o", program, "./cmd/holdfast").CombinedOutput(); err != nil { //nolint:gosec // The path is ours.
+	if output, err := exec.CommandContext(ctx, "go", "build", "-ldflags=-s", "-o", program, "./cmd/holdfast").CombinedOutput(); err != nil {
 		return nil, fmt.Errorf("build holdfast: %w\n%s", err, output)
 	}
 
@@ -80,7 +80,7 @@ func commandLineFlags(ctx context.Context) ([]row, error) {
 	// The root comes first, and adds its commands to the queue.
 	for queue := []string{""}; len(queue) > 0; queue = queue[1:] {
 		command := queue[0]
-		cmd := exec.CommandContext(ctx, program, append(strings.Fields(command), "--help")...) //nolint:gosec // The program is ours.
+		cmd := exec.CommandContext(ctx, program, append(strings.Fields(command), "--help")...)
 		// Some defaults are under the home folder.
 		cmd.Env = []string{"HOME=~"}
 		help, err := cmd.Output()

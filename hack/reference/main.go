@@ -82,11 +82,11 @@ func render(ctx context.Context) (string, error) {
 }
 
 func (r row) String() string {
-	line := "|"
-	for _, cell := range r {
-		line += " " + strings.ReplaceAll(strings.Join(strings.Fields(cell), " "), "|", `\|`) + " |"
+	cells := make([]string, len(r))
+	for i, cell := range r {
+		cells[i] = strings.ReplaceAll(strings.Join(strings.Fields(cell), " "), "|", `\|`)
 	}
-	return line
+	return "| " + strings.Join(cells, " | ") + " |"
 }
 
 // code sets each text that is not empty as code, and joins them by commas.

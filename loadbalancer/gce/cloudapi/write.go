@@ -36,33 +36,29 @@ func Rewrite[C WriteCall[C]](ctx context.Context, c *Client, build func(context.
 	}
 	defer c.operations.Release(1)
 
-	// A failed operation spends its request ID, so each round builds anew.
-	var final error
-	// giveUp ends the rounds on an error that has had its retries.
-	giveUp := func(err error) error { final = err; return nil }
-	retryable := func(class Class) bool { return class.retryable() || class == Stale }
-	err := retry(ctx, retryable, func(ctx context.Context) error {
+	// A failed operation spends its request ID, so each round builds anew. Errors
+	// before that have had their retries.
+	var failedOperation bool
+	retryable := func(class Class) bool { return class == Stale || failedOperation && class.retryable() }
+	return retry(ctx, retryable, func(ctx context.Context) error {
+		failedOperation = false
 		call, err := build(ctx)
 		if err != nil {
-			return giveUp(err)
-		}
-		op, err := retried(ctx, c, c.writes, call.RequestId(uuid.NewString()))
-		if ClassOf(err) == Stale {
 			return err
 		}
+		op, err := retried(ctx, c, c.writes, call.RequestId(uuid.NewString()))
 		if err == nil {
 			op, err = c.finished(ctx, op)
 		}
 		if err != nil {
-			return giveUp(err)
+			return err
 		}
 		err = operationError(methodOf[C](), op)
-		if ClassOf(err) == Throttled {
+		if failedOperation = err != nil; ClassOf(err) == Throttled {
 			c.writes.record(true)
 		}
 		return err
 	})
-	return errors.Join(final, err)
 }
 
 // Await returns once an operation has finished, well or badly.

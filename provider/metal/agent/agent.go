@@ -142,7 +142,7 @@ func lockDir(dir string) (unlock func(), err error) {
 	if err := os.MkdirAll(dir, 0o750); err != nil {
 		return nil, fmt.Errorf("create the run folder: %w", err)
 	}
-	folder, err := os.Open(dir) //nolint:gosec // The operator names it.
+	folder, err := os.Open(dir)
 	if err != nil {
 		return nil, fmt.Errorf("open the run folder: %w", err)
 	}

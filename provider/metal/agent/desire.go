@@ -98,12 +98,7 @@ func (d *desired) addServices(in inputs) {
 				routerOf[vip], own.VIPs = service.RouterID, append(own.VIPs, vip)
 				d.traffic.VIPs = append(d.traffic.VIPs, ipvs.VIP{Addr: vip, SNAT: snat, Closed: true})
 			}
-			for _, port := range service.Ports {
-				if port.Address.Addr() == vip {
-					d.traffic.Servers = append(d.traffic.Servers, service.server(cfg.Traffic, port))
-					own.Unfit = own.Unfit && len(port.Backends) == 0
-				}
-			}
+			own.Unfit = !d.addServers(cfg.Traffic, service, vip) && own.Unfit
 		}
 		if own != &shared {
 			d.routers = append(d.routers, *own)
@@ -117,6 +112,17 @@ func (d *desired) addServices(in inputs) {
 			d.traffic.VIPs = append(d.traffic.VIPs, ipvs.VIP{Addr: vip, SNAT: ipvs.KeepClient, Closed: true})
 		}
 	}
+}
+
+// addServers adds a Service's ports on one VIP, and reports whether any has a back end.
+func (d *desired) addServers(traffic config.Traffic, s service, vip netip.Addr) (served bool) {
+	for _, port := range s.Ports {
+		if port.Address.Addr() == vip {
+			d.traffic.Servers = append(d.traffic.Servers, s.server(traffic, port))
+			served = served || len(port.Backends) > 0
+		}
+	}
+	return served
 }
 
 func (s service) server(traffic config.Traffic, port servicePort) ipvs.Server {

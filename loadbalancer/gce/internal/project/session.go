@@ -147,23 +147,17 @@ func (s *Session) cached() model.Observed {
 	return observed
 }
 
-// ips returns the IPs that the Service has, had or asks for. A deletion also
-// looks at reservations that were left for a sharer which has since gone.
+// ips returns the IPs that the Service has, had or asks for, and those of idle
+// reservations whose Service is gone. Such a one was left for another Service
+// that named it, and nothing else shows when that has stopped.
 func (s *Session) ips() []netip.Addr {
 	ips := []netip.Addr{s.want.Requested, s.want.Published}
 	for _, resource := range s.Own() {
-		switch r := resource.(type) {
-		case model.Address:
-			ips = append(ips, r.IP)
-		case model.Rule:
-			ips = append(ips, r.IP)
-		}
+		ips = append(ips, ipOf(resource))
 	}
-	if s.want.Absent {
-		for _, resource := range s.project.store.find(term{kind: model.KindAddress}) {
-			if address, ok := resource.(model.Address); ok && s.project.abandoned(address) {
-				ips = append(ips, address.IP)
-			}
+	for _, address := range s.project.store.idleAddresses() {
+		if s.project.abandoned(address) {
+			ips = append(ips, address.IP)
 		}
 	}
 	slices.SortFunc(ips, netip.Addr.Compare)

@@ -24,7 +24,7 @@ type term struct {
 	base model.Base
 	ip   netip.Addr
 	uses model.Key
-	// kind lists the cluster's instance groups, or the addresses that it reserved.
+	// kind lists the cluster's instance groups.
 	kind model.Kind
 }
 
@@ -37,10 +37,15 @@ type store struct {
 	entries    map[model.Key]entry
 	index      map[term]map[model.Key]struct{}
 	deniedTags map[string]int
+	// idle holds the addresses that the cluster reserved, and that no rule is on.
+	idle map[model.Key]model.Address
 }
 
 func newStore(cfg model.Config) *store {
-	return &store{cfg: cfg, entries: map[model.Key]entry{}, index: map[term]map[model.Key]struct{}{}, deniedTags: map[string]int{}}
+	return &store{
+		cfg: cfg, entries: map[model.Key]entry{}, index: map[term]map[model.Key]struct{}{},
+		deniedTags: map[string]int{}, idle: map[model.Key]model.Address{},
+	}
 }
 
 func (s *store) now() tick {
@@ -99,6 +104,41 @@ func (s *store) set(key model.Key, resource model.Resource, asOf tick) {
 	s.countDenies(old, -1)
 	s.countDenies(resource, +1)
 	s.entries[key] = entry{resource: resource, asOf: asOf}
+	delete(s.idle, key)
+	s.findIdle(ipOf(old))
+	s.findIdle(ipOf(resource))
+}
+
+// ipOf returns the IP of an address or a rule, and the invalid IP for anything else.
+func ipOf(resource model.Resource) netip.Addr {
+	switch r := resource.(type) {
+	case model.Address:
+		return r.IP
+	case model.Rule:
+		return r.IP
+	default:
+		return netip.Addr{}
+	}
+}
+
+func (s *store) findIdle(ip netip.Addr) {
+	ruled := false
+	for key := range s.index[term{ip: ip}] {
+		ruled = ruled || key.Kind == model.KindRule
+	}
+	for key := range s.index[term{ip: ip}] {
+		if address, ok := s.entries[key].resource.(model.Address); ok && !ruled && reservedByCluster(s.cfg, address) {
+			s.idle[key] = address
+		} else {
+			delete(s.idle, key)
+		}
+	}
+}
+
+func (s *store) idleAddresses() []model.Address {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return slices.Collect(maps.Values(s.idle))
 }
 
 func (s *store) countDenies(resource model.Resource, delta int) {
@@ -125,9 +165,7 @@ func (s *store) terms(resource model.Resource) []term {
 	}
 	switch r := resource.(type) {
 	case model.Address:
-		if terms = append(terms, term{ip: r.IP}); reservedByCluster(s.cfg, r) {
-			terms = append(terms, term{kind: model.KindAddress})
-		}
+		terms = append(terms, term{ip: r.IP})
 	case model.Rule:
 		if terms = append(terms, term{ip: r.IP}); r.Internal {
 			uses(s.cfg.KeyOf(r.Target))

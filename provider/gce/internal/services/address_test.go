@@ -280,3 +280,18 @@ func TestAReservationThatAVMHasTakenIsNotReleased(t *testing.T) {
 		}
 	})
 }
+
+func TestAnAddressGoesWhenTheLastServiceStopsNamingIt(t *testing.T) {
+	inRig(t, fake.Options{}, func(r *rig) {
+		r.serve("old", internal)
+		r.add("new", onIP(r.ip("old").String()))
+		r.edit("old", deleted)
+		r.reconcileAll()
+		if len(r.cloud.Dump().Addresses) != 1 {
+			r.t.Fatalf("the named address was released")
+		}
+		r.edit("new", onIP(""))
+		r.converge()
+		r.expectAtRest()
+	})
+}

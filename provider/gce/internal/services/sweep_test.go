@@ -201,7 +201,8 @@ func (r *rig) syncWith(what mishap, nth int) bool {
 		if what != losesReply {
 			kill()
 		}
-		return &fake.Fault{LoseReply: what == diesUnaware || what == diesWaiting || what == losesReply}
+		reachesAPI := map[mishap]bool{diesBefore: false, diesUnaware: true, diesWaiting: true, losesReply: true}
+		return &fake.Fault{LoseReply: reachesAPI[what]}
 	})
 	r.reconcileAll()
 	synctest.Wait() // A call that the dead process had sent may still be arriving.

@@ -148,7 +148,7 @@ func (b *Balancers) EnsureLoadBalancer(ctx context.Context, _ string, service *v
 	defer b.lock(service)()
 	current, err := b.services.Services(service.Namespace).Get(service.Name)
 	if err != nil || current.UID != service.UID || !record.IsOurs(current) {
-		return service.Status.LoadBalancer.DeepCopy(), nil //nolint:nilerr // It is gone, and its deletion follows.
+		return service.Status.LoadBalancer.DeepCopy(), nil // It is gone, and its deletion follows.
 	}
 	r, err := requestOf(current)
 	assignment, err := b.desk.assign(ctx, current, r, err)
