@@ -166,8 +166,8 @@ func retry(ctx context.Context, retryable func(Class) bool, try func(context.Con
 		if !retryable(class) || failures+1 >= maxFailures || time.Since(began) > patience {
 			return err
 		}
-		if err := sleep(ctx, backoff(failures)); err != nil {
-			return err
+		if cancelled := sleep(ctx, backoff(failures)); cancelled != nil {
+			return fmt.Errorf("%w, after: %w", cancelled, err)
 		}
 		if class != Throttled {
 			failures++
