@@ -3,12 +3,14 @@
 package netlab
 
 import (
-	"encoding/hex"
+	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"net/netip"
-	"os"
-	"strconv"
-	"strings"
+	"slices"
+
+	"github.com/cloudflare/ipvs"
 )
 
 // Protocol is a transport protocol, as package net names it.
@@ -26,53 +28,43 @@ type Destination struct {
 }
 
 // Destinations returns the real servers of a virtual service, or nil if there
-// is no such service. It reads /proc, and so shares no code with the agent.
+// is no such service. It asks netlink, because /proc/net/ip_vs skips entries
+// when several network namespaces use IPVS.
 func (h *Host) Destinations(protocol Protocol, service netip.AddrPort) (map[netip.AddrPort]Destination, error) {
-	var table []byte
+	var client ipvs.Client
 	if err := h.Do(func() (err error) {
-		table, err = os.ReadFile("/proc/thread-self/net/ip_vs")
+		client, err = ipvs.New()
 		return err
 	}); err != nil {
+		return nil, fmt.Errorf("%s: connect to IPVS: %w", h.Name, err)
+	}
+	if closer, ok := client.(io.Closer); ok {
+		defer closer.Close()
+	}
+	key := ipvs.Service{Address: service.Addr(), Port: service.Port(), Family: ipvs.INET6, Protocol: ipvs.TCP}
+	if service.Addr().Is4() {
+		key.Family = ipvs.INET
+	}
+	if protocol == UDP {
+		key.Protocol = ipvs.UDP
+	}
+	// The library reports an empty list as a missing file.
+	services, err := client.Services()
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%s: read the IPVS table: %w", h.Name, err)
 	}
-	var found map[netip.AddrPort]Destination
-	for line := range strings.Lines(string(table)) {
-		fields := strings.Fields(line)
-		switch {
-		case len(fields) < 2:
-		case found == nil:
-			if address, err := parseHexAddress(fields[1]); err == nil && address == service && strings.EqualFold(fields[0], string(protocol)) {
-				found = map[netip.AddrPort]Destination{}
-			}
-		case fields[0] != "->":
-			return found, nil
-		default:
-			var d Destination
-			var target, method string
-			if _, err := fmt.Sscanf(line, " -> %s %s %d %d %d", &target, &method, &d.Weight, &d.Active, &d.Inactive); err != nil {
-				return nil, fmt.Errorf("parse %q: %w", line, err)
-			}
-			address, err := parseHexAddress(target)
-			if err != nil {
-				return nil, fmt.Errorf("parse %q: %w", line, err)
-			}
-			found[address] = d
-		}
+	if !slices.ContainsFunc(services, func(s ipvs.ServiceExtended) bool {
+		return s.Address == key.Address && s.Port == key.Port && s.Protocol == key.Protocol
+	}) {
+		return nil, nil
+	}
+	destinations, err := client.Destinations(key)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s: read the destinations of %s: %w", h.Name, service, err)
+	}
+	found := map[netip.AddrPort]Destination{}
+	for _, d := range destinations {
+		found[netip.AddrPortFrom(d.Address, d.Port)] = Destination{Weight: int(d.Weight), Active: int(d.ActiveConnections), Inactive: int(d.InactiveConnections)}
 	}
 	return found, nil
-}
-
-// parseHexAddress reads C0000201:0050 and [2001:0db8::0001]:0050.
-func parseHexAddress(text string) (netip.AddrPort, error) {
-	colon := strings.LastIndexByte(text, ':')
-	port, err := strconv.ParseUint(text[colon+1:], 16, 16)
-	if err != nil {
-		return netip.AddrPort{}, err
-	}
-	raw, err := hex.DecodeString(strings.ReplaceAll(strings.Trim(text[:max(colon, 0)], "[]"), ":", ""))
-	address, ok := netip.AddrFromSlice(raw)
-	if err != nil || !ok {
-		return netip.AddrPort{}, fmt.Errorf("%q is not an address", text)
-	}
-	return netip.AddrPortFrom(address, uint16(port)), nil
 }
