@@ -81,7 +81,7 @@ linters:
       - std-error-handling
     rules:
       # Tests run the programs and read the files that they choose themselves.
-      - path: (_test\.go$|^e2e/)
+      - path: (_test\.go$|(^|/)e2e/)
         linters: [gosec]
 
 formatters:

@@ -24,4 +24,14 @@ fi
 say "go vet"
 go vet ./...
 say "golangci-lint"
-"$folder/golangci-lint" run ./...
+status=0
+findings=$("$folder/golangci-lint" run ./...) || status=$?
+# Checkouts share its cache. A finding that comes from there bears another
+# checkout's path, and is judged by the nolint comments in that one's files.
+if ((status != 0)) && grep -q '^\.\./' <<<"$findings"; then
+	say "Another checkout has filled golangci-lint's cache. Running again without it."
+	"$folder/golangci-lint" cache clean
+	exec "$folder/golangci-lint" run ./...
+fi
+echo "$findings"
+exit $status
