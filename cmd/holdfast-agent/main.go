@@ -63,20 +63,29 @@ func newCommand() *cobra.Command {
 	klog.InitFlags(logFlags)
 	flags.AddGoFlag(logFlags.Lookup("v"))
 
-	add := func(name, short, done string, run func(context.Context) error) {
+	add := func(name, short string, run func(context.Context) (outcome string, err error)) {
 		root.AddCommand(&cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
-			if err := run(cmd.Context()); err != nil {
-				return err
+			outcome, err := run(cmd.Context())
+			if err == nil {
+				fmt.Fprintln(cmd.OutOrStdout(), outcome)
 			}
-			fmt.Fprintln(cmd.OutOrStdout(), done)
-			return nil
+			return err
 		}})
 	}
-	add("check", "Validate the configuration file, and do nothing else", "The file is valid.",
-		func(context.Context) error { return agent.Check(opts.Config) })
-	add("handover", "Give this node's VIPs to other directors, until resume", "This node holds no VIP, and takes none until resume.",
-		func(ctx context.Context) error { return vrrp.Handover(ctx, opts.RunDir) })
-	add("resume", "Let this node hold VIPs again", "This node can hold VIPs again.",
-		func(context.Context) error { return vrrp.Resume(opts.RunDir) })
+	add("check", "Validate the configuration file, and do nothing else", func(context.Context) (string, error) {
+		return "The file is valid.", agent.Check(opts.Config)
+	})
+	// A node can have two run folders, so these say which one they acted on.
+	add("handover", "Give this node's VIPs to other directors, until resume", func(ctx context.Context) (string, error) {
+		vips, err := vrrp.Handover(ctx, opts.RunDir)
+		outcome := "held no VIP"
+		if len(vips) > 0 {
+			outcome = "has given up " + strings.Trim(fmt.Sprint(vips), "[]")
+		}
+		return fmt.Sprintf("The keepalived of %s %s, and takes none until resume.", opts.RunDir, outcome), err
+	})
+	add("resume", "Let this node hold VIPs again", func(context.Context) (string, error) {
+		return fmt.Sprintf("The keepalived of %s can hold VIPs again.", opts.RunDir), vrrp.Resume(opts.RunDir)
+	})
 	return root
 }

@@ -89,7 +89,7 @@ type VIP struct {
 type SyncGroup struct {
 	Interface string `diff:"interface"`
 	ID        uint8  `diff:"syncID"`
-	IPv6      bool
+	IPv6      bool   `diff:"ipv6"`
 }
 
 // Desired is everything that a director should have.

@@ -42,8 +42,11 @@ type Drain struct {
 
 // Report is what a sync observed.
 type Report struct {
-	// Serving says that IPVS answers and the packet filter is in place.
-	Serving  bool
+	// Serving says that a packet filter is in place, and that IPVS has not refused
+	// every server. One refusal would be the same on all directors.
+	Serving bool
+	// Filtered says that the packet filter is the wanted one, and so guards every VIP.
+	Filtered bool
 	Draining []Drain
 	// Vanished lists our servers that something else had deleted.
 	Vanished []Key
@@ -107,23 +110,32 @@ func (d *Director) Sync(ctx context.Context, want Desired) (Report, error) {
 	}
 
 	var mu sync.Mutex
-	err = plan(want, live).Apply(ctx, func(ctx context.Context, step Step) error {
+	steps := plan(want, live)
+	report.Filtered = !takes(steps, replaceFilter)
+	err = steps.Apply(ctx, func(ctx context.Context, step Step) error {
 		if err := d.execute(ctx, step.Action); err != nil {
 			return err
 		}
 		d.opts.OnStep(step)
 		mu.Lock()
 		defer mu.Unlock()
-		switch op := step.Action.op; op {
+		switch key := step.Action.key.server; step.Action.op {
 		case replaceFilter:
-			report.Serving = true
-		case putServer, removeServer:
-			d.present[step.Action.key.server] = op == putServer
+			report.Filtered = true
+		case putServer:
+			d.present[key] = true
+		case removeServer:
+			delete(d.present, key)
 		default:
 		}
 		return nil
 	})
+	report.Serving = (report.Filtered || live.revision != "") && (len(d.present) > 0 || !takes(steps, putServer))
 	return report, err
+}
+
+func takes(steps []Step, o op) bool {
+	return slices.ContainsFunc(steps, func(step Step) bool { return step.Action.op == o })
 }
 
 func (d *Director) observe(want Desired, wanted map[Key]bool) (live observed, err error) {
@@ -176,9 +188,9 @@ func (d *Director) drains(live observed, wanted map[Key]bool) map[destinationKey
 }
 
 func (d *Director) report(want Desired, live observed) Report {
-	report := Report{Serving: live.revision != "" || len(want.VIPs) == 0}
-	for key, present := range d.present {
-		if _, exists := live.servers[key]; present && !exists {
+	var report Report
+	for key := range d.present {
+		if _, exists := live.servers[key]; !exists {
 			report.Vanished = append(report.Vanished, key)
 		}
 	}
@@ -196,8 +208,7 @@ func (d *Director) report(want Desired, live observed) Report {
 		}
 	}
 	for _, daemon := range live.daemons {
-		differs := daemon.Interface != want.Sync.Interface || daemon.ID != want.Sync.ID
-		report.ForeignSync = report.ForeignSync || differs && !live.ownDaemons && want.Sync != SyncGroup{}
+		report.ForeignSync = report.ForeignSync || daemon != want.Sync && !live.ownDaemons && want.Sync != SyncGroup{}
 	}
 	return report
 }

@@ -20,8 +20,10 @@ type fakeKernel struct {
 	// ended holds the destinations that were removed while the kernel ends orphaned connections.
 	ended []netip.AddrPort
 	// forgotten holds those whose conntrack entries were deleted.
-	forgotten     []netip.AddrPort
-	failFilter    error
+	forgotten  []netip.AddrPort
+	failFilter error
+	// missing is a scheduler whose module is absent.
+	missing       Scheduler
 	local         map[netip.Addr]bool
 	forgottenVIPs []netip.Addr
 }
@@ -57,6 +59,9 @@ func (k *fakeKernel) servers(match func(Key) bool) (map[Key]liveServer, error) {
 
 func (k *fakeKernel) putServer(key Key, s settings, exists bool) error {
 	defer k.lock()()
+	if s.Scheduler == k.missing {
+		return errors.New("no such scheduler")
+	}
 	server, found := k.table[key]
 	if !found {
 		server.destinations = map[netip.AddrPort]destination{}

@@ -19,6 +19,9 @@ import (
 // UDP can bear that, but not an entry that IPVS, which knows no zones, leaves stale.
 const holderZone = 18502
 
+// portKey is the key of the set of open ports. In a rule, IP stands for a family's header.
+const portKey = "IP daddr . meta l4proto . th dport"
+
 // filter is our nftables table. It is built from parsed addresses and numbers only.
 type filter struct {
 	sets   []set
@@ -26,8 +29,11 @@ type filter struct {
 }
 
 type set struct {
-	name, keyType string
-	elements      []string
+	name string
+	// typeOf is an expression, not a type: the host's nft 1.0 crashes on reading a
+	// set that nft 1.1.2 or later declared by type.
+	typeOf   string
+	elements []string
 }
 
 type chain struct {
@@ -50,8 +56,19 @@ func (f filter) revision() string {
 
 type family struct {
 	// header is "ip" or "ip6", and ends the names of the family's sets.
-	header, addressType string
-	has                 func(netip.Addr) bool
+	header string
+	has    func(netip.Addr) bool
+	// aboutTCP matches an ICMP error that quotes a TCP packet.
+	aboutTCP string
+}
+
+func families() []family {
+	const errors = "destination-unreachable, time-exceeded, parameter-problem"
+	// The offsets are those of the quoted header's protocol, in bits.
+	return []family{
+		{"ip", netip.Addr.Is4, "icmp type { " + errors + " } @th,136,8 6"},
+		{"ip6", netip.Addr.Is6, "icmpv6 type { packet-too-big, " + errors + " } @th,112,8 6"},
+	}
 }
 
 func filterFor(want Desired) filter {
@@ -63,6 +80,10 @@ func filterFor(want Desired) filter {
 	// Before any DNAT, which would otherwise open node ports and host ports on a VIP.
 	arrive := chain{name: "arrive", hook: knftables.PreroutingHook, kind: knftables.FilterType, priority: knftables.ManglePriority}
 	guard := chain{name: "guard", rules: []string{"ct state established,related accept", "meta l4proto { icmp, ipv6-icmp } accept"}}
+	// The first NAT rule to match wins. One that changes nothing keeps a host port
+	// or node port of the same number from taking a virtual server's traffic.
+	claim := chain{name: "claim", hook: knftables.PreroutingHook, kind: knftables.NATType, priority: "-110"}
+	claimOwn := chain{name: "claim-own", hook: knftables.OutputHook, kind: knftables.NATType, priority: "-110"}
 	// After IPVS. What it has not taken must not reach the host's own listeners,
 	// nor its TCP stack, which would reset connections during a flush.
 	untaken := chain{name: "untaken", hook: knftables.InputHook, kind: knftables.FilterType, priority: "200", rules: []string{"ct direction reply accept"}}
@@ -77,17 +98,23 @@ func filterFor(want Desired) filter {
 	reroute := chain{name: "reroute", hook: knftables.OutputHook, kind: knftables.RouteType, priority: "-90"}
 	rerouted := chain{name: "rerouted", hook: knftables.OutputHook, kind: knftables.FilterType, priority: "-89"}
 
-	for _, fam := range []family{{"ip", "ipv4_addr", netip.Addr.Is4}, {"ip6", "ipv6_addr", netip.Addr.Is6}} {
+	for _, fam := range families() {
 		f.sets = append(f.sets, fam.sets(want)...)
 		add := func(c *chain, rules ...string) {
 			for _, rule := range rules {
 				c.rules = append(c.rules, strings.ReplaceAll(rule, "IP", fam.header))
 			}
 		}
-		add(&zone, fmt.Sprintf("IP daddr @to-vip-IP meta l4proto tcp fib daddr type local ct zone set %d", holderZone))
+		// An error must find its connection, or pods never learn of a narrow path.
+		for _, match := range []string{"meta l4proto tcp", fam.aboutTCP} {
+			add(&zone, fmt.Sprintf("IP daddr @to-vip-IP %s fib daddr type local ct zone set %d", match, holderZone))
+		}
 		add(&arrive, "IP daddr @closed-IP fib daddr type local jump guard")
 		add(&guard, fam.sourceRules(want.Servers)...)
-		add(&guard, "IP daddr . meta l4proto . th dport @open-IP accept")
+		add(&guard, portKey+" @open-IP accept")
+		for _, c := range []*chain{&claim, &claimOwn} {
+			add(c, portKey+" @open-IP fib daddr type local dnat IP to IP daddr")
+		}
 		add(&untaken, "IP daddr @closed-IP meta l4proto { tcp, udp } drop")
 		// IPVS has translated a packet whose destination is no longer the VIP.
 		const translated = " IP daddr != @all-IP "
@@ -102,13 +129,13 @@ func filterFor(want Desired) filter {
 		)
 	}
 	guard.rules = append(guard.rules, "drop")
-	f.chains = []chain{guard, zone, arrive, untaken, reroute, rerouted, leave}
+	f.chains = []chain{guard, zone, arrive, claim, claimOwn, untaken, reroute, rerouted, leave}
 	return f
 }
 
 func (fam family) sets(want Desired) []set {
 	vips := func(name string, match func(VIP) bool) set {
-		s := set{name: name + "-" + fam.header, keyType: fam.addressType}
+		s := set{name: name + "-" + fam.header, typeOf: fam.header + " daddr"}
 		for _, vip := range want.VIPs {
 			if fam.has(vip.Addr) && match(vip) {
 				s.elements = append(s.elements, vip.Addr.WithZone("").String())
@@ -116,7 +143,7 @@ func (fam family) sets(want Desired) []set {
 		}
 		return s
 	}
-	open := set{name: "open-" + fam.header, keyType: fam.addressType + " . inet_proto . inet_service"}
+	open := set{name: "open-" + fam.header, typeOf: strings.ReplaceAll(portKey, "IP", fam.header)}
 	for _, server := range want.Servers {
 		if fam.has(server.Address.Addr()) {
 			open.elements = append(open.elements, fmt.Sprintf("%s . %s . %d", server.Address.Addr().WithZone(""), server.keyword(), server.Address.Port()))

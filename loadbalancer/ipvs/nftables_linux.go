@@ -72,7 +72,7 @@ func (t nftTable) replaceFilter(ctx context.Context, f filter) error {
 		tx.Add(&knftables.Rule{Chain: revisionChain, Rule: "return", Comment: &revision})
 	}
 	for _, s := range f.sets {
-		tx.Add(&knftables.Set{Name: s.name, Type: s.keyType})
+		tx.Add(&knftables.Set{Name: s.name, TypeOf: s.typeOf})
 		for _, element := range s.elements {
 			tx.Add(&knftables.Element{Set: s.name, Key: []string{element}})
 		}

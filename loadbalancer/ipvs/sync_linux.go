@@ -70,6 +70,8 @@ func decodeDaemon(daemon *netlink.AttributeDecoder) (r role, group SyncGroup) {
 			group.Interface = daemon.String()
 		case daemonSyncID:
 			group.ID = uint8(daemon.Uint32() & 0xff)
+		case daemonGroup6:
+			group.IPv6 = true
 		}
 	}
 	return r, group

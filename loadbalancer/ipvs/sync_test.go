@@ -173,6 +173,33 @@ func TestNoServerAnswersBeforeItsFilter(t *testing.T) {
 	})
 }
 
+func TestAStaleFilterServesButGuardsNoNewVIP(t *testing.T) {
+	onHost(t, func(h *host, _ *Server) {
+		h.want.VIPs = append(h.want.VIPs, VIP{Addr: netip.MustParseAddr("192.0.2.11"), Closed: true})
+		h.failFilter = errors.New("nft has crashed")
+		if report, _ := h.director.Sync(h.Context(), h.want); !report.Serving || report.Filtered {
+			h.Errorf("with the old filter: %+v", report)
+		}
+		if h.failFilter = nil; !h.sync().Filtered || !h.sync().Filtered {
+			h.Error("the new filter is not reported")
+		}
+	})
+}
+
+func TestAHostServesUnlessEveryServerIsRefused(t *testing.T) {
+	onHost(t, func(h *host, _ *Server) {
+		h.missing = "rr"
+		h.want.Servers = append(h.want.Servers, Server{Key: Key{Protocol: UDP, Address: webKey().Address}, Scheduler: "rr"})
+		if report, err := h.director.Sync(h.Context(), h.want); err == nil || !report.Serving {
+			h.Errorf("with one of two servers: %+v: %v", report, err)
+		}
+		h.want.Servers = h.want.Servers[1:]
+		if report, _ := h.director.Sync(h.Context(), h.want); report.Serving {
+			h.Errorf("with none: %+v", report)
+		}
+	})
+}
+
 func TestSourceRangesNeverOpenByAccident(t *testing.T) {
 	for want, ranges := range map[string][]string{
 		"dport 80 ip saddr != { 10.0.0.0/8 } drop": {"10.1.0.0/16", "10.0.0.0/8", "fd00::/8"},

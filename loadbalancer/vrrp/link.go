@@ -1,6 +1,7 @@
 package vrrp
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -27,60 +28,76 @@ type Link struct {
 	// Peers are the other directors, or empty for multicast.
 	Peers  []netip.Addr
 	Source netip.Addr
-	// own is the interface's address.
-	own netip.Addr
+	// own is the interface's addresses that are no VIPs. The first sets the priority.
+	own []netip.Addr
 }
 
 // priority differs between neighbouring hosts, so that their timers do too and
 // only one takes over. All are high, which keeps those timers short.
 func (l Link) priority() int {
-	octets := l.own.As16()
-	return 150 + int(octets[15])*37%100
+	const lowest = 150
+	if len(l.own) == 0 {
+		return lowest
+	}
+	return lowest + int(l.own[0].As16()[15])*37%100
 }
 
-// FindLink completes a link from the host. An empty name is the default route's
-// interface. The peers may include this host, so that all can share one list.
-func FindLink(name string, source netip.Addr, peers []netip.Addr) (Link, error) {
-	if name == "" {
+// Find completes a link from the host, which may be holding some of vips. An
+// empty name is the default route's interface. The peers may include this host,
+// so that all can share one list.
+func (l Link) Find(vips []netip.Addr) (Link, error) {
+	if l.Name == "" {
 		var err error
-		if name, err = defaultInterface(); err != nil {
+		if l.Name, err = defaultInterface(); err != nil {
 			return Link{}, err
 		}
 	}
-	device, err := netlink.LinkByName(name)
+	device, err := netlink.LinkByName(l.Name)
 	if err != nil {
-		return Link{}, fmt.Errorf("find interface %s: %w", name, err)
+		return Link{}, fmt.Errorf("find interface %s: %w", l.Name, err)
 	}
 	addresses, err := netlink.AddrList(device, familyAll)
 	if err != nil {
-		return Link{}, fmt.Errorf("list the addresses of %s: %w", name, err)
+		return Link{}, fmt.Errorf("list the addresses of %s: %w", l.Name, err)
 	}
-	link := Link{Name: name, Source: source, Peers: slices.Clone(peers)}
-	for _, address := range addresses {
-		addr, _ := netipx.FromStdIP(address.IP)
-		if slices.Contains(link.Peers, addr) {
-			link.Peers = slices.DeleteFunc(link.Peers, func(peer netip.Addr) bool { return peer == addr })
-			if !link.Source.IsValid() {
-				link.Source = addr
-			}
-		}
-		// IPv4 comes first, oldest first. IPv6 VIPs are marked deprecated.
-		if !link.own.IsValid() && addr.IsGlobalUnicast() && address.Flags&flagDeprecated == 0 && (addr.Is4() || !hasIPv4(addresses)) {
-			link.own = addr
-		}
-	}
-	if !link.own.IsValid() {
-		return Link{}, fmt.Errorf("interface %s has no address", name)
-	}
-	if link.IPv6 = link.own.Is6(); len(peers) > 0 {
-		link.IPv6 = peers[0].Is6()
-	}
-	return link, nil
+	return l.with(addresses, vips)
 }
 
-// hasIPv4 ignores /32 addresses, which on an IPv6 host are VIPs.
-func hasIPv4(addresses []netlink.Addr) bool {
-	return slices.ContainsFunc(addresses, func(a netlink.Addr) bool { return a.IP.To4() != nil && !isSingle(a) })
+// with must come to the same link on a master as on a backup, or a restart of
+// the agent would change the priority.
+func (l Link) with(addresses []netlink.Addr, vips []netip.Addr) (Link, error) {
+	var senders, singles, others []netip.Addr
+	for _, address := range addresses {
+		addr, _ := netipx.FromStdIP(address.IP)
+		if slices.Contains(l.Peers, addr) {
+			l.Peers = slices.DeleteFunc(slices.Clone(l.Peers), func(peer netip.Addr) bool { return peer == addr })
+			l.Source = cmp.Or(l.Source, addr)
+		}
+		switch single := isSingle(address); {
+		case slices.Contains(vips, addr), single && (addr.IsLinkLocalUnicast() || address.Flags&flagDeprecated != 0):
+			// keepalived added it: it marks IPv6 VIPs deprecated.
+		case single && addr.Is4():
+			singles = append(singles, addr)
+		case addr.Is6() == l.IPv6 && (addr.Is4() || addr.IsLinkLocalUnicast()):
+			// Other IPv6 addresses may be temporary.
+			senders = append(senders, addr)
+		default:
+			others = append(others, addr)
+		}
+	}
+	// A /32 may be a VIP that another program left behind, so it is the last resort.
+	if len(senders) == 0 && !l.IPv6 {
+		senders = singles[:min(len(singles), 1)]
+	}
+	switch {
+	case len(senders) > 0:
+		l.own = slices.Concat(senders, others)
+		return l, nil
+	case l.IPv6:
+		return Link{}, fmt.Errorf("interface %s has no link-local IPv6 address to send adverts from", l.Name)
+	default:
+		return Link{}, fmt.Errorf("interface %s has no IPv4 address to send adverts from: if no director has, set ipFamily: IPv6", l.Name)
+	}
 }
 
 func isSingle(address netlink.Addr) bool {
@@ -89,7 +106,7 @@ func isSingle(address netlink.Addr) bool {
 }
 
 // Owns reports whether an address is the interface's own, and so cannot be a VIP.
-func (l Link) Owns(addr netip.Addr) bool { return addr == l.own || addr == l.Source }
+func (l Link) Owns(addr netip.Addr) bool { return slices.Contains(l.own, addr) || addr == l.Source }
 
 func defaultInterface() (string, error) {
 	for _, family := range []int{familyIPv4, familyIPv6} {

@@ -3,6 +3,7 @@ package vrrp
 import (
 	"context"
 	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -11,21 +12,32 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 )
 
-// Handover makes this host give up every VIP until Resume, and returns once it
-// holds none. It works without the agent.
-func Handover(ctx context.Context, dir string) error {
-	if err := setMaintenance(dir, true); err != nil {
-		return err
-	}
+// Handover makes this host give up every VIP until Resume, and returns those
+// that it held once they are gone. It works without the agent.
+func Handover(ctx context.Context, dir string) ([]netip.Addr, error) {
 	k := &Keepalived{dir: dir, traffic: map[string]traffic{}}
+	// If this fails, so does a step below.
+	before, _ := k.observe(nil)
+	var held []netip.Addr
+	for _, i := range before.held() {
+		held = append(held, i.vips...)
+	}
+	if err := setMaintenance(dir, true); err != nil {
+		return nil, err
+	}
 	err := wait.PollUntilContextTimeout(ctx, pollInterval, reloadTimeout, true, func(context.Context) (bool, error) {
 		live, err := k.observe(nil)
-		return !slices.ContainsFunc(live.instances, func(i configured) bool { return live.present[presence{i.link, i.placeholder}] }), err
+		return len(live.held()) == 0, err
 	})
 	if err != nil {
-		return fmt.Errorf("wait for keepalived to give up the VIPs: %w", err)
+		return nil, fmt.Errorf("wait for keepalived to give up the VIPs: %w", err)
 	}
-	return nil
+	return held, nil
+}
+
+// held returns the instances whose addresses are here, also if keepalived is not.
+func (o observed) held() []configured {
+	return slices.DeleteFunc(slices.Clone(o.instances), func(i configured) bool { return !o.present[presence{i.link, i.placeholder}] })
 }
 
 // Resume lets this host hold VIPs again. It takes none from a master.

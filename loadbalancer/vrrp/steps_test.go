@@ -15,7 +15,7 @@ const testDir = "/run/holdfast"
 func vip(n byte) netip.Addr { return netip.AddrFrom4([4]byte{192, 0, 2, n}) }
 
 func instance(name string, id uint8, vips ...netip.Addr) Instance {
-	return Instance{Name: name, RouterID: id, AdvertInterval: 200 * time.Millisecond, Link: Link{Name: "eth0", own: vip(1)}, VIPs: vips}
+	return Instance{Name: name, RouterID: id, AdvertInterval: 200 * time.Millisecond, Link: Link{Name: "eth0"}, VIPs: vips}
 }
 
 // settled is a host whose keepalived runs these instances, as their master.

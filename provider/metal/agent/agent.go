@@ -53,9 +53,7 @@ type agent struct {
 
 	services     *serviceWatch
 	controlPlane *planeWatch
-	// links keeps each router's interface, so that a route that comes and goes
-	// does not move an instance.
-	links map[string]vrrp.Link
+	links        linkCache
 	// changed wakes the traffic loop, and instances carries its results on.
 	changed   chan struct{}
 	instances chan []vrrp.Instance
@@ -70,7 +68,7 @@ func Run(ctx context.Context, opts Options) error {
 		return err
 	}
 	a := &agent{
-		opts: opts, file: file, board: newBoard(klog.FromContext(ctx), opts.NodeName), links: map[string]vrrp.Link{},
+		opts: opts, file: file, board: newBoard(klog.FromContext(ctx), opts.NodeName), links: linkCache{},
 		changed: make(chan struct{}, 1), instances: make(chan []vrrp.Instance, 1),
 	}
 	defer func() {

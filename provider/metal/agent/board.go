@@ -32,6 +32,8 @@ const (
 	topicTraffic   topic = "IPVS"
 	topicVRRP      topic = "VRRP"
 	topicServices  topic = "Services"
+	topicAPI       topic = "API server"
+	topicPlaneAPI  topic = "control plane API"
 	topicKubeProxy topic = "kube-proxy"
 	topicSync      topic = "connection sync"
 	topicCA        topic = "control plane CA"

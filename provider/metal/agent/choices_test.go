@@ -12,6 +12,8 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
+	"github.com/holdfast-lb/holdfast/loadbalancer/vrrp"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/config"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/probe"
 )
@@ -45,9 +47,30 @@ func TestAClashingEditTakesNoPortFromTheServiceThatHadIt(t *testing.T) {
 	state := stateOf("a", []*v1.Service{
 		assigned(t, "editor", "192.0.2.10", "pool=p", 443, 80, 443, 8443),
 		assigned(t, "holder", "192.0.2.10", "pool=p", 80, 80),
-	}, podsOnNodeA)
+	}, podsOnNodeA, serviceState{})
 	if editor, holder := state.Services[0].Ports, state.Services[1].Ports; len(editor) != 2 || len(holder) != 1 || holder[0].Address.Port() != 80 {
 		t.Errorf("the editor has %v, and the holder %v", editor, holder)
+	}
+}
+
+func TestRenamingAPortKeepsItsBackends(t *testing.T) {
+	service := assigned(t, "local", "192.0.2.11", "pool=p routerID=101", 80, 80)
+	services := []*v1.Service{service}
+	state := stateOf("a", services, podsOnNodeA, serviceState{})
+	for _, edit := range []struct {
+		port v1.ServicePort
+		want string
+	}{
+		{v1.ServicePort{Name: "renamed", Port: 80}, "[10.0.0.1:8080]"},
+		{v1.ServicePort{Name: "again", Port: 80}, "[10.0.0.1:8080]"},
+		// What the old port's pods speak may not be what this one's clients do.
+		{v1.ServicePort{Name: "another", Port: 443}, "[]"},
+	} {
+		service.Spec.Ports[0].Name, service.Spec.Ports[0].Port = edit.port.Name, edit.port.Port
+		state = stateOf("a", services, podsOnNodeA, state)
+		if got := state.Services[0]; fmt.Sprint(got.Ports[0].Backends) != edit.want || !got.Served {
+			t.Errorf("port %s has the back ends %v, want %s; served: %t", edit.port.Name, got.Ports[0].Backends, edit.want, got.Served)
+		}
 	}
 }
 
@@ -57,17 +80,26 @@ func TestWhichInstancesANodeJoins(t *testing.T) {
 		t.Fatal(err)
 	}
 	services := []*v1.Service{assigned(t, "cluster", "192.0.2.10", "pool=p", 80, 80), assigned(t, "local", "192.0.2.11", "pool=p routerID=101", 80, 80)}
-	for want, state := range map[string]serviceState{
-		"": {},
-		"local_101 [192.0.2.11] unfit=false; services_100 [192.0.2.10] unfit=false": stateOf("a", services, podsOnNodeA),
-		"local_101 [192.0.2.11] unfit=true; services_100 [192.0.2.10] unfit=false":  stateOf("b", services, podsOnNodeA),
+	withPod, without := stateOf("a", services, podsOnNodeA, serviceState{}), stateOf("b", services, podsOnNodeA, serviceState{})
+	sound, held := ipvs.Report{Serving: true, Filtered: true}, []netip.Addr{netip.MustParseAddr("192.0.2.11")}
+	for _, c := range []struct {
+		state  serviceState
+		kernel ipvs.Report
+		want   string
+	}{
+		{serviceState{}, sound, ""},
+		{withPod, sound, "local_101 [192.0.2.11] unfit=false; services_100 [192.0.2.10] unfit=false"},
+		{without, sound, "local_101 [192.0.2.11] unfit=true; services_100 [192.0.2.10] unfit=false"},
+		{withPod, ipvs.Report{Serving: true}, "local_101 [192.0.2.11] unfit=false; services_100 [] unfit=false"},
+		{withPod, ipvs.Report{Filtered: true}, "local_101 [192.0.2.11] unfit=true; services_100 [192.0.2.10] unfit=true"},
 	} {
 		var got []string
-		for _, i := range desire(inputs{cfg: cfg, services: state}).instances(false) {
+		want := desire(inputs{placement: placement{cfg: cfg, serviceLink: vrrp.Link{Name: "eth0"}}, services: c.state})
+		for _, i := range want.instances(c.kernel, held) {
 			got = append(got, fmt.Sprintf("%s %v unfit=%t", i.Name, i.VIPs, i.Unfit))
 		}
-		if strings.Join(got, "; ") != want {
-			t.Errorf("got %q, want %q", got, want)
+		if strings.Join(got, "; ") != c.want {
+			t.Errorf("got %q, want %q", got, c.want)
 		}
 	}
 }
@@ -98,7 +130,7 @@ func TestStateFilesOfVersion1(t *testing.T) {
 		"apiservers.json": `{"version":1,"state":["192.0.2.1:6443"]}`,
 		"services.json": `{"version":1,"state":{"services":[{"name":"default/web","vips":["192.0.2.10"],"routerID":101,"scheduler":"rr",` +
 			`"persistenceNanoseconds":1000000000,"restricted":true,"sources":["10.0.0.0/8"],` +
-			`"ports":[{"protocol":"TCP","address":"192.0.2.10:80","backends":["10.0.0.1:8080"]}]}]}}`,
+			`"ports":[{"protocol":"TCP","address":"192.0.2.10:80","backends":["10.0.0.1:8080"]}],"served":true}]}}`,
 		"future.json": `{"version":2}`,
 	} {
 		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
@@ -106,7 +138,7 @@ func TestStateFilesOfVersion1(t *testing.T) {
 		}
 	}
 	services, _, err := (&stateFile[serviceState]{path: filepath.Join(dir, "services.json")}).load()
-	if want := "[{default/web [192.0.2.10] 101 rr 1s true [10.0.0.0/8] [TCP 192.0.2.10:80]}]"; err != nil || fmt.Sprint(services.Services) != want {
+	if want := "[{default/web [192.0.2.10] 101 rr 1s true [10.0.0.0/8] [TCP 192.0.2.10:80] true}]"; err != nil || fmt.Sprint(services.Services) != want {
 		t.Errorf("got %v: %v", services.Services, err)
 	}
 	if servers, _, err := (&stateFile[[]netip.AddrPort]{path: filepath.Join(dir, "apiservers.json")}).load(); err != nil || len(servers) != 1 {

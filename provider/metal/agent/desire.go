@@ -12,12 +12,9 @@ import (
 )
 
 type inputs struct {
-	cfg          *config.Config
+	placement
 	services     serviceState
-	serviceLink  vrrp.Link
 	planeServers []ipvs.Server
-	// planeLinks goes with the control plane's instances.
-	planeLinks []vrrp.Link
 	// held is the VIPs that keepalived has been given so far.
 	held []netip.Addr
 }
@@ -33,12 +30,16 @@ type router struct {
 	balanced bool
 }
 
-// instances returns the VRRP instances of a node that can serve, or cannot.
-func (d desired) instances(unfit bool) []vrrp.Instance {
+// instances returns the VRRP instances that the state of the kernel allows.
+func (d desired) instances(kernel ipvs.Report, held []netip.Addr) []vrrp.Instance {
 	instances := make([]vrrp.Instance, len(d.routers))
 	for i, r := range d.routers {
+		r.Unfit = r.Unfit || r.balanced && !kernel.Serving
+		if r.balanced && !kernel.Filtered {
+			// A VIP that the filter lacks would expose the node's own ports.
+			r.VIPs = slices.DeleteFunc(slices.Clone(r.VIPs), func(vip netip.Addr) bool { return !slices.Contains(held, vip) })
+		}
 		instances[i] = r.Instance
-		instances[i].Unfit = r.Unfit || unfit && r.balanced
 	}
 	return instances
 }
@@ -63,7 +64,7 @@ func desire(in inputs) desired {
 		d.routers = append(d.routers, r)
 	}
 	// A node that does not know the Services must not win their VIPs.
-	if in.services.Known {
+	if in.services.Known && in.serviceLink.Name != "" {
 		d.addServices(in)
 	}
 	return d
@@ -87,7 +88,7 @@ func (d *desired) addServices(in inputs) {
 			settings := cfg.VRRP
 			settings.RouterID, routerIDs[service.RouterID] = service.RouterID, true
 			local := newRouter("local", settings, in.serviceLink)
-			local.balanced, local.Unfit, own, snat = true, true, &local, ipvs.KeepClient
+			local.balanced, local.Unfit, own, snat = true, !service.Served, &local, ipvs.KeepClient
 		}
 		for _, vip := range service.VIPs {
 			id, seen := routerOf[vip]
@@ -98,7 +99,11 @@ func (d *desired) addServices(in inputs) {
 				routerOf[vip], own.VIPs = service.RouterID, append(own.VIPs, vip)
 				d.traffic.VIPs = append(d.traffic.VIPs, ipvs.VIP{Addr: vip, SNAT: snat, Closed: true})
 			}
-			own.Unfit = !d.addServers(cfg.Traffic, service, vip) && own.Unfit
+			for _, port := range service.Ports {
+				if port.Address.Addr() == vip {
+					d.traffic.Servers = append(d.traffic.Servers, service.server(cfg.Traffic, port))
+				}
+			}
 		}
 		if own != &shared {
 			d.routers = append(d.routers, *own)
@@ -112,17 +117,6 @@ func (d *desired) addServices(in inputs) {
 			d.traffic.VIPs = append(d.traffic.VIPs, ipvs.VIP{Addr: vip, SNAT: ipvs.KeepClient, Closed: true})
 		}
 	}
-}
-
-// addServers adds a Service's ports on one VIP, and reports whether any has a back end.
-func (d *desired) addServers(traffic config.Traffic, s service, vip netip.Addr) (served bool) {
-	for _, port := range s.Ports {
-		if port.Address.Addr() == vip {
-			d.traffic.Servers = append(d.traffic.Servers, s.server(traffic, port))
-			served = served || len(port.Backends) > 0
-		}
-	}
-	return served
 }
 
 func (s service) server(traffic config.Traffic, port servicePort) ipvs.Server {

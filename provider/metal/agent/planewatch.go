@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
 
 	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/config"
@@ -70,7 +71,10 @@ func (w *planeWatch) follow(ctx context.Context, cfg config.ControlPlane) {
 					w.board.note(topicCA, files.refresh())
 				}
 			})
-			w.workers.Go(func() { w.watchEndpoints(watchCtx, cfg.Kubeconfig) })
+			w.workers.Go(func() {
+				stayConnected(watchCtx, cfg.Kubeconfig, func(err error) { w.board.note(topicPlaneAPI, err) }, w.watchEndpoints)
+				w.board.note(topicPlaneAPI, nil)
+			})
 		}
 	}
 
@@ -95,7 +99,7 @@ func (w *planeWatch) follow(ctx context.Context, cfg config.ControlPlane) {
 // file's, and then the rest of the file's.
 func (w *planeWatch) candidates(server config.VirtualServer) (first, rest []netip.AddrPort) {
 	unusable := func(b netip.AddrPort) bool {
-		return !sameFamily(b.Addr(), server.Address.Addr()) || w.cfg.HasVIP(b.Addr())
+		return b.Addr().Is4() != server.Address.Addr().Is4() || w.cfg.HasVIP(b.Addr())
 	}
 	first, rest = slices.DeleteFunc(slices.Clone(*w.known.Load()), unusable), slices.DeleteFunc(slices.Clone(w.cfg.Backends), unusable)
 	if len(first) == 0 {
@@ -137,11 +141,7 @@ func planeServer(cfg config.VirtualServer, first, rest []netip.AddrPort, stateOf
 	return server
 }
 
-func (w *planeWatch) watchEndpoints(ctx context.Context, kubeconfig string) {
-	client := connect(ctx, kubeconfig, func(err error) { w.board.note(topicEndpoints, err) })
-	if client == nil {
-		return
-	}
+func (w *planeWatch) watchEndpoints(ctx context.Context, client kubernetes.Interface) {
 	factory := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithNamespace(metav1.NamespaceDefault),
 		informers.WithTweakListOptions(func(options *metav1.ListOptions) {
 			options.LabelSelector = discoveryv1.LabelServiceName + "=kubernetes"

@@ -33,6 +33,8 @@ type service struct {
 	Restricted  bool           `json:"restricted,omitempty"`
 	Sources     []netip.Prefix `json:"sources,omitempty"`
 	Ports       []servicePort  `json:"ports"`
+	// Served says that an endpoint serves, on any port; with a RouterID, one on this node.
+	Served bool `json:"served,omitempty"`
 }
 
 type servicePort struct {
@@ -41,7 +43,7 @@ type servicePort struct {
 }
 
 // stateOf reads the cluster's objects. Every director comes to the same VIPs and ports.
-func stateOf(node string, services []*v1.Service, slicesOf func(*v1.Service) []*discoveryv1.EndpointSlice) serviceState {
+func stateOf(node string, services []*v1.Service, slicesOf func(*v1.Service) []*discoveryv1.EndpointSlice, before serviceState) serviceState {
 	services = slices.DeleteFunc(slices.Clone(services), func(s *v1.Service) bool { return !record.IsAssigned(s) })
 	slices.SortFunc(services, func(a, b *v1.Service) int {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.UID, b.UID))
@@ -60,20 +62,26 @@ func stateOf(node string, services []*v1.Service, slicesOf func(*v1.Service) []*
 		}
 	}
 
+	former := map[ipvs.Key][]netip.AddrPort{}
+	for _, s := range before.Services {
+		for _, port := range s.Ports {
+			former[port.Key] = port.Backends
+		}
+	}
 	state := serviceState{Known: true}
 	for _, s := range services {
-		assignment, endpoints := record.Read(s), slicesOf(s)
+		assignment, pods := record.Read(s), endpoints{service: s, slices: slicesOf(s)}
 		next := service{Name: s.Namespace + "/" + s.Name, VIPs: assignment.Addresses, RouterID: assignment.RouterID, Persistence: persistenceOf(s)}
 		next.Scheduler, _ = record.Scheduler(s)
 		next.Sources, next.Restricted = sourcesOf(s)
 		// The record decides on Local, as the VIP must move to its own instance with it.
-		onlyOn := ""
 		if assignment.RouterID != 0 {
-			onlyOn = node
+			pods.onlyOn = node
 		}
+		next.Served = slices.ContainsFunc(assignment.Addresses, pods.serve)
 		eachPort(s, assignment, func(key ipvs.Key, port v1.ServicePort) {
 			if owners[key] == s {
-				next.Ports = append(next.Ports, servicePort{Key: key, Backends: record.Backends(endpoints, key.Address.Addr(), port.Name, onlyOn)})
+				next.Ports = append(next.Ports, servicePort{Key: key, Backends: pods.backends(key.Address.Addr(), port.Name, former[key])})
 			}
 		})
 		state.Services = append(state.Services, next)

@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -16,18 +15,11 @@ import (
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/record"
 )
 
-const (
-	indexByService = "service"
-	// retryInterval is the pause before a missing or bad file is tried again.
-	retryInterval = time.Second
-	// batchInterval gathers a burst of changes into one pass over all Services.
-	batchInterval = 20 * time.Millisecond
-)
+const indexByService = "service"
 
 // serviceWatch follows Services and their endpoints. Without the API server it
 // keeps the last state, also across a restart.
@@ -51,6 +43,9 @@ func newServiceWatch(opts Options, board *board, changed func()) (*serviceWatch,
 
 func (w *serviceWatch) current() serviceState { return *w.state.Load() }
 
+// active reports whether the node has to do with Services.
+func (w *serviceWatch) active() bool { return w.started || w.current().Known }
+
 func (w *serviceWatch) start(ctx context.Context, workers *sync.WaitGroup) {
 	if w.started {
 		return
@@ -58,72 +53,15 @@ func (w *serviceWatch) start(ctx context.Context, workers *sync.WaitGroup) {
 	w.started = true
 	w.board.problem(topicServices, errors.New("the API server has not listed the Services yet"))
 	workers.Go(func() {
-		client := connect(ctx, w.opts.Kubeconfig, func(err error) { w.board.problem(topicServices, err) })
-		if client == nil {
-			return
-		}
-		if w.opts.LeaseNamespace != "" {
-			workers.Go(func() { publish(ctx, client.CoordinationV1().Leases(w.opts.LeaseNamespace), w.board) })
-		}
-		w.board.problem(topicServices, w.watch(ctx, client))
-	})
-}
-
-// connect waits for a usable kubeconfig. It returns nil once ctx ends.
-func connect(ctx context.Context, kubeconfig string, failed func(error)) kubernetes.Interface {
-	for {
-		config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
-		if err == nil {
-			config.UserAgent = "holdfast-agent"
-			var client *kubernetes.Clientset
-			if client, err = kubernetes.NewForConfig(config); err == nil {
-				return client
+		stayConnected(ctx, w.opts.Kubeconfig, func(err error) { w.board.problem(topicAPI, err) }, func(ctx context.Context, client kubernetes.Interface) {
+			if w.opts.LeaseNamespace != "" {
+				workers.Go(func() { publish(ctx, client.CoordinationV1().Leases(w.opts.LeaseNamespace), w.board) })
 			}
-		}
-		if failed(fmt.Errorf("waiting for credentials: %w", err)); !pause(ctx, retryInterval) {
-			return nil
-		}
-	}
-}
-
-// pause reports whether the time passed before ctx ended.
-func pause(ctx context.Context, delay time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(delay):
-		return true
-	}
-}
-
-// follow starts the informers, and calls update once they are full and after
-// every change, until ctx ends.
-func follow(ctx context.Context, factory informers.SharedInformerFactory, update func(), watched ...cache.SharedIndexInformer) error {
-	dirty := make(chan struct{}, 1)
-	mark := func(any) {
-		select {
-		case dirty <- struct{}{}:
-		default:
-		}
-	}
-	for _, informer := range watched {
-		handler := cache.ResourceEventHandlerFuncs{AddFunc: mark, DeleteFunc: mark, UpdateFunc: func(_, object any) { mark(object) }}
-		if _, err := informer.AddEventHandler(handler); err != nil {
-			return fmt.Errorf("watch the cluster: %w", err)
-		}
-	}
-	// The informers end with ctx. One that is backing off from an absent API
-	// server does so only after its pause, so nothing waits for them.
-	factory.Start(ctx.Done())
-	factory.WaitForCacheSync(ctx.Done())
-	for mark(nil); ctx.Err() == nil; pause(ctx, batchInterval) {
-		select {
-		case <-ctx.Done():
-		case <-dirty:
-			update()
-		}
-	}
-	return nil
+			if err := w.watch(ctx, client); err != nil {
+				w.board.problem(topicServices, err)
+			}
+		})
+	})
 }
 
 func (w *serviceWatch) watch(ctx context.Context, client kubernetes.Interface) error {
@@ -152,7 +90,7 @@ func (w *serviceWatch) watch(ctx context.Context, client kubernetes.Interface) e
 	}
 	return follow(ctx, factory, func() {
 		all, _ := services.Lister().List(labels.Everything()) // A lister does not fail.
-		state := stateOf(w.opts.NodeName, all, slicesOf)
+		state := stateOf(w.opts.NodeName, all, slicesOf, w.current())
 		w.board.problem(topicServices, w.file.save(state))
 		w.state.Store(&state)
 		w.changed()

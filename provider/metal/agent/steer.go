@@ -2,15 +2,10 @@ package agent
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"net/netip"
-	"slices"
 	"time"
 
 	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
 	"github.com/holdfast-lb/holdfast/loadbalancer/vrrp"
-	"github.com/holdfast-lb/holdfast/provider/metal/internal/config"
 )
 
 const (
@@ -25,25 +20,32 @@ const (
 // The two loops are apart so that a slow reload never holds up a drain.
 func (a *agent) steerTraffic(ctx context.Context) {
 	var failingSince time.Time
+	var inForce placement
 	for ctx.Err() == nil {
-		cfg := a.file.Current()
 		a.board.problem(topicConfig, a.file.Fault())
+		cfg := a.file.Current()
 		// Pools that are gone from the file take no address from a Service.
 		if len(cfg.Pools) > 0 || len(a.services.current().Services) > 0 {
 			a.services.start(ctx, &a.workers)
 		}
-		a.controlPlane.follow(ctx, cfg.ControlPlane)
-
-		want, err := a.desire(cfg)
+		// A file that does not fit this node is as bad as one with a fault.
+		held := vrrp.ConfiguredVIPs(a.opts.RunDir)
+		placed, err := a.links.place(cfg, a.services.active(), held)
 		if a.board.problem(topicNetwork, err); err == nil {
-			serving := a.syncTraffic(ctx, want.traffic)
-			if serving {
+			inForce = placed
+		}
+
+		if inForce.cfg != nil {
+			a.controlPlane.follow(ctx, inForce.cfg.ControlPlane)
+			want := desire(inputs{placement: inForce, services: a.services.current(), planeServers: a.controlPlane.servers(), held: held})
+			report := a.syncTraffic(ctx, want.traffic)
+			if report.Serving {
 				failingSince = time.Time{}
 			} else if failingSince.IsZero() {
 				failingSince = time.Now()
 			}
-			if unfit := !serving && time.Since(failingSince) >= unfitAfter; serving || unfit {
-				a.offer(want.instances(unfit))
+			if report.Serving || time.Since(failingSince) >= unfitAfter {
+				a.offer(want.instances(report, held))
 			}
 		}
 		select {
@@ -54,17 +56,15 @@ func (a *agent) steerTraffic(ctx context.Context) {
 	}
 }
 
-// syncTraffic reports whether the node can serve. One virtual server's failure
-// does not count: it would be the same on every director, and take all VIPs down.
-func (a *agent) syncTraffic(ctx context.Context, want ipvs.Desired) bool {
-	if a.director == nil && len(want.Servers) == 0 {
+func (a *agent) syncTraffic(ctx context.Context, want ipvs.Desired) ipvs.Report {
+	if a.director == nil && len(want.Servers)+len(want.VIPs) == 0 {
 		a.board.problem(topicTraffic, nil)
-		return true
+		return ipvs.Report{Serving: true, Filtered: true}
 	}
 	if a.director == nil {
 		if err := a.openDirector(); err != nil {
 			a.board.problem(topicTraffic, err)
-			return false
+			return ipvs.Report{}
 		}
 	}
 	report, err := a.director.Sync(ctx, want)
@@ -72,7 +72,7 @@ func (a *agent) syncTraffic(ctx context.Context, want ipvs.Desired) bool {
 		a.board.problem(topicTraffic, err)
 		a.board.observedTraffic(report)
 	}
-	return report.Serving
+	return report
 }
 
 // offer replaces whatever the VRRP loop has not picked up yet.
@@ -102,34 +102,3 @@ func (a *agent) steerVRRP(ctx context.Context) {
 		poll = time.After(vrrpPoll)
 	}
 }
-
-func (a *agent) desire(cfg *config.Config) (desired, error) {
-	in := inputs{cfg: cfg, services: a.services.current(), planeServers: a.controlPlane.servers(), held: vrrp.ConfiguredVIPs(a.opts.RunDir)}
-	var errs []error
-	if in.services.Known {
-		link, err := a.link(cfg.VRRP)
-		in.serviceLink, errs = link, append(errs, err)
-	}
-	for _, instance := range cfg.ControlPlane.Instances {
-		link, err := a.link(instance.Router)
-		if at := slices.IndexFunc(instance.VirtualIPs, link.Owns); at >= 0 {
-			err = fmt.Errorf("the control plane's VIP %s is this node's own address", instance.VirtualIPs[at])
-		}
-		in.planeLinks, errs = append(in.planeLinks, link), append(errs, err)
-	}
-	return desire(in), errors.Join(errs...)
-}
-
-func (a *agent) link(router config.Router) (vrrp.Link, error) {
-	key := fmt.Sprint(router.Interface, router.UnicastSource, router.UnicastPeers)
-	if link, found := a.links[key]; found {
-		return link, nil
-	}
-	link, err := vrrp.FindLink(router.Interface, router.UnicastSource, router.UnicastPeers)
-	if err == nil {
-		a.links[key] = link
-	}
-	return link, err
-}
-
-func sameFamily(a, b netip.Addr) bool { return a.Is4() == b.Is4() }

@@ -2,6 +2,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +13,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 	"go4.org/netipx"
+	v1 "k8s.io/api/core/v1"
 
 	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
 )
@@ -75,8 +77,11 @@ type Router struct {
 	Interface      string
 	RouterID       uint8
 	AdvertInterval time.Duration
-	UnicastSource  netip.Addr
-	UnicastPeers   []netip.Addr
+	// IPFamily is that of the adverts. It comes from the file alone, because
+	// directors that differ in it would not hear each other.
+	IPFamily      v1.IPFamily
+	UnicastSource netip.Addr
+	UnicastPeers  []netip.Addr
 }
 
 // Traffic is how Services are balanced.
@@ -146,6 +151,7 @@ func Parse(name, text string) (*Config, error) {
 			"controlPlane": c.ControlPlane.read,
 		})
 	}
+	c.VRRP.IPFamily = cmp.Or(c.VRRP.IPFamily, v1.IPv4Protocol)
 	c.checkTogether(d)
 	if err := errors.Join(d.faults...); err != nil {
 		return nil, err

@@ -63,6 +63,32 @@ func TestValuesAndDefaults(t *testing.T) {
 	}
 }
 
+func TestTheFileDecidesTheFamilyOfTheAdverts(t *testing.T) {
+	const pools = "pools: {name: p, addresses: 'fd00::/120'}\n"
+	for text, want := range map[string]string{
+		pools:                            "IPv4",
+		pools + "vrrp: {ipFamily: ipv6}": "IPv6",
+		pools + "vrrp: {unicastPeers: 'fd01::1'}":                                  "IPv6",
+		pools + "vrrp: {unicastPeers: 'fd01::1', ipFamily: IPv4}":                  "vrrp.ipFamily: the unicast peers are IPv6",
+		"controlPlane: {vrrpInstances: {virtualIPs: ['fd00::1']}}":                 "IPv6",
+		"controlPlane: {vrrpInstances: {virtualIPs: ['fd00::1', 192.0.2.1]}}":      "IPv4",
+		"controlPlane: {vrrpInstances: {virtualIPs: ['fd00::1'], ipFamily: IPv4}}": "IPv4",
+	} {
+		var got string
+		switch c, err := Parse("file", text); {
+		case err != nil:
+			got = strings.TrimPrefix(err.Error(), "file:2: ")
+		case len(c.Pools) > 0:
+			got = string(c.VRRP.IPFamily)
+		default:
+			got = string(c.ControlPlane.Instances[0].IPFamily)
+		}
+		if got != want {
+			t.Errorf("%q gives %s, want %s", text, got, want)
+		}
+	}
+}
+
 func TestAsPeopleSaveIt(t *testing.T) {
 	clean := sample(t)
 	for name, text := range map[string]string{

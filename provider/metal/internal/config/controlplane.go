@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"net/netip"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	v1 "k8s.io/api/core/v1"
 
 	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
 )
@@ -47,7 +50,11 @@ func (c *ControlPlane) readInstance(f field) {
 		})
 	}
 	f.object(known, "virtualIPs")
-	instance.checkUnicast(f)
+	instance.settleUnicast(f)
+	if slices.ContainsFunc(instance.VirtualIPs, netip.Addr.Is4) {
+		instance.IPFamily = cmp.Or(instance.IPFamily, v1.IPv4Protocol)
+	}
+	instance.IPFamily = cmp.Or(instance.IPFamily, v1.IPv6Protocol)
 	c.Instances = append(c.Instances, instance)
 }
 

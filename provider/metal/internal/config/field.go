@@ -156,8 +156,8 @@ func (f field) boolean() bool {
 
 func choice[T ~string](f field, choices ...T) T {
 	return scalar(f, fmt.Sprintf("one of %s", choices), func(text string) (T, bool) {
-		chosen := T(strings.ToLower(text))
-		return chosen, slices.Contains(choices, chosen)
+		at := slices.IndexFunc(choices, func(choice T) bool { return strings.EqualFold(string(choice), text) })
+		return choices[max(at, 0)], at >= 0
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"go4.org/netipx"
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
@@ -66,6 +67,7 @@ func parseRange(text string) (netipx.IPRange, bool) {
 func (r *Router) keys() keys {
 	return keys{
 		"routerID":      func(f field) { r.RouterID = scalar(f, "a number from 1 to 255", parseRouterID) },
+		"ipFamily":      func(f field) { r.IPFamily = choice(f, v1.IPv4Protocol, v1.IPv6Protocol) },
 		"unicastSource": func(f field) { r.UnicastSource = f.address() },
 		"unicastPeers":  func(f field) { f.each(func(f field) { r.UnicastPeers = append(r.UnicastPeers, f.address()) }) },
 		"interface": func(f field) {
@@ -83,13 +85,23 @@ func (r *Router) keys() keys {
 	}
 }
 
-func (r *Router) checkUnicast(f field) {
+// settleUnicast checks the peers, which also decide the family of the adverts.
+func (r *Router) settleUnicast(f field) {
 	if r.UnicastSource.IsValid() && len(r.UnicastPeers) == 0 {
 		f.failAt(f.path+".unicastSource", "needs unicastPeers")
 	}
 	addresses := append(slices.Clone(r.UnicastPeers), r.UnicastSource)
-	if slices.ContainsFunc(addresses, netip.Addr.Is4) && slices.ContainsFunc(addresses, netip.Addr.Is6) {
+	var family v1.IPFamily
+	switch has4, has6 := slices.ContainsFunc(addresses, netip.Addr.Is4), slices.ContainsFunc(addresses, netip.Addr.Is6); {
+	case has4 && has6:
 		f.failAt(f.path+".unicastPeers", "the source and all peers must be of one IP family")
+	case has4:
+		family = v1.IPv4Protocol
+	case has6:
+		family = v1.IPv6Protocol
+	}
+	if r.IPFamily = cmp.Or(r.IPFamily, family); family != "" && family != r.IPFamily {
+		f.failAt(f.path+".ipFamily", "the unicast peers are %s", family)
 	}
 }
 
@@ -104,7 +116,7 @@ func (c *Config) readVRRP(f field) {
 		})
 	}
 	f.object(known)
-	c.VRRP.checkUnicast(f)
+	c.VRRP.settleUnicast(f)
 }
 
 func (t *Traffic) read(f field) {

@@ -1,0 +1,137 @@
+package agent
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"os"
+	"path"
+	"slices"
+	"sync"
+	"time"
+
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/clientcmd"
+)
+
+const (
+	// retryInterval is the pause between looks at a file of credentials.
+	retryInterval = time.Second
+	// batchInterval gathers a burst of changes into one pass over all Services.
+	batchInterval = 20 * time.Millisecond
+)
+
+// stayConnected runs use with a client until ctx ends, and anew whenever the
+// kubeconfig changes, as it does when kubeadm renews it. report hears why the
+// client cannot read, and nil once it can.
+func stayConnected(ctx context.Context, kubeconfig string, report func(error), use func(context.Context, kubernetes.Interface)) {
+	for ctx.Err() == nil {
+		loaded, _ := os.ReadFile(kubeconfig) // newClient says why.
+		client, err := newClient(kubeconfig, report)
+		if err != nil {
+			report(fmt.Errorf("waiting for credentials: %w", err))
+			pause(ctx, retryInterval)
+			continue
+		}
+		clientCtx, cancel := context.WithCancel(ctx)
+		var using sync.WaitGroup
+		using.Go(func() { use(clientCtx, client) })
+		for pause(ctx, retryInterval) {
+			if now, err := os.ReadFile(kubeconfig); err == nil && !bytes.Equal(now, loaded) {
+				break
+			}
+		}
+		cancel()
+		using.Wait()
+	}
+}
+
+func newClient(kubeconfig string, report func(error)) (*kubernetes.Clientset, error) {
+	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	config.UserAgent = "holdfast-agent"
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return &witness{next: next, report: report, failures: map[string]error{}}
+	})
+	return kubernetes.NewForConfig(config)
+}
+
+// witness reports how reads fare. Informers retry most failures without telling anyone.
+type witness struct {
+	next   http.RoundTripper
+	report func(error)
+
+	mu sync.Mutex
+	// failures holds the outcome of the latest read of each resource.
+	failures map[string]error
+}
+
+func (w *witness) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := w.next.RoundTrip(request)
+	if request.Method != http.MethodGet || request.Context().Err() != nil {
+		return response, err
+	}
+	failure, resource := err, path.Base(request.URL.Path)
+	// An informer answers the other statuses by listing afresh.
+	if err == nil && (response.StatusCode == http.StatusUnauthorized || response.StatusCode == http.StatusForbidden || response.StatusCode >= http.StatusInternalServerError) {
+		failure = errors.New(response.Status)
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.failures[resource] = nil; failure != nil {
+		w.failures[resource] = fmt.Errorf("cannot read %s, so the last state stays in force: %w", resource, failure)
+	}
+	var all []error
+	for _, name := range slices.Sorted(maps.Keys(w.failures)) {
+		all = append(all, w.failures[name])
+	}
+	w.report(errors.Join(all...))
+	return response, err
+}
+
+// pause reports whether the time passed before ctx ended.
+func pause(ctx context.Context, delay time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(delay):
+		return true
+	}
+}
+
+// follow starts the informers, and calls update once they are full and after
+// every change, until ctx ends.
+func follow(ctx context.Context, factory informers.SharedInformerFactory, update func(), watched ...cache.SharedIndexInformer) error {
+	dirty := make(chan struct{}, 1)
+	mark := func(any) {
+		select {
+		case dirty <- struct{}{}:
+		default:
+		}
+	}
+	for _, informer := range watched {
+		handler := cache.ResourceEventHandlerFuncs{AddFunc: mark, DeleteFunc: mark, UpdateFunc: func(_, object any) { mark(object) }}
+		if _, err := informer.AddEventHandler(handler); err != nil {
+			return fmt.Errorf("watch the cluster: %w", err)
+		}
+	}
+	// The informers end with ctx. One that is backing off from an absent API
+	// server does so only after its pause, so nothing waits for them.
+	factory.Start(ctx.Done())
+	factory.WaitForCacheSync(ctx.Done())
+	for mark(nil); ctx.Err() == nil; pause(ctx, batchInterval) {
+		select {
+		case <-ctx.Done():
+		case <-dirty:
+			update()
+		}
+	}
+	return nil
+}

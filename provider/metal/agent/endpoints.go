@@ -1,0 +1,56 @@
+package agent
+
+import (
+	"net/netip"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/holdfast-lb/holdfast/provider/metal/internal/record"
+)
+
+// endpoints are those of one Service. Its slices are other objects than it is,
+// so after an edit either can be ahead, and the names of their ports can differ.
+type endpoints struct {
+	service *v1.Service
+	slices  []*discoveryv1.EndpointSlice
+	// onlyOn is a node's name, or empty for all.
+	onlyOn string
+}
+
+func (e endpoints) portNames() []string {
+	var names []string
+	for _, slice := range e.slices {
+		for _, port := range slice.Ports {
+			if name := ptr.Deref(port.Name, ""); !slices.Contains(names, name) {
+				names = append(names, name)
+			}
+		}
+	}
+	return names
+}
+
+// serve reports whether any endpoint serves in a VIP's family, on whatever port.
+func (e endpoints) serve(vip netip.Addr) bool {
+	return slices.ContainsFunc(e.portNames(), func(name string) bool { return len(record.Backends(e.slices, vip, name, e.onlyOn)) > 0 })
+}
+
+// backends returns those of a port. A former one stays while it is listed under
+// a name that the Service lacks, so that renaming a port refuses no connection.
+func (e endpoints) backends(vip netip.Addr, portName string, former []netip.AddrPort) []netip.AddrPort {
+	backends := record.Backends(e.slices, vip, portName, e.onlyOn)
+	for _, name := range e.portNames() {
+		if slices.ContainsFunc(e.service.Spec.Ports, func(port v1.ServicePort) bool { return port.Name == name }) {
+			continue
+		}
+		for _, backend := range record.Backends(e.slices, vip, name, e.onlyOn) {
+			if slices.Contains(former, backend) {
+				backends = append(backends, backend)
+			}
+		}
+	}
+	slices.SortFunc(backends, netip.AddrPort.Compare)
+	return slices.Compact(backends)
+}
