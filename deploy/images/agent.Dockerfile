@@ -1,6 +1,6 @@
 # The build context is the folder that make dist fills.
-# Debian 12's keepalived and nft are the ones that the lab has tested.
-FROM debian:12-slim
+# Debian 12's nft crashes on a node where nft 1.1.2 or later has written a set.
+FROM debian:13-slim
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends keepalived nftables \
     && rm -rf /var/lib/apt/lists/*

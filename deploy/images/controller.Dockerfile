@@ -1,5 +1,5 @@
 # The build context is the folder that make dist fills.
-FROM --platform=$BUILDPLATFORM debian:12-slim AS certificates
+FROM --platform=$BUILDPLATFORM debian:13-slim AS certificates
 RUN apt-get update && apt-get install --yes --no-install-recommends ca-certificates
 
 FROM scratch

@@ -4,12 +4,10 @@ package metal_test
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/holdfast-lb/holdfast/e2e/internal/metal"
 	"github.com/holdfast-lb/holdfast/e2e/internal/netlab"
@@ -116,32 +114,4 @@ func (c *cluster) cannotServe(t *testing.T) {
 	master := c.successor(t, old)
 	awaitProblem(t, old, "nft")
 	c.staysAfterReturn(t, old, master, func() error { return os.Rename(hidden, nft) })
-}
-
-// unicast comes last, because the change of transport holds a new election.
-func (c *cluster) unicast(t *testing.T) {
-	c.disperse()
-	for _, d := range c.Directors {
-		c.config.VRRP.UnicastPeers = append(c.config.VRRP.UnicastPeers, d.IPv4)
-		run(t, d.Host, "nft add table ip lab ; add chain ip lab input { type filter hook input priority 0 ; } ; add rule ip lab input ip daddr 224.0.0.18 drop")
-	}
-	reloads := map[*metal.Director]int{}
-	for _, d := range c.Directors {
-		reloads[d] = d.Reloads()
-	}
-	must(t, c.Configure(c.config))
-	eventually(t, func() error {
-		return c.OnEach(func(d *metal.Director) error {
-			if d.Reloads() == reloads[d] {
-				return fmt.Errorf("%s has not reloaded", d)
-			}
-			return nil
-		})
-	})
-	time.Sleep(election)
-	old := c.master(t)
-	c.gather(t)
-	throughout(t, election, heldBy(c.Lab, c.web.VIP(), old))
-	must(t, old.Handover(bounded(t)))
-	c.successor(t, old)
 }

@@ -3,6 +3,7 @@
 package metal_test
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -58,6 +59,30 @@ func (c *cluster) reachesAll(t *testing.T, from traffic.Dialer, protocol netlab.
 		}
 	}
 	return fmt.Errorf("only %v answered", seen)
+}
+
+// narrowPath has a client behind a link that the pod's full packets do not fit.
+// Only the router's ICMP error, which goes to the VIP, can tell the pod so.
+func (c *cluster) narrowPath(t *testing.T) {
+	far, err := c.Client.AddPod()
+	must(t, err)
+	must(t, errors.Join(c.Client.Sysctl("ipv4/ip_forward", "1"), c.Client.Sysctl("ipv6/conf/all/forwarding", "1")))
+	run(t, c.Client.Host, "ip link set pod1 mtu 1280")
+	must(t, c.OnEach(func(d *metal.Director) error {
+		return errors.Join(d.Route(netip.PrefixFrom(far.IPv4, 32), c.Client.IPv4), d.Route(netip.PrefixFrom(far.IPv6, 128), c.Client.IPv6))
+	}))
+	service := c.serve(t, func(spec *v1.ServiceSpec) { spec.IPFamilyPolicy = new(v1.IPFamilyPolicyRequireDualStack) }, c.first)
+	for _, vip := range service.VIPs {
+		to := netip.AddrPortFrom(vip, 80)
+		c.answer(t, far, netlab.TCP, to)
+		conn, err := traffic.Dial(t.Context(), far, "tcp", to, patience)
+		must(t, err)
+		must(t, conn.Send(traffic.Bulk))
+		if _, err := conn.Receive(20 * silence); err != nil {
+			t.Errorf("a large answer from %s: %v", to, err)
+		}
+		must(t, conn.Close())
+	}
 }
 
 func (c *cluster) overlay(t *testing.T) {
@@ -120,6 +145,24 @@ func (c *cluster) otherPorts(t *testing.T) {
 	if conn, err := traffic.Dial(t.Context(), c.Client, "tcp", netip.AddrPortFrom(c.web.VIP(), ssh), silence); err == nil {
 		_ = conn.Close()
 		t.Error("the node's own port is open on the VIP")
+	}
+}
+
+// hostPort has the rules of CNI's portmap plugin, which take a port on every local address.
+func (c *cluster) hostPort(t *testing.T) {
+	master := c.master(t)
+	defer run(t, master.Host, "nft delete table ip portmap")
+	for _, hook := range []string{"prerouting", "output"} {
+		run(t, master.Host, fmt.Sprintf("nft -- add table ip portmap ; add chain ip portmap %s { type nat hook %[1]s priority -100 ; } ; "+
+			"add rule ip portmap %[1]s fib daddr type local tcp dport 80 dnat to %s", hook, c.second.Address()))
+	}
+	if got := c.servers(t, master, netip.AddrPortFrom(master.IPv4, 80), 1); got[0] != c.second.Name {
+		t.Errorf("the node's own address is answered by %s", got)
+	}
+	for _, client := range []traffic.Dialer{c.Client, master} {
+		if got := c.servers(t, client, c.web.Address(), 5); slices.Contains(got, c.second.Name) {
+			t.Errorf("the host port has taken the VIP's connections: %s", got)
+		}
 	}
 }
 

@@ -45,6 +45,7 @@ func TestServices(t *testing.T) {
 	}{
 		{"UnrelatedEdits", c.unrelatedEdits},
 		{"EndpointChange", c.endpointChange},
+		{"PortRename", c.portRename},
 		{"StaggeredReloads", c.staggeredReloads},
 		{"Restarts", c.restarts},
 		{"APIServerAway", c.apiServerAway},
@@ -56,10 +57,12 @@ func TestServices(t *testing.T) {
 		{"TCPDeadline", c.tcpDeadline},
 		{"ControlDeletedDestination", c.deletedDestination},
 		{"Paths", c.paths},
+		{"NarrowPath", c.narrowPath},
 		{"Overlay", c.overlay},
 		{"Affinity", c.affinity},
 		{"SourceRanges", c.sourceRanges},
 		{"OtherPorts", c.otherPorts},
+		{"HostPort", c.hostPort},
 		{"Handover", c.handover},
 		{"CutOff", c.cutOff},
 		{"LinkDown", c.linkDown},
@@ -68,6 +71,7 @@ func TestServices(t *testing.T) {
 		{"LocalRollingUpdate", c.localRollingUpdate},
 		{"KubeProxy", c.kubeProxy},
 		{"Unicast", c.unicast},
+		{"IPv6AndBothRoles", c.ipv6AndBothRoles},
 	} {
 		t.Run(scenario.name, func(t *testing.T) {
 			t.Cleanup(func() {

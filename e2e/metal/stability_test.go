@@ -67,6 +67,16 @@ func (c *cluster) endpointChange(t *testing.T) {
 	c.requireOnly(t, service, c.second)
 }
 
+// portRename leaves the EndpointSlice behind the Service, as its controller does for a moment.
+func (c *cluster) portRename(t *testing.T) {
+	service := c.serve(t, nil, c.first)
+	must(t, service.Patch(bounded(t), `{"spec": {"ports": [{"name": "renamed", "port": 80}, {"name": "added", "port": 81}]}}`))
+	awaitDestinations(t, c.Directors, netlab.TCP, netip.AddrPortFrom(service.VIP(), 81), weights{})
+	throughout(t, silence, hasDestinations(c.Directors, netlab.TCP, service.Address(), serving(c.first)))
+	c.setEndpoints(t, service, c.second)
+	awaitDestinations(t, c.Directors, netlab.TCP, service.Address(), serving(c.second))
+}
+
 func (c *cluster) staggeredReloads(t *testing.T) {
 	defer noTransitions(t, c.Directors...)()
 	master := c.master(t)
@@ -150,6 +160,14 @@ func (c *cluster) badFile(t *testing.T) {
 	// The old file is still worked from, not merely left in the kernel.
 	c.setEndpoints(t, service, c.second)
 	awaitDestinations(t, c.Directors, netlab.TCP, service.Address(), serving(c.second))
+
+	// This fault only a node can see.
+	c.reconfigure(t, func(config *metal.Config) { config.VRRP.Interface = "eht0" })
+	for _, d := range c.Directors {
+		awaitProblem(t, d, "eht0")
+	}
+	c.setEndpoints(t, service, c.first)
+	awaitDestinations(t, c.Directors, netlab.TCP, service.Address(), serving(c.first))
 }
 
 func (c *cluster) flush(t *testing.T) {

@@ -167,7 +167,7 @@ func noReloads(t *testing.T, directors ...*metal.Director) func() {
 // weights says of each destination whether it gets new connections.
 type weights map[netip.AddrPort]bool
 
-// awaitDestinations waits until a virtual server has exactly these destinations.
+// awaitDestinations waits until a virtual server exists, with exactly these destinations.
 func awaitDestinations(t *testing.T, directors []*metal.Director, protocol netlab.Protocol, server netip.AddrPort, want weights) {
 	t.Helper()
 	eventually(t, hasDestinations(directors, protocol, server, want))
@@ -180,7 +180,7 @@ func hasDestinations(directors []*metal.Director, protocol netlab.Protocol, serv
 			if err != nil {
 				return err
 			}
-			if !maps.EqualFunc(got, want, func(dest netlab.Destination, serves bool) bool { return dest.Weight > 0 == serves }) {
+			if got == nil || !maps.EqualFunc(got, want, func(dest netlab.Destination, serves bool) bool { return dest.Weight > 0 == serves }) {
 				return fmt.Errorf("%s has the destinations %+v for %s, want %v", d, got, server, want)
 			}
 		}

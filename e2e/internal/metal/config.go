@@ -27,6 +27,8 @@ type Pool struct {
 // VRRP is the vrrp section, or with VirtualIPs an entry of vrrpInstances.
 type VRRP struct {
 	VirtualIPs     []netip.Addr `json:"virtualIPs,omitempty"`
+	Interface      string       `json:"interface,omitempty"`
+	IPFamily       string       `json:"ipFamily,omitempty"`
 	AdvertInterval string       `json:"advertInterval,omitempty"`
 	UnicastPeers   []netip.Addr `json:"unicastPeers,omitempty"`
 }

@@ -4,6 +4,7 @@ package traffic
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"fmt"
 	"net"
@@ -19,6 +20,8 @@ type Request string
 const (
 	// Hello is answered at once.
 	Hello Request = "hello"
+	// Bulk is answered at once, after enough empty lines to fill several packets.
+	Bulk Request = "bulk"
 	// Slow is answered after Release.
 	Slow Request = "slow"
 	// Download is like Slow, but empty lines keep coming meanwhile.
@@ -70,7 +73,11 @@ func (s *Server) converse(ctx context.Context, conn net.Conn) {
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	for lines := bufio.NewScanner(conn); lines.Scan(); {
 		request := Request(lines.Text())
-		if request != Hello {
+		switch request {
+		case Hello:
+		case Bulk:
+			_, _ = conn.Write(bytes.Repeat([]byte("\n"), 16<<10)) // The answer's write fails too.
+		default:
 			s.awaitRelease(ctx, conn, request)
 		}
 		if _, err := conn.Write(s.answer(conn.RemoteAddr())); err != nil {
