@@ -11,6 +11,8 @@ mount -t devtmpfs dev /dev
 mount -t proc proc /proc
 hostname lab
 /bin/modprobe -a virtio_pci virtio_console 9pnet_virtio 9p overlay crc32c_generic
+# Emulated, a walk through a table of the default size takes seconds.
+/bin/modprobe nf_conntrack hashsize=16384
 
 mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000,cache=loose,ro host /host
 mount -t 9p -o trans=virtio,version=9p2000.L,msize=512000 exchange /exchange

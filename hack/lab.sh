@@ -92,7 +92,7 @@ bench)
 	exit 2
 	;;
 esac
-environment=(env "PATH=$PATH" "KUBEBUILDER_ASSETS=$assets" "HOLDFAST_LAB_PROGRAMS=$out")
+environment=(env GOMAXPROCS=1 GOGC=400 "PATH=$PATH" "KUBEBUILDER_ASSETS=$assets" "HOLDFAST_LAB_PROGRAMS=$out")
 
 run() {
 	if host_will_do; then

@@ -4,13 +4,20 @@ package metal_test
 
 import (
 	"errors"
+	"fmt"
+	"net"
+	"net/netip"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 
+	v1 "k8s.io/api/core/v1"
+
 	"github.com/holdfast-lb/holdfast/e2e/internal/metal"
 	"github.com/holdfast-lb/holdfast/e2e/internal/netlab"
+	"github.com/holdfast-lb/holdfast/e2e/internal/traffic"
 )
 
 // successor waits for a director other than old to serve the VIP, and for the crowd to follow.
@@ -46,6 +53,45 @@ func (c *cluster) handover(t *testing.T) {
 	eventually(t, heldBy(c.Lab, c.web.VIP(), first))
 	must(t, errors.Join(second.Resume(bounded(t)), third.Resume(bounded(t))))
 	awaitEligible(t, c.Directors...)
+}
+
+// awaitSync waits until directors have heard of a connection.
+func awaitSync(t *testing.T, conn net.Conn, directors ...*metal.Director) {
+	t.Helper()
+	for _, d := range directors {
+		eventually(t, func() error {
+			if !strings.Contains(run(t, d.Host, "ipvsadm --list --connection --numeric"), conn.LocalAddr().String()) {
+				return fmt.Errorf("%s has not heard of the connection from %s", d, conn.LocalAddr())
+			}
+			return nil
+		})
+	}
+}
+
+// waitingClients send nothing after the VIP has moved, so the new master sees
+// the pod's packet first.
+func (c *cluster) waitingClients(t *testing.T) {
+	old, pod := c.master(t), c.pod(t, c.Worker)
+	service := c.serve(t, func(spec *v1.ServiceSpec) { spec.IPFamilyPolicy = new(v1.IPFamilyPolicyRequireDualStack) }, pod)
+	var waiting []*traffic.Conn
+	for _, vip := range service.VIPs {
+		conn, err := traffic.Dial(t.Context(), c.Client, "tcp", netip.AddrPortFrom(vip, 80), patience)
+		must(t, err)
+		defer conn.Close()
+		must(t, conn.Send(traffic.Slow))
+		awaitSync(t, conn, c.Others(old)...)
+		waiting = append(waiting, conn)
+	}
+	must(t, old.Handover(bounded(t)))
+	c.successor(t, old)
+	pod.Release()
+	for _, conn := range waiting {
+		if _, err := conn.Receive(patience); err != nil {
+			t.Errorf("the answer did not arrive: %v", err)
+		}
+	}
+	must(t, old.Resume(bounded(t)))
+	awaitEligible(t, old)
 }
 
 // cutOff leaves the old master believing that it still is. The connections to

@@ -64,6 +64,7 @@ func TestServices(t *testing.T) {
 		{"OtherPorts", c.otherPorts},
 		{"HostPort", c.hostPort},
 		{"Handover", c.handover},
+		{"WaitingClients", c.waitingClients},
 		{"CutOff", c.cutOff},
 		{"LinkDown", c.linkDown},
 		{"KeepalivedKilled", c.keepalivedKilled},

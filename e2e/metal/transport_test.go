@@ -5,7 +5,6 @@ package metal_test
 import (
 	"fmt"
 	"net/netip"
-	"strings"
 	"testing"
 	"time"
 
@@ -61,13 +60,7 @@ func (c *cluster) ipv6AndBothRoles(t *testing.T) {
 	c.config.ControlPlane, c.config.VRRP.IPFamily, c.config.VRRP.UnicastPeers = plane, "IPv6", nil
 	old := c.changeTransport(t, "ip daddr 224.0.0.0/24")
 
-	conn := c.connect(t, netlab.TCP, c.web)
-	eventually(t, func() error {
-		if backup := c.Others(old)[0]; !strings.Contains(run(t, backup.Host, "ipvsadm --list --connection --numeric"), conn.LocalAddr().String()) {
-			return fmt.Errorf("%s has not heard of a connection", backup)
-		}
-		return nil
-	})
+	awaitSync(t, c.connect(t, netlab.TCP, c.web), c.Others(old)...)
 
 	reachesAPI := func() error {
 		config, err := c.AdminConfig(c.Client.Host, api)

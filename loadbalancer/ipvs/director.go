@@ -62,9 +62,7 @@ type Director struct {
 	kernel kernel
 	ledger *ledger
 	// present holds the servers that were in place after the last sync.
-	present map[Key]bool
-	// local holds the host's addresses as of the last sync.
-	local    map[netip.Addr]bool
+	present  map[Key]bool
 	draining map[destinationKey]time.Time
 	evicting sync.Mutex
 }
@@ -105,13 +103,16 @@ func (d *Director) Sync(ctx context.Context, want Desired) (Report, error) {
 	// Entries carry no owner, so they are recorded before they are made.
 	ours := slices.AppendSeq(slices.Collect(maps.Keys(wanted)), maps.Keys(live.servers))
 	ownDaemons := len(live.daemons) == 0 && want.Sync != SyncGroup{} || len(live.daemons) > 0 && live.ownDaemons
-	if err := d.ledger.record(ours, ownDaemons); err != nil {
+	if err := d.ledger.record(ours, ownDaemons, live.held); err != nil {
 		return report, err
 	}
 
 	var mu sync.Mutex
 	steps := plan(want, live)
-	report.Filtered = !takes(steps, replaceFilter)
+	pending := map[op]int{}
+	for _, step := range steps {
+		pending[step.Action.op]++
+	}
 	err = steps.Apply(ctx, func(ctx context.Context, step Step) error {
 		if err := d.execute(ctx, step.Action); err != nil {
 			return err
@@ -119,9 +120,8 @@ func (d *Director) Sync(ctx context.Context, want Desired) (Report, error) {
 		d.opts.OnStep(step)
 		mu.Lock()
 		defer mu.Unlock()
+		pending[step.Action.op]--
 		switch key := step.Action.key.server; step.Action.op {
-		case replaceFilter:
-			report.Filtered = true
 		case putServer:
 			d.present[key] = true
 		case removeServer:
@@ -130,16 +130,16 @@ func (d *Director) Sync(ctx context.Context, want Desired) (Report, error) {
 		}
 		return nil
 	})
-	report.Serving = (report.Filtered || live.revision != "") && (len(d.present) > 0 || !takes(steps, putServer))
+	report.Filtered = pending[replaceFilter] == 0
+	report.Serving = (report.Filtered || live.revision != "") && (len(d.present) > 0 || pending[putServer] == 0)
+	if pending[forgetVIPs]+pending[takeOverVIPs] == 0 {
+		err = errors.Join(err, d.ledger.record(ours, ownDaemons, live.holds))
+	}
 	return report, err
 }
 
-func takes(steps []Step, o op) bool {
-	return slices.ContainsFunc(steps, func(step Step) bool { return step.Action.op == o })
-}
-
 func (d *Director) observe(want Desired, wanted map[Key]bool) (live observed, err error) {
-	live = observed{now: time.Now(), sysctls: map[string]string{}, ownDaemons: d.ledger.SyncDaemons}
+	live = observed{now: time.Now(), sysctls: map[string]string{}, ownDaemons: d.ledger.SyncDaemons, held: d.ledger.Held}
 	if live.servers, err = d.kernel.servers(func(key Key) bool { return wanted[key] || d.ledger.has(key) }); err != nil {
 		return live, fmt.Errorf("read the IPVS table: %w", err)
 	}
@@ -159,11 +159,10 @@ func (d *Director) observe(want Desired, wanted map[Key]bool) (live observed, er
 		return live, fmt.Errorf("read the host's addresses: %w", err)
 	}
 	for _, vip := range want.VIPs {
-		if vip.SNAT == ToVIP && d.local[vip.Addr] && !local[vip.Addr] {
-			live.lost = append(live.lost, vip.Addr)
+		if vip.SNAT == ToVIP && local[vip.Addr] {
+			live.holds = append(live.holds, vip.Addr)
 		}
 	}
-	d.local = local
 	live.draining = d.drains(live, wanted)
 	d.draining = live.draining
 	return live, nil
@@ -229,6 +228,8 @@ func (d *Director) execute(ctx context.Context, a Action) error {
 		return errors.Join(d.evict(a.key), d.kernel.forgetFlows(a.key))
 	case forgetVIPs:
 		return d.kernel.forgetVIPs(a.vips)
+	case takeOverVIPs:
+		return d.takeOver(ctx, a.vips)
 	case setSysctl:
 		return d.kernel.setSysctl(a.sysctl.name, a.sysctl.value)
 	case replaceFilter:

@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"net/netip"
+	"strings"
 	"sync"
 )
 
@@ -26,6 +28,9 @@ type fakeKernel struct {
 	missing       Scheduler
 	local         map[netip.Addr]bool
 	forgottenVIPs []netip.Addr
+	// connections is the text of the connection table.
+	connections string
+	tracked     []connection
 }
 
 func newFakeKernel() *fakeKernel {
@@ -150,5 +155,14 @@ func (k *fakeKernel) localAddresses() (map[netip.Addr]bool, error) { return k.lo
 
 func (k *fakeKernel) forgetVIPs(vips []netip.Addr) error {
 	k.forgottenVIPs = append(k.forgottenVIPs, vips...)
+	return nil
+}
+
+func (k *fakeKernel) connectionTable() (io.ReadCloser, error) {
+	return io.NopCloser(strings.NewReader(k.connections)), nil
+}
+
+func (k *fakeKernel) track(_ context.Context, connections []connection) error {
+	k.tracked = append(k.tracked, connections...)
 	return nil
 }

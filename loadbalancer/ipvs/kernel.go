@@ -2,6 +2,7 @@ package ipvs
 
 import (
 	"context"
+	"io"
 	"net/netip"
 	"time"
 )
@@ -55,6 +56,10 @@ type kernel interface {
 	forgetFlows(key destinationKey) error
 	// forgetVIPs deletes the conntrack entries that we made as their holder.
 	forgetVIPs(vips []netip.Addr) error
+	// connectionTable opens IPVS's list of connections.
+	connectionTable() (io.ReadCloser, error)
+	// track makes the conntrack entries that we would have as their VIP's holder.
+	track(ctx context.Context, connections []connection) error
 	localAddresses() (map[netip.Addr]bool, error)
 
 	syncDaemons() (map[role]SyncGroup, error)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -22,6 +23,8 @@ type ledger struct {
 	// Servers is sorted.
 	Servers     []Key `json:"servers"`
 	SyncDaemons bool  `json:"syncDaemons"`
+	// Held is the VIPs whose connections are in our conntrack zone.
+	Held []netip.Addr `json:"held,omitempty"`
 }
 
 func readLedger(dir string) (*ledger, error) {
@@ -48,10 +51,11 @@ func (l *ledger) has(key Key) bool {
 	return found
 }
 
-func (l *ledger) record(servers []Key, syncDaemons bool) error {
+func (l *ledger) record(servers []Key, syncDaemons bool, held []netip.Addr) error {
 	next := *l
+	next.Held = slices.Compact(slices.SortedFunc(slices.Values(held), netip.Addr.Compare))
 	next.Servers, next.SyncDaemons = slices.Compact(slices.SortedFunc(slices.Values(servers), Key.Compare)), syncDaemons
-	if slices.Equal(next.Servers, l.Servers) && next.SyncDaemons == l.SyncDaemons {
+	if slices.Equal(next.Servers, l.Servers) && next.SyncDaemons == l.SyncDaemons && slices.Equal(next.Held, l.Held) {
 		return nil
 	}
 	text, err := json.Marshal(next)

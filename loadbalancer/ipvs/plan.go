@@ -28,6 +28,7 @@ const (
 	// evictDestination removes one that still has connections, and ends them.
 	evictDestination
 	forgetVIPs
+	takeOverVIPs
 	setSysctl
 	replaceFilter
 	startSync
@@ -63,8 +64,9 @@ type observed struct {
 	daemons  map[role]SyncGroup
 	// ownDaemons says that the running sync daemons are ours.
 	ownDaemons bool
-	// lost holds the VIPs that have left this host since the last look.
-	lost []netip.Addr
+	// holds is the VIPs that this host has and SNATs to. held is those that
+	// conntrack was last brought in line with.
+	holds, held []netip.Addr
 	// draining says since when each drain has been seen.
 	draining map[destinationKey]time.Time
 }
@@ -112,14 +114,6 @@ func plan(want Desired, live observed) loadbalancer.Plan[Action] {
 		}
 	}
 	p.planSync(want.Sync)
-	// They would stay for days. Should the VIP return, SNAT would move clients off
-	// the ports that they occupy, and such a connection survives no failover.
-	if len(live.lost) > 0 {
-		p.steps.Add(Step{
-			Verb: loadbalancer.Delete, Kind: "conntrack entries", Name: fmt.Sprint(live.lost), Why: "the VIPs have left this node",
-			Action: Action{op: forgetVIPs, vips: live.lost},
-		})
-	}
 	// A port's source ranges are in force before anything answers on it.
 	var filtered []loadbalancer.StepID
 	if f := filterFor(want); f.revision() != live.revision {
@@ -128,6 +122,8 @@ func plan(want Desired, live observed) loadbalancer.Plan[Action] {
 			Differences: []loadbalancer.Difference{{Field: "revision", Old: cmp.Or(live.revision, "(none)"), New: cmp.Or(f.revision(), "(none)")}},
 		}))
 	}
+
+	p.planConntrack(filtered)
 
 	unwanted := maps.Clone(live.servers)
 	for _, server := range want.Servers {
@@ -145,20 +141,43 @@ func plan(want Desired, live observed) loadbalancer.Plan[Action] {
 	return p.steps
 }
 
+// planConntrack follows the VIPs that have left this host or come to it.
+func (p *planner) planConntrack(filtered []loadbalancer.StepID) {
+	// They would stay for days. Should the VIP return, SNAT would move clients off
+	// the ports that they occupy, and such a connection survives no failover.
+	if lost := slices.DeleteFunc(slices.Clone(p.held), func(vip netip.Addr) bool { return slices.Contains(p.holds, vip) }); len(lost) > 0 {
+		p.steps.Add(Step{
+			Verb: loadbalancer.Delete, Kind: "conntrack entries", Name: fmt.Sprint(lost), Why: "the VIPs have left this node",
+			Action: Action{op: forgetVIPs, vips: lost},
+		})
+	}
+	busy := map[netip.Addr]bool{}
+	for key, server := range p.servers {
+		for _, dest := range server.destinations {
+			busy[key.Address.Addr()] = busy[key.Address.Addr()] || dest.connections > 0
+		}
+	}
+	if gained := slices.DeleteFunc(slices.Clone(p.holds), func(vip netip.Addr) bool { return !busy[vip] || slices.Contains(p.held, vip) }); len(gained) > 0 {
+		p.steps.Add(Step{
+			Verb: loadbalancer.Create, Kind: "conntrack entries", Name: fmt.Sprint(gained), Why: "the VIPs have come to this node",
+			Action: Action{op: takeOverVIPs, vips: gained},
+		}, filtered...)
+	}
+}
+
 // planSync leaves alone a daemon that someone else started: a namespace has
 // room for one in each role.
 func (p *planner) planSync(want SyncGroup) {
 	for _, r := range []role{sending, receiving} {
 		name := map[role]string{sending: "master", receiving: "backup"}[r]
 		live, running := p.daemons[r]
-		differences := loadbalancer.Compare(live, want)
-		if len(differences) == 0 || running && !p.ownDaemons {
+		if live == want || running && !p.ownDaemons {
 			continue
 		}
 		var after []loadbalancer.StepID
 		if running {
 			after = append(after, p.steps.Add(Step{
-				Verb: loadbalancer.Delete, Kind: "sync daemon", Name: name, Differences: differences, Action: Action{op: stopSync, role: r},
+				Verb: loadbalancer.Delete, Kind: "sync daemon", Name: name, Differences: loadbalancer.Compare(live, want), Action: Action{op: stopSync, role: r},
 			}))
 		}
 		if want != (SyncGroup{}) {
@@ -179,17 +198,18 @@ func (p *planner) planServer(want Server, filtered []loadbalancer.StepID) {
 	case "sh":
 		wanted.Flags = flagFallback
 	}
-	put := Step{
-		Verb: loadbalancer.Update, Kind: "virtual server", Name: want.String(), Differences: loadbalancer.Compare(live.settings, wanted),
-		Action: Action{op: putServer, exists: exists, key: destinationKey{server: want.Key}, settings: wanted},
+	put := func(verb loadbalancer.Verb, differences []loadbalancer.Difference) Step {
+		return Step{
+			Verb: verb, Kind: "virtual server", Name: want.String(), Differences: differences,
+			Action: Action{op: putServer, exists: exists, key: destinationKey{server: want.Key}, settings: wanted},
+		}
 	}
 	var ready []loadbalancer.StepID
 	if !exists {
-		put.Verb, put.Differences = loadbalancer.Create, loadbalancer.Describe(wanted)
-		ready = append(ready, p.steps.Add(put, filtered...))
-	} else if len(put.Differences) > 0 {
+		ready = append(ready, p.steps.Add(put(loadbalancer.Create, loadbalancer.Describe(wanted)), filtered...))
+	} else if live.settings != wanted {
 		// Nothing waits for this: a missing scheduler must not stop a drain.
-		p.steps.Add(put)
+		p.steps.Add(put(loadbalancer.Update, loadbalancer.Compare(live.settings, wanted)))
 	}
 	if exists && want.Undecided {
 		return
@@ -218,12 +238,13 @@ func (p *planner) planServer(want Server, filtered []loadbalancer.StepID) {
 // putDestination returns what the next step on the server waits for.
 func (p *planner) putDestination(key destinationKey, weight uint32, after []loadbalancer.StepID) []loadbalancer.StepID {
 	live, exists := p.servers[key.server].destinations[key.address]
+	if exists && live.Weight == weight && live.NAT {
+		return after
+	}
 	step := destinationStep(loadbalancer.Update, key)
 	step.Action.op, step.Action.exists, step.Action.weight = putDestination, exists, weight
 	if step.Differences = loadbalancer.Compare(live, destination{Weight: weight, NAT: true}); !exists {
 		step.Verb, step.Differences = loadbalancer.Create, []loadbalancer.Difference{{Field: "weight", New: fmt.Sprint(weight)}}
-	} else if len(step.Differences) == 0 {
-		return after
 	}
 	return []loadbalancer.StepID{p.steps.Add(step, after...)}
 }

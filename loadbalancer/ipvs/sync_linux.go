@@ -26,7 +26,7 @@ const (
 func (k *linuxKernel) daemonCall(command uint8, flags netlink.HeaderFlags, fill func(*netlink.AttributeEncoder)) ([]genetlink.Message, error) {
 	encoder := netlink.NewAttributeEncoder()
 	if fill != nil {
-		encoder.Nested(attributeDaemon, func(daemon *netlink.AttributeEncoder) error { fill(daemon); return nil })
+		nest(encoder, attributeDaemon, fill)
 	}
 	data, err := encoder.Encode()
 	if err != nil {

@@ -2,8 +2,11 @@ package ipvs
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -220,10 +223,54 @@ func TestAFormerMasterForgetsItsConnectionsOnce(t *testing.T) {
 	onHost(t, func(h *host, _ *Server) {
 		vip := webKey().Address.Addr()
 		for i, holds := range []bool{false, true, true, false, false} {
+			h.restart()
 			h.local = map[netip.Addr]bool{vip: holds}
 			if h.sync(); len(h.forgottenVIPs) != i/3 {
 				h.Fatalf("after look %d, conntrack has forgotten %v", i, h.forgottenVIPs)
 			}
 		}
 	})
+}
+
+func TestANewMasterTakesOverOpenConnectionsOnce(t *testing.T) {
+	onHost(t, func(h *host, _ *Server) {
+		// Two clients have port 1001 and one pod, and the kernel lists one line twice.
+		h.connections = `Pro FromIP   FPrt ToIP     TPrt DestIP   DPrt State       Expires PEName PEData
+TCP CB007101 03E8 C000020A 0050 0A000001 1F90 ESTABLISHED     899
+TCP CB007102 03E8 C000020A 0050 0A000002 1F90 CLOSE_WAIT       59
+TCP CB007102 03E8 C000020A 0050 0A000002 1F90 CLOSE_WAIT       59
+TCP CB007101 03E9 C000020A 0050 0A000001 1F90 ESTABLISHED     899
+TCP CB007102 03E9 C000020A 0050 0A000001 1F90 ESTABLISHED     899
+TCP CB007101 03EA C000020A 0050 0A000001 1F90 TIME_WAIT       100
+TCP CB007101 03EB C000020B 0050 0A000001 1F90 ESTABLISHED     899
+UDP CB007101 03EC C000020A 0050 0A000001 1F90 UDP             299
+TCP 2001:0db8:0000:0000:0000:0000:0000:0001 03E8 2001:0db8:0000:0000:0000:0000:0000:0010 0050 fd00:0000:0000:0000:0000:0000:0000:0001 1F90 ESTABLISHED 899
+`
+		h.connect(pod(1), 1)
+		h.sync()
+		h.local = map[netip.Addr]bool{webKey().Address.Addr(): true}
+		h.sync()
+		h.restart()
+		h.sync()
+		var got []string
+		for _, c := range slices.Compact(h.tracked) {
+			got = append(got, fmt.Sprint(c.client, c.translated(), c.backend, c.expires))
+		}
+		want := []string{"203.0.113.1:1000 192.0.2.10:1000 10.0.0.1:8080 14m59s", "203.0.113.2:1000 192.0.2.10:1000 10.0.0.2:8080 59s"}
+		if !slices.Equal(got, want) {
+			t.Errorf("conntrack was given %q, want %q", got, want)
+		}
+	})
+}
+
+// This is a file as a release wrote it. It must always open.
+func TestALedgerOfVersion1(t *testing.T) {
+	dir := t.TempDir()
+	text := `{"version":1,"servers":[{"protocol":"TCP","address":"192.0.2.10:80"}],"syncDaemons":true,"held":["192.0.2.10"]}`
+	if err := os.WriteFile(filepath.Join(dir, "ipvs.json"), []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if l, err := readLedger(dir); err != nil || !l.has(webKey()) || !l.SyncDaemons || len(l.Held) != 1 {
+		t.Errorf("got %+v: %v", l, err)
+	}
 }

@@ -56,11 +56,25 @@ func (l Link) Find(vips []netip.Addr) (Link, error) {
 	if err != nil {
 		return Link{}, fmt.Errorf("find interface %s: %w", l.Name, err)
 	}
-	addresses, err := netlink.AddrList(device, familyAll)
+	addresses, err := listAddresses(device)
 	if err != nil {
-		return Link{}, fmt.Errorf("list the addresses of %s: %w", l.Name, err)
+		return Link{}, err
 	}
 	return l.with(addresses, vips)
+}
+
+// listAddresses asks again if the addresses changed while the kernel listed them.
+func listAddresses(device netlink.Link) (addresses []netlink.Addr, err error) {
+	const attempts = 5
+	for range attempts {
+		if addresses, err = netlink.AddrList(device, familyAll); !errors.Is(err, netlink.ErrDumpInterrupted) {
+			break
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("list the addresses of %s: %w", device.Attrs().Name, err)
+	}
+	return addresses, nil
 }
 
 // with must come to the same link on a master as on a backup, or a restart of
@@ -154,9 +168,9 @@ func readLinks(names []string) (map[string]linkState, map[presence]bool, error) 
 			state.received = statistics.RxPackets
 		}
 		states[name] = state
-		addresses, err := netlink.AddrList(device, familyAll)
+		addresses, err := listAddresses(device)
 		if err != nil {
-			return nil, nil, fmt.Errorf("list the addresses of %s: %w", name, err)
+			return nil, nil, err
 		}
 		for _, address := range addresses {
 			if addr, ok := netipx.FromStdIP(address.IP); ok && isSingle(address) {

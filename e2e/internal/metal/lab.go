@@ -131,8 +131,8 @@ type Program struct {
 // Start starts a program on a host. It runs until it is stopped or the lab closes.
 func (l *Lab) Start(ctx context.Context, host *netlab.Host, program string, args ...string) (*Program, error) {
 	cmd := exec.CommandContext(context.WithoutCancel(ctx), program, args...)
-	// Under emulation, processor time is scarcer than memory.
-	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + l.dir, "GOGC=400"}
+	// Under emulation, processor time is scarcer than memory, and waking a thread is dear.
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + l.dir, "GOGC=400", "GOMAXPROCS=1"}
 	p := &Program{name: host.Name + "-" + filepath.Base(program), cmd: cmd}
 	if err := host.Do(func() (err error) {
 		p.Process, err = process.Start(cmd, l.dir)

@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 )
 
@@ -24,7 +25,7 @@ type Tap struct {
 
 // Writes counts the requests that change something.
 type Writes struct {
-	IPVS, Nftables, Addresses int
+	IPVS, Nftables, Conntrack, Addresses int
 }
 
 // Tap starts recording. Close the tap when done.
@@ -106,6 +107,8 @@ func (t *Tap) count(writes *Writes, family uint16, message syscall.NetlinkMessag
 		writes.Addresses++
 	case family == unix.NETLINK_NETFILTER && kind == unix.NFNL_MSG_BATCH_END:
 		writes.Nftables++
+	case family == unix.NETLINK_NETFILTER && kind>>8 == unix.NFNL_SUBSYS_CTNETLINK && kind&0xff != nl.IPCTNL_MSG_CT_GET:
+		writes.Conntrack++
 	case family == unix.NETLINK_GENERIC && kind == t.ipvs:
 		switch message.Data[0] {
 		case getService, getDestination, getDaemon, getConfig, getInfo:
