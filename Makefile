@@ -3,6 +3,8 @@ SHELL := bash
 .DEFAULT_GOAL := help
 
 CONTROLLER := bin/cloud-controller-manager
+# These packages start first, so that no core idles at the end.
+SLOWEST := ./e2e ./provider/gce/internal/services
 # An assignment of its own, so that a failed download stops the recipe.
 WITH_CONTROL_PLANE := KUBEBUILDER_ASSETS="$$(hack/control-plane.sh)"; export KUBEBUILDER_ASSETS;
 
@@ -20,7 +22,7 @@ lint: ## Run gofmt, go vet and golangci-lint.
 
 .PHONY: test
 test: ## Run every test under the race detector. With CI=true a skip is a failure.
-	@$(WITH_CONTROL_PLANE) HELM="$$(hack/helm.sh)" hack/test.sh $$(go list ./... | grep -v '/e2e/metal$$')
+	@$(WITH_CONTROL_PLANE) HELM="$$(hack/helm.sh)" hack/test.sh $(SLOWEST) $$(go list ./... | grep -v '/e2e/metal$$')
 	@hack/lab.sh test
 
 .PHONY: e2e-metal

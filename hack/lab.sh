@@ -92,6 +92,7 @@ bench)
 	exit 2
 	;;
 esac
+# Emulated, waking a thread is dear.
 environment=(env GOMAXPROCS=1 GOGC=400 "PATH=$PATH" "KUBEBUILDER_ASSETS=$assets" "HOLDFAST_LAB_PROGRAMS=$out")
 
 run() {

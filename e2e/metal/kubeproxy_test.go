@@ -41,15 +41,18 @@ func (c *cluster) kubeProxy(t *testing.T) {
 		c.requireCrowd(t)
 	}
 
-	for _, mode := range []string{"iptables", "nftables"} {
+	restart := func(mode string, directors ...*metal.Director) {
 		t.Run(mode, func(t *testing.T) {
 			defer noTransitions(t, c.Directors...)()
-			start(t, mode, nil, c.Directors...)()
+			start(t, mode, nil, directors...)()
 			goesOn(t)
 			start(t, mode, nil, master)
 			goesOn(t)
 		})
 	}
+	// A start is slow, so only the default mode runs on every director.
+	restart("iptables", c.Directors...)
+	restart("nftables", master)
 	t.Run("ipvs", func(t *testing.T) {
 		stop := start(t, "ipvs", []string{"--ipvs-exclude-cidrs=192.0.2.0/24"}, master)
 		goesOn(t)

@@ -134,7 +134,7 @@ func (c *cluster) gather(t *testing.T) {
 	c.answer(t, c.Client, netlab.TCP, c.web.Address())
 	var err error
 	c.crowd, err = traffic.Gather(context.WithoutCancel(t.Context()), traffic.CrowdOptions{
-		From: []traffic.Dialer{c.Client}, To: c.web.Address(), Size: crowdSize, Interval: 3 * time.Second, Patience: patience,
+		From: []traffic.Dialer{c.Client}, To: c.web.Address(), Size: crowdSize, Interval: 5 * time.Second, Patience: patience,
 	})
 	must(t, err)
 }

@@ -38,23 +38,25 @@ func (c *cluster) tap(t *testing.T) func() map[string]netlab.Writes {
 func (c *cluster) unrelatedEdits(t *testing.T) {
 	defer noTransitions(t, c.Directors...)()
 	master := c.master(t)
-	// Two rounds of five edits to each of five Services.
-	for range 2 {
-		var services []*metal.Service
-		for range 5 {
-			services = append(services, c.create(t, nil, c.first))
-		}
-		for _, service := range services {
-			must(t, service.Patch(bounded(t), `{"spec": {"ports": [{"name": "moved", "port": 81}]}}`))
-			c.setEndpoints(t, service, c.second)
-		}
-		for _, service := range services {
-			eventually(t, heldBy(c.Lab, service.VIP(), master))
-			c.answer(t, c.Client, netlab.TCP, service.Address())
-		}
-		c.delete(t, services...)
-		must(t, heldBy(c.Lab, c.web.VIP(), master)())
+	// Each of five Services is created, patched and deleted, and has seven edits of its endpoints.
+	var services []*metal.Service
+	for range 5 {
+		services = append(services, c.create(t, nil, c.first))
 	}
+	for _, service := range services {
+		must(t, service.Patch(bounded(t), `{"spec": {"ports": [{"name": "moved", "port": 81}]}}`))
+	}
+	for _, pods := range [][]*metal.Pod{{c.second}, {}, {c.first, c.second}, c.pods, {c.first}, {c.second}} {
+		for _, service := range services {
+			c.setEndpoints(t, service, pods...)
+		}
+	}
+	for _, service := range services {
+		eventually(t, heldBy(c.Lab, service.VIP(), master))
+		c.answer(t, c.Client, netlab.TCP, service.Address())
+	}
+	c.delete(t, services...)
+	must(t, heldBy(c.Lab, c.web.VIP(), master)())
 }
 
 func (c *cluster) endpointChange(t *testing.T) {

@@ -16,13 +16,16 @@ type Field struct {
 	quoted bool // 64-bit integers travel as strings
 }
 
+func describe(f reflect.StructField) (_ Field, encoded bool) {
+	name, options, _ := strings.Cut(f.Tag.Get("json"), ",")
+	return Field{Name: name, Index: f.Index[0], goName: f.Name, quoted: strings.Contains(options, "string")}, name != "" && name != "-"
+}
+
 func fieldsOf(t reflect.Type) []Field {
-	var fields []Field
-	for i := range t.NumField() {
-		f := t.Field(i)
-		name, options, _ := strings.Cut(f.Tag.Get("json"), ",")
-		if name != "" && name != "-" {
-			fields = append(fields, Field{Name: name, Index: i, goName: f.Name, quoted: strings.Contains(options, "string")})
+	fields := make([]Field, 0, t.NumField())
+	for f := range t.Fields() {
+		if field, encoded := describe(f); encoded {
+			fields = append(fields, field)
 		}
 	}
 	return fields
@@ -30,11 +33,18 @@ func fieldsOf(t reflect.Type) []Field {
 
 // Lookup finds the field of t that has the given JSON name.
 func Lookup(t reflect.Type, name string) (Field, bool) {
-	if t.Kind() == reflect.Struct {
-		for _, f := range fieldsOf(t) {
-			if f.Name == name {
-				return f, true
-			}
+	if t.Kind() != reflect.Struct || name == "" {
+		return Field{}, false
+	}
+	// The client's Go names are the JSON names with a capital, which spares a search.
+	if f, found := t.FieldByName(strings.ToUpper(name[:1]) + name[1:]); found && len(f.Index) == 1 {
+		if field, _ := describe(f); field.Name == name {
+			return field, true
+		}
+	}
+	for _, field := range fieldsOf(t) {
+		if field.Name == name {
+			return field, true
 		}
 	}
 	return Field{}, false
