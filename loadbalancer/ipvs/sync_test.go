@@ -183,8 +183,9 @@ func TestAStaleFilterServesButGuardsNoNewVIP(t *testing.T) {
 		if report, _ := h.director.Sync(h.Context(), h.want); !report.Serving || report.Filtered {
 			h.Errorf("with the old filter: %+v", report)
 		}
-		if h.failFilter = nil; !h.sync().Filtered || !h.sync().Filtered {
-			h.Error("the new filter is not reported")
+		h.failFilter = nil
+		if made, found := h.sync(), h.sync(); !made.Filtered || !found.Filtered {
+			h.Errorf("with the new filter: %+v, and then %+v", made, found)
 		}
 	})
 }

@@ -99,11 +99,7 @@ func (d *desired) addServices(in inputs) {
 				routerOf[vip], own.VIPs = service.RouterID, append(own.VIPs, vip)
 				d.traffic.VIPs = append(d.traffic.VIPs, ipvs.VIP{Addr: vip, SNAT: snat, Closed: true})
 			}
-			for _, port := range service.Ports {
-				if port.Address.Addr() == vip {
-					d.traffic.Servers = append(d.traffic.Servers, service.server(cfg.Traffic, port))
-				}
-			}
+			d.traffic.Servers = append(d.traffic.Servers, service.servers(cfg.Traffic, vip)...)
 		}
 		if own != &shared {
 			d.routers = append(d.routers, *own)
@@ -119,13 +115,21 @@ func (d *desired) addServices(in inputs) {
 	}
 }
 
-func (s service) server(traffic config.Traffic, port servicePort) ipvs.Server {
-	server := ipvs.Server{
-		Key: port.Key, Backends: port.Backends, Scheduler: cmp.Or(s.Scheduler, traffic.Scheduler), Persistence: s.Persistence,
-		Restricted: s.Restricted, Sources: s.Sources, OnlyWithBackends: s.RouterID != 0, DrainTimeout: traffic.TCPDrainTimeout,
+// servers returns the Service's ports on one of its VIPs.
+func (s service) servers(traffic config.Traffic, vip netip.Addr) []ipvs.Server {
+	var servers []ipvs.Server
+	for _, port := range s.Ports {
+		if port.Address.Addr() != vip {
+			continue
+		}
+		server := ipvs.Server{
+			Key: port.Key, Backends: port.Backends, Scheduler: cmp.Or(s.Scheduler, traffic.Scheduler), Persistence: s.Persistence,
+			Restricted: s.Restricted, Sources: s.Sources, OnlyWithBackends: s.RouterID != 0, DrainTimeout: traffic.TCPDrainTimeout,
+		}
+		if port.Protocol == ipvs.UDP {
+			server.DrainTimeout = traffic.UDPDrainTimeout
+		}
+		servers = append(servers, server)
 	}
-	if port.Protocol == ipvs.UDP {
-		server.DrainTimeout = traffic.UDPDrainTimeout
-	}
-	return server
+	return servers
 }
