@@ -5,6 +5,9 @@ SHELL := bash
 CONTROLLER := bin/cloud-controller-manager
 # These packages start first, so that no core idles at the end.
 SLOWEST := ./e2e ./provider/gce/internal/services
+# The race detector makes these take minutes, so only soak runs them under it.
+# The property test covers the same code, crashes included.
+SWEEPS := '^(TestCrashSweep|TestDeletionAfterACrashLeavesNothing)$$'
 # An assignment of its own, so that a failed download stops the recipe.
 WITH_CONTROL_PLANE := KUBEBUILDER_ASSETS="$$(hack/control-plane.sh)"; export KUBEBUILDER_ASSETS;
 
@@ -21,8 +24,9 @@ lint: ## Run gofmt, go vet and golangci-lint.
 	@hack/lint.sh
 
 .PHONY: test
-test: ## Run every test under the race detector. With CI=true a skip is a failure.
-	@$(WITH_CONTROL_PLANE) HELM="$$(hack/helm.sh)" hack/test.sh $(SLOWEST) $$(go list ./... | grep -v '/e2e/metal$$')
+test: ## Run every test. With CI=true a skip is a failure.
+	@$(WITH_CONTROL_PLANE) HELM="$$(hack/helm.sh)" hack/test.sh -skip $(SWEEPS) $(SLOWEST) $$(go list ./... | grep -v '/e2e/metal$$')
+	@GOGC=400 go test -run $(SWEEPS) ./provider/gce/internal/services
 	@hack/lab.sh test
 
 .PHONY: e2e-metal
@@ -38,7 +42,8 @@ bench-metal: ## Measure handovers and failovers in the same lab.
 	@hack/lab.sh bench
 
 .PHONY: soak
-soak: ## Run the property test on 10,000 random histories.
+soak: ## Run the crash sweeps under the race detector, and the property test on 10,000 histories.
+	go test ./provider/gce/internal/services -race -run $(SWEEPS) -timeout=0
 	go test ./provider/gce/internal/services -run TestRandomHistories -rapid.checks=10000 -timeout=0
 
 .PHONY: demo

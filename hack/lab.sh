@@ -2,7 +2,7 @@
 # Runs the bare-metal lab, on this kernel if it can and otherwise in a guest.
 #
 #   hack/lab.sh test [-test.run=PATTERN ...]
-#   hack/lab.sh bench [-rounds=N]
+#   hack/lab.sh bench [-rounds=N] [-clients=N]
 #
 # The programs' logs are left in bin/lab/logs.
 set -euo pipefail

@@ -6,7 +6,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -34,9 +33,10 @@ const (
 
 func main() {
 	rounds := flag.Int("rounds", 5, "How often each event is measured.")
+	clients := flag.Int("clients", 10, "The number of client addresses. With several, two connections can have one source port.")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, *rounds, os.Stdout)
+	err := run(ctx, *rounds, *clients, os.Stdout)
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
@@ -44,15 +44,15 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, rounds int, out io.Writer) error {
-	if rounds < 1 {
-		return errors.New("-rounds must be at least 1")
+func run(ctx context.Context, rounds, clients int, out io.Writer) error {
+	if rounds < 1 || clients < 1 || clients > maxClients {
+		return fmt.Errorf("-rounds must be at least 1, and -clients from 1 to %d", maxClients)
 	}
 	env, err := metal.FindEnvironment()
 	if err != nil {
 		return err
 	}
-	handovers, failovers, err := measureServices(ctx, env, rounds, out)
+	handovers, failovers, err := measureServices(ctx, env, rounds, clients, out)
 	if err != nil {
 		return fmt.Errorf("measure Services: %w", err)
 	}

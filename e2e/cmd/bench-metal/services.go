@@ -20,11 +20,11 @@ import (
 
 const (
 	connections = 200
-	// With several client addresses two connections can share a port, as in real life.
-	clientAddresses = 10
-	pods            = 4
-	pulseInterval   = 10 * time.Millisecond
-	patience        = 10 * time.Second
+	// maxClients keeps their addresses clear of the lab's others.
+	maxClients    = 20
+	pods          = 4
+	pulseInterval = 10 * time.Millisecond
+	patience      = 10 * time.Second
 )
 
 // moves is what each move of the VIP cost.
@@ -41,14 +41,14 @@ type serviceBench struct {
 	out     io.Writer
 }
 
-func measureServices(ctx context.Context, env metal.Environment, rounds int, out io.Writer) (handovers, failovers moves, err error) {
+func measureServices(ctx context.Context, env metal.Environment, rounds, clients int, out io.Writer) (handovers, failovers moves, err error) {
 	lab, err := metal.New(env, "services")
 	if err != nil {
 		return handovers, failovers, err
 	}
 	defer func() { err = errors.Join(err, lab.Close()) }()
 	b := &serviceBench{Lab: lab, out: out}
-	err = b.start(ctx)
+	err = b.start(ctx, clients)
 	for round := 0; round < rounds && err == nil; round++ {
 		err = b.move(ctx, "handover", &handovers,
 			func(d *metal.Director) error { return d.Handover(ctx) }, func(d *metal.Director) error { return d.Resume(ctx) })
@@ -59,7 +59,7 @@ func measureServices(ctx context.Context, env metal.Environment, rounds int, out
 	return handovers, failovers, err
 }
 
-func (b *serviceBench) start(ctx context.Context) error {
+func (b *serviceBench) start(ctx context.Context, clients int) error {
 	if err := errors.Join(b.Configure(metal.ServicesConfig()), b.StartCluster(ctx)); err != nil {
 		return err
 	}
@@ -67,7 +67,7 @@ func (b *serviceBench) start(ctx context.Context) error {
 	if err := errors.Join(err, b.OnEach(func(d *metal.Director) error { return d.Start(ctx) })); err != nil {
 		return err
 	}
-	for i := range clientAddresses {
+	for i := range clients {
 		alias := netlab.Alias{Host: b.Client.Host, Address: netlab.LAN(20 + i)}
 		if err := b.Client.AddAddress(netlab.Interface, netip.PrefixFrom(alias.Address, 24)); err != nil {
 			return err
@@ -126,7 +126,8 @@ func (b *serviceBench) move(ctx context.Context, name string, into *moves, takeA
 	}
 	lost := crowd.Lost()
 	kept := connections - len(lost)
-	fmt.Fprintf(b.out, "%s from %s: a gap of %.2f s, %d of %d connections kept\n", name, old, gap.Seconds(), kept, connections)
+	fmt.Fprintf(b.out, "%s from %s: a gap of %.2f s, %d of %d connections kept; SNAT had changed the port of %d\n",
+		name, old, gap.Seconds(), kept, connections, crowd.Renumbered())
 	for _, err := range lost[:min(len(lost), 5)] {
 		fmt.Fprintf(b.out, "  lost: %v\n", err)
 	}

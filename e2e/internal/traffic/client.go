@@ -27,6 +27,8 @@ type Conn struct {
 	net.Conn
 
 	lines *bufio.Reader
+	// seenPort is the source port that the server last saw.
+	seenPort uint16
 }
 
 // Dial connects over "tcp" or "udp".
@@ -91,6 +93,7 @@ func (c *Conn) Receive(timeout time.Duration) (Answer, error) {
 		}
 		if server, peer, isAnswer := strings.Cut(strings.TrimSpace(line), " "); isAnswer {
 			address, err := netip.ParseAddrPort(peer)
+			c.seenPort = address.Port()
 			return Answer{Server: server, Peer: address.Addr()}, err
 		}
 	}

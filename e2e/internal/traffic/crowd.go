@@ -3,6 +3,7 @@ package traffic
 import (
 	"context"
 	"fmt"
+	"net"
 	"net/netip"
 	"sync"
 	"time"
@@ -90,6 +91,20 @@ func (c *Crowd) Lost() []error {
 		}
 	}
 	return lost
+}
+
+// Renumbered returns the number of connections whose server sees another source
+// port than their client chose.
+func (c *Crowd) Renumbered() int {
+	count := 0
+	for _, m := range c.members {
+		m.mu.Lock()
+		if local, ok := m.conn.LocalAddr().(*net.TCPAddr); ok && local.Port != int(m.conn.seenPort) {
+			count++
+		}
+		m.mu.Unlock()
+	}
+	return count
 }
 
 // Close closes the connections.
