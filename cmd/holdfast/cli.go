@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/rest"
 	servicehelpers "k8s.io/cloud-provider/service/helpers"
 
+	"github.com/holdfast-lb/holdfast/loadbalancer"
 	"github.com/holdfast-lb/holdfast/loadbalancer/gce"
 	gceinspect "github.com/holdfast-lb/holdfast/provider/gce/inspect"
 	metalinspect "github.com/holdfast-lb/holdfast/provider/metal/inspect"
@@ -82,13 +83,9 @@ func (c *cli) listServices(ctx context.Context) ([]*v1.Service, error) {
 
 func nameOf(service *v1.Service) string { return service.Namespace + "/" + service.Name }
 
-func wantsBalancer(service *v1.Service) bool {
-	return service.Spec.Type == v1.ServiceTypeLoadBalancer && service.Spec.LoadBalancerClass == nil && service.DeletionTimestamp == nil
-}
-
 // concernsController also covers a Service whose balancer is yet to be deleted.
 func concernsController(service *v1.Service) bool {
-	return wantsBalancer(service) || servicehelpers.HasLBFinalizer(service) && service.Spec.LoadBalancerClass == nil
+	return loadbalancer.WantedBy(service) || servicehelpers.HasLBFinalizer(service) && service.Spec.LoadBalancerClass == nil
 }
 
 func (c *cli) namespace() (string, error) {

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/jsonmergepatch"
 
+	"github.com/holdfast-lb/holdfast/loadbalancer"
 	"github.com/holdfast-lb/holdfast/provider/manifest"
 )
 
@@ -147,7 +148,7 @@ func (c *cli) fillIn(service, live *v1.Service) {
 	if len(spec.IPFamilies) == 0 {
 		spec.IPFamilies = live.Spec.IPFamilies
 	}
-	if spec.ExternalTrafficPolicy != v1.ServiceExternalTrafficPolicyLocal || !wantsBalancer(service) {
+	if spec.ExternalTrafficPolicy != v1.ServiceExternalTrafficPolicyLocal || !loadbalancer.WantedBy(service) {
 		return
 	}
 	if spec.HealthCheckNodePort = cmp.Or(spec.HealthCheckNodePort, live.Spec.HealthCheckNodePort); spec.HealthCheckNodePort == 0 {

@@ -75,7 +75,7 @@ func planOf(service *v1.Service, notices []loadbalancer.Notice, err error) (serv
 }
 
 func planOnGCE(ctx context.Context, reconciler *gce.Reconciler, service *v1.Service) (servicePlan, error) {
-	preview, err := reconciler.Preview(ctx, gce.Request{Service: service, Delete: !wantsBalancer(service)})
+	preview, err := reconciler.Preview(ctx, gce.Request{Service: service, Delete: !loadbalancer.WantedBy(service)})
 	plan, err := planOf(service, preview.Notices, err)
 	for i, s := range preview.Steps {
 		plan.Steps = append(plan.Steps, stepOf(s, slices.Contains(preview.ChangesIP, i)))

@@ -25,7 +25,7 @@ func (c *cli) planRollback(ctx context.Context, all, chosen []*v1.Service) (foun
 	if err != nil {
 		return false, err
 	}
-	chosen = slices.DeleteFunc(slices.Clone(chosen), func(s *v1.Service) bool { return !wantsBalancer(s) })
+	chosen = slices.DeleteFunc(slices.Clone(chosen), func(s *v1.Service) bool { return !loadbalancer.WantedBy(s) })
 	results, err := forEach(ctx, chosen, parallelServices, func(ctx context.Context, service *v1.Service) (serviceObstacles, error) {
 		obstacles, err := reconciler.Rollback(ctx, service)
 		if _, refused := errors.AsType[*loadbalancer.RefusalError](err); refused {

@@ -326,7 +326,7 @@ func TestHandOver(t *testing.T) {
 				service := r.service("web")
 				r.expectWrites(func() {
 					results := []error{r.EnsureLoadBalancerDeleted(r.ctx, "", service)}
-					if wantsBalancer(service) {
+					if loadbalancer.WantedBy(service) {
 						_, err := r.EnsureLoadBalancer(r.ctx, "", service, nil)
 						results = append(results, err, r.UpdateLoadBalancer(r.ctx, "", service, nil))
 					}

@@ -142,7 +142,7 @@ func (b *Balancers) syncCurrent(ctx context.Context, service *v1.Service, why tr
 	err = b.withService(ctx, service, func(ctx context.Context, reconciler *gce.Reconciler, account *account) (err error) {
 		current := b.cluster.current(service)
 		// The caller of an ensure has just added the finalizer, perhaps unseen.
-		if current == nil || !wantsBalancer(current) || why != onEnsure && !takenOn(current) {
+		if current == nil || !loadbalancer.WantedBy(current) || why != onEnsure && !takenOn(current) {
 			return nil
 		}
 		outcome, err = b.sync(ctx, reconciler, account, current, why)
@@ -196,10 +196,6 @@ func (b *Balancers) reconcilerOnce(ctx context.Context) (*gce.Reconciler, error)
 		b.reconciler = gce.NewReconciler(cfg, b.opts.API, b.cluster)
 	}
 	return b.reconciler, nil
-}
-
-func wantsBalancer(service *v1.Service) bool {
-	return service.Spec.Type == v1.ServiceTypeLoadBalancer && service.Spec.LoadBalancerClass == nil && service.DeletionTimestamp == nil
 }
 
 // takenOn reports whether the stock controller has begun to serve a Service.

@@ -11,6 +11,8 @@ import (
 	"k8s.io/client-go/util/workqueue"
 	cloudprovider "k8s.io/cloud-provider"
 	"k8s.io/klog/v2"
+
+	"github.com/holdfast-lb/holdfast/loadbalancer"
 )
 
 // driftWorkers is enough for repairs to overlap, and leaves most of the
@@ -37,7 +39,7 @@ func (b *Balancers) repairDrift(ctx context.Context) {
 // driftPass lists the project once, and syncs every Service from that listing.
 func (b *Balancers) driftPass(ctx context.Context) error {
 	services := slices.DeleteFunc(typed[v1.Service](b.cluster.services.List()), func(service *v1.Service) bool {
-		return !wantsBalancer(service) || !takenOn(service)
+		return !loadbalancer.WantedBy(service) || !takenOn(service)
 	})
 	if len(services) > 0 {
 		reconciler, err := b.reconcilerOnce(ctx)

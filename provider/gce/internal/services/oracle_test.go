@@ -42,7 +42,7 @@ func wants(service *v1.Service, flow fake.Flow) bool {
 	admitted := slices.ContainsFunc(service.Spec.LoadBalancerSourceRanges, func(cidr string) bool {
 		return netip.MustParsePrefix(cidr).Contains(flow.Source)
 	})
-	return wantsBalancer(service) && (admitted || len(service.Spec.LoadBalancerSourceRanges) == 0) &&
+	return loadbalancer.WantedBy(service) && (admitted || len(service.Spec.LoadBalancerSourceRanges) == 0) &&
 		slices.ContainsFunc(service.Spec.Ports, func(p v1.ServicePort) bool {
 			return string(p.Protocol) == flow.Protocol && p.Port == int32(flow.Port)
 		})
@@ -50,7 +50,7 @@ func wants(service *v1.Service, flow fake.Flow) bool {
 
 func (g *guard) narrowTo(service *v1.Service) {
 	g.flows = slices.DeleteFunc(g.flows, func(flow fake.Flow) bool { return !wants(service, flow) })
-	if !wantsBalancer(service) {
+	if !loadbalancer.WantedBy(service) {
 		g.ip = netip.Addr{}
 	}
 }
@@ -212,7 +212,7 @@ func (r *rig) leaks() []string {
 	used := map[string]bool{}
 	for _, name := range r.serviceNames() {
 		service := r.service(name)
-		if !wantsBalancer(service) {
+		if !loadbalancer.WantedBy(service) {
 			continue
 		}
 		used["k8s-fw-"+r.base(name)], used["k8s-fw-"+r.base(name)+"-deny"] = true, true
@@ -263,7 +263,7 @@ func (r *rig) leaks() []string {
 func (r *rig) expectAtRest() {
 	r.t.Helper()
 	for _, name := range r.serviceNames() {
-		if wantsBalancer(r.service(name)) {
+		if loadbalancer.WantedBy(r.service(name)) {
 			r.expectServed(name)
 		}
 	}

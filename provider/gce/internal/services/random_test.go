@@ -72,7 +72,7 @@ func (h *history) editService() {
 		h.add(name, pick(h, "scheme", edit(internal), external, external))
 	}
 	before := h.service(name)
-	if !wantsBalancer(before) {
+	if !loadbalancer.WantedBy(before) {
 		return
 	}
 	ips := []string{"", h.usersIP}
@@ -214,7 +214,7 @@ func (h *history) rest() {
 	for _, name := range h.serviceNames() {
 		err, refused := failures[name]
 		if !refused {
-			if wantsBalancer(h.service(name)) {
+			if loadbalancer.WantedBy(h.service(name)) {
 				h.expectServed(name)
 				h.guard(name).mayInterrupt = mayReplaceRules(h.service(name))
 			}

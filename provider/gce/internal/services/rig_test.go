@@ -310,7 +310,7 @@ func (r *rig) edit(name string, edits ...edit) {
 // reconcile does what the stock controller does with a queued Service.
 func (r *rig) reconcile(name string) error {
 	b, ctx, service := r.Balancers, r.ctx, r.service(name).DeepCopy()
-	if wantsBalancer(service) {
+	if loadbalancer.WantedBy(service) {
 		status, err := b.EnsureLoadBalancer(ctx, "", service, nil)
 		if err == nil && !servicehelpers.LoadBalancerStatusEqual(status, &service.Status.LoadBalancer) {
 			r.edit(name, func(s *v1.Service) { s.Status.LoadBalancer, r.patches = *status, r.patches+1 })

@@ -124,7 +124,7 @@ func (c change) begin(r *rig) (check func()) {
 	return func() {
 		r.t.Helper()
 		r.expectAtRest()
-		if r.service("web") == nil || !wantsBalancer(r.service("web")) || c.creates {
+		if r.service("web") == nil || !loadbalancer.WantedBy(r.service("web")) || c.creates {
 			return
 		}
 		if (r.ip("web") != ip) != (c.effect == moves) {

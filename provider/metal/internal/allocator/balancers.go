@@ -147,7 +147,7 @@ func (*Balancers) UpdateLoadBalancer(context.Context, string, *v1.Service, []*v1
 func (b *Balancers) EnsureLoadBalancer(ctx context.Context, _ string, service *v1.Service, _ []*v1.Node) (*v1.LoadBalancerStatus, error) {
 	defer b.lock(service)()
 	current, err := b.services.Services(service.Namespace).Get(service.Name)
-	if err != nil || current.UID != service.UID || !record.IsOurs(current) {
+	if err != nil || current.UID != service.UID || !loadbalancer.WantedBy(current) {
 		return service.Status.LoadBalancer.DeepCopy(), nil // It is gone, and its deletion follows.
 	}
 	r, err := requestOf(current)
@@ -212,7 +212,7 @@ func (b *Balancers) publish(ctx context.Context, service *v1.Service, a record.A
 // serving a Service as soon as it is terminating or of another type.
 func (b *Balancers) EnsureLoadBalancerDeleted(ctx context.Context, _ string, service *v1.Service) error {
 	defer b.lock(service)()
-	if service.DeletionTimestamp == nil && !record.IsOurs(service) {
+	if service.DeletionTimestamp == nil && !loadbalancer.WantedBy(service) {
 		var patch report.Patch
 		patch.DropCondition(report.ConditionInSync)
 		patch.DropCondition(record.ConditionAssigned)

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/holdfast-lb/holdfast/loadbalancer"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/config"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/record"
 )
@@ -45,7 +46,7 @@ func (d *desk) open(ctx context.Context) error {
 	d.book, d.waiting = newBook(), map[types.UID]*v1.Service{}
 	for i := range list.Items {
 		service := &list.Items[i]
-		if !record.IsOurs(service) {
+		if !loadbalancer.WantedBy(service) {
 			continue
 		}
 		if d.book.load(service); len(record.Read(service).Addresses) == 0 && wasRefused(service) {

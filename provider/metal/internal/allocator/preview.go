@@ -19,7 +19,7 @@ type Rehearsal struct {
 // NewRehearsal starts from what the Services' status shows.
 func NewRehearsal(cfg *config.Config, services []*v1.Service, nodes []*v1.Node) *Rehearsal {
 	r := &Rehearsal{book: newBook(), offer: newOffer(cfg, nodes)}
-	for _, service := range slices.DeleteFunc(slices.Clone(services), func(s *v1.Service) bool { return !record.IsOurs(s) }) {
+	for _, service := range slices.DeleteFunc(slices.Clone(services), func(s *v1.Service) bool { return !loadbalancer.WantedBy(s) }) {
 		r.book.load(service)
 	}
 	return r
@@ -27,7 +27,7 @@ func NewRehearsal(cfg *config.Config, services []*v1.Service, nodes []*v1.Node) 
 
 // Assign returns what the Service would have. Later calls see that as taken.
 func (r *Rehearsal) Assign(service *v1.Service) (record.Assignment, []loadbalancer.Notice, error) {
-	if !record.IsOurs(service) {
+	if !loadbalancer.WantedBy(service) {
 		r.book.put(service.UID, holding{})
 		return record.Assignment{}, nil, nil
 	}

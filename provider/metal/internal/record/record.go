@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/utils/ptr"
 
+	"github.com/holdfast-lb/holdfast/loadbalancer"
 	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
 )
 
@@ -53,11 +54,6 @@ type Assignment struct {
 	RouterID uint8
 }
 
-// IsOurs reports whether a Service asks this controller for a balancer.
-func IsOurs(service *v1.Service) bool {
-	return service.Spec.Type == v1.ServiceTypeLoadBalancer && service.Spec.LoadBalancerClass == nil && service.DeletionTimestamp == nil
-}
-
 // Read returns what a Service's status holds, also if another controller wrote it.
 func Read(service *v1.Service) Assignment {
 	var a Assignment
@@ -88,7 +84,7 @@ func Read(service *v1.Service) Assignment {
 
 // IsAssigned reports whether this controller wrote the Service's addresses.
 func IsAssigned(service *v1.Service) bool {
-	return IsOurs(service) && meta.IsStatusConditionTrue(service.Status.Conditions, ConditionAssigned)
+	return loadbalancer.WantedBy(service) && meta.IsStatusConditionTrue(service.Status.Conditions, ConditionAssigned)
 }
 
 // Message returns the message of ConditionAssigned.
