@@ -123,6 +123,8 @@ func TestPlanAndStatus(t *testing.T) {
 		l.run(t, serviceManifest("web", "cloud.google.com/network-tier: Standard", "ports: [{port: 80}]"), "plan -f -", 0,
 			"[INTERRUPTS TRAFFIC]", "[CHANGES THE IP]", "networkTier PREMIUM -> STANDARD")
 		l.run(t, strings.Replace(plain, "LoadBalancer", "ClusterIP", 1), "plan -f -", 0, "- delete forwarding rule")
+		l.run(t, "# nothing\n", "plan -f -", 1, "there is no object in standard input")
+		l.run(t, "kind: Pod\n", "plan -f -", 1, "there is no Service in", "only 1 other object")
 		l.run(t, serviceManifest("new", "", "externalTrafficPolicy: Local, ports: [{port: 53, protocol: UDP}]"), "plan -f -", 0, "+ create target pool", "healthCheckNodePort")
 		l.run(t, serviceManifest("web", `holdfast-lb.io/interruptions: "\e[2J"`, "ports: [{port: 80}]"), "plan -f -", 1, "REFUSED (InvalidService)")
 		l.run(t, plain+"---\n"+serviceManifest("b", "", "prots: []"), "plan -f -", 1, "document 2, from line 6", `unknown field "spec.prots"`)

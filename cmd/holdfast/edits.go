@@ -23,25 +23,28 @@ const unassignedNodePort = 30000
 
 func (c *cli) readManifests(files []string) ([]*v1.Service, error) {
 	var services []*v1.Service
-	var others []string
+	var names, others []string
 	for _, name := range files {
 		read, err := c.readManifest(name)
 		if err != nil {
 			return nil, err
 		}
 		services, others = append(services, read.Services...), append(others, read.Others...)
+		names = append(names, fileName(name))
 	}
-	if len(files) > 0 && len(services) == 0 {
-		return nil, fmt.Errorf("%s has no Service, only %s", strings.Join(files, ", "), count(len(others), "other object"))
+	switch {
+	case len(files) == 0 || len(services) > 0:
+		return services, nil
+	case len(others) == 0:
+		return nil, fmt.Errorf("there is no object in %s", strings.Join(names, ", "))
+	default:
+		return nil, fmt.Errorf("there is no Service in %s, only %s", strings.Join(names, ", "), count(len(others), "other object"))
 	}
-	return services, nil
 }
 
 func (c *cli) readManifest(name string) (manifest.Manifest, error) {
 	reader := c.in
-	if name == "-" {
-		name = "standard input"
-	} else {
+	if name != "-" {
 		file, err := os.Open(name)
 		if err != nil {
 			return manifest.Manifest{}, err
@@ -51,9 +54,16 @@ func (c *cli) readManifest(name string) (manifest.Manifest, error) {
 	}
 	read, err := manifest.Read(reader)
 	if err != nil {
-		return read, fmt.Errorf("%s: %w", name, err)
+		return read, fmt.Errorf("%s: %w", fileName(name), err)
 	}
 	return read, nil
+}
+
+func fileName(argument string) string {
+	if argument == "-" {
+		return "standard input"
+	}
+	return argument
 }
 
 // applied returns the cluster's Services after the edits, and those of the

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -135,7 +136,7 @@ func (m *Manifest) addList(kind string, raw []byte) error {
 func (m *Manifest) addService(raw []byte) error {
 	service := &v1.Service{}
 	unknown, err := strictjson.UnmarshalStrict(raw, service)
-	if err = errors.Join(append(unknown, err)...); err == nil {
+	if err = errors.Join(append(unknown, inManifestTerms(err))...); err == nil {
 		err = check(service)
 	}
 	if err != nil {
@@ -143,6 +144,26 @@ func (m *Manifest) addService(raw []byte) error {
 	}
 	m.Services = append(m.Services, service)
 	return nil
+}
+
+// inManifestTerms rewords a type error, which speaks of JSON and Go structs.
+func inManifestTerms(err error) error {
+	wrong, ok := errors.AsType[*json.UnmarshalTypeError](err)
+	if !ok {
+		return err
+	}
+	switch wrong.Type.Kind() {
+	case reflect.Int32, reflect.Int64:
+		return fmt.Errorf("%s: write a whole number, without quotes", wrong.Field)
+	case reflect.Bool:
+		return fmt.Errorf("%s: write true or false, without quotes", wrong.Field)
+	case reflect.String:
+		return fmt.Errorf("%s: write text, in quotes, instead of a value of type %s", wrong.Field, wrong.Value)
+	case reflect.Slice:
+		return fmt.Errorf("%s: write a list", wrong.Field)
+	default:
+		return fmt.Errorf("%s: write keys with values", wrong.Field)
+	}
 }
 
 func check(service *v1.Service) error {
