@@ -18,7 +18,7 @@ groups:
   - name: holdfast-gce
     rules:
       - alert: HoldfastServicesOutOfSync
-        expr: sum by (reason) (holdfast_services{reason!~"InSync|Paused"}) > 0
+        expr: sum by (reason) (holdfast_services{reason!~"InSync|Syncing|Paused"}) > 0
         for: 15m
         labels: {severity: warning}
         annotations:

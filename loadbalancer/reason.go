@@ -32,6 +32,8 @@ const (
 const (
 	// ReasonInSync (condition) says that the balancer is as the Service asks.
 	ReasonInSync Reason = "InSync"
+	// ReasonSyncing (condition) says that an edit of the Service is being applied.
+	ReasonSyncing Reason = "Syncing"
 	// ReasonPortStillForwarded (Normal) says that a removed port is closed in the
 	// firewall but still forwarded. Make sure that no other allow rule admits it.
 	ReasonPortStillForwarded Reason = "PortStillForwarded"
@@ -92,7 +94,7 @@ const (
 func (r Reason) Warns() bool {
 	switch r {
 	case ReasonCreated, ReasonUpdated, ReasonDeleted, ReasonAwaited, ReasonAssigned, ReasonDriftRepaired,
-		ReasonInSync, ReasonPortStillForwarded, ReasonPaused:
+		ReasonInSync, ReasonSyncing, ReasonPortStillForwarded, ReasonPaused:
 		return false
 	default:
 		return true

@@ -56,6 +56,8 @@ type Request struct {
 	Delete bool
 	// Reloaded says that Reload has just run, so that a refusal needs no second look.
 	Reloaded bool
+	// OnBegin is called before the first step, if there is one.
+	OnBegin func()
 	// OnStep hears of each step that was applied, and OnNotice of each notice,
 	// before the steps that it is about. Neither is called concurrently.
 	OnStep   func(Step)

@@ -64,7 +64,7 @@ func (s *syncer) converge(ctx context.Context, plan planFunc) error {
 		}
 
 		hadQuota := !s.noAddressQuota
-		s.begun = true
+		s.begin()
 		if err = result.Steps.Apply(ctx, s.run); err == nil {
 			continue
 		}
@@ -81,6 +81,13 @@ func (s *syncer) converge(ctx context.Context, plan planFunc) error {
 		}
 	}
 	return fmt.Errorf("the balancer still differs after %d rounds: something else may be editing it", maxRounds)
+}
+
+func (s *syncer) begin() {
+	if !s.begun && s.request.OnBegin != nil {
+		s.request.OnBegin()
+	}
+	s.begun = true
 }
 
 // onlyQuota reports whether a quota refused each of the steps that failed.

@@ -164,19 +164,46 @@ func TestPausingStopsAPlanHalfWay(t *testing.T) {
 	})
 }
 
+func TestTheConditionIsFalseUntilAnEditIsDone(t *testing.T) {
+	inRig(t, fake.Options{}, func(r *rig) {
+		r.serve("web")
+		r.edit("web", sticky)
+		var reasons []string
+		r.cloud.OnChange(func(fake.Call) {
+			condition := meta.FindStatusCondition(r.service("web").Status.Conditions, report.ConditionInSync)
+			reasons = append(reasons, string(condition.Status)+" "+condition.Reason)
+		})
+		r.converge()
+		if !slices.Equal(slices.Compact(reasons), []string{"False Syncing"}) {
+			r.t.Errorf("the condition at each write: %q", reasons)
+		}
+		r.expectCondition("web", loadbalancer.ReasonInSync)
+	})
+}
+
 func TestTheConditionIsWrittenOnlyWhenItChanges(t *testing.T) {
 	inRig(t, fake.Options{}, func(r *rig) {
 		r.serve("web")
+		editing := func(change edit) func() { return func() { r.edit("web", change) } }
 		for _, step := range []struct {
-			edit    edit
+			name    string
+			change  func()
 			patches int
-		}{{sticky, 0}, {onIP("192.0.2.7"), 1}, {unsticky, 0}, {onIP(""), 1}} {
+		}{
+			{"an edit that needs no step", editing(annotation("example.com/team", "a")), 0},
+			{"a new node", func() { r.addNodes(1) }, 0},
+			{"a new node and a restart", func() { r.addNodes(1); r.restart() }, 0},
+			{"an edit that begins and ends", editing(sticky), 2},
+			{"a refused edit", editing(onIP("192.0.2.7")), 1},
+			{"an edit that is refused likewise", editing(unsticky), 0},
+			{"its correction", editing(onIP("")), 1},
+		} {
 			before := r.patches
-			r.edit("web", step.edit)
+			step.change()
 			r.reconcileAll()
 			r.drift()
 			if got := r.patches - before; got != step.patches {
-				r.t.Errorf("%d patches, want %d", got, step.patches)
+				r.t.Errorf("%s: %d patches, want %d", step.name, got, step.patches)
 			}
 		}
 		r.edit("web", clusterIP)

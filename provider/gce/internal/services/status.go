@@ -7,6 +7,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/holdfast-lb/holdfast/loadbalancer"
 	"github.com/holdfast-lb/holdfast/loadbalancer/gce"
@@ -32,6 +33,22 @@ func annotate(p *report.Patch, service *v1.Service, outcome gce.Outcome) {
 			p.Metadata.Annotations[key] = &name
 		}
 	}
+}
+
+// recordSyncing withdraws "in sync" from an edited Service, so that those who
+// wait for the condition wait for the edit. Other work leaves it alone, or one
+// new node would cost two writes to every Service.
+func (b *Balancers) recordSyncing(ctx context.Context, account *account, service *v1.Service) error {
+	edited := account.synced != nil && !account.syncedAs(service) && loadbalancer.WantedBy(service)
+	if !edited || account.condition == nil || account.condition.Status != metav1.ConditionTrue {
+		return nil
+	}
+	condition := report.InSync(account.condition, loadbalancer.Notice{Reason: loadbalancer.ReasonSyncing, Message: "An edit is being applied"})
+	var patch report.Patch
+	patch.SetCondition(condition)
+	// A patch that fails may yet have been applied, so the result must be written.
+	b.ledger.setCondition(account, condition)
+	return patch.Send(ctx, b.client, service)
 }
 
 // record writes a sync's result on the Service, if that changes anything.
