@@ -26,6 +26,8 @@ const (
 	defaultKubeAPIBurst   = 1000
 )
 
+const leaseFlag = "leader-elect-resource-name"
+
 // controllerSet holds the constructors of controllers, by name.
 type controllerSet = map[string]app.ControllerInitFuncConstructor
 
@@ -36,6 +38,8 @@ type provider interface {
 	// ControllerAliases maps short names to the names of the controllers that
 	// the provider knows beyond the framework's.
 	ControllerAliases() map[string]string
+	// LeaseName is the default of --leader-elect-resource-name.
+	LeaseName() string
 	// Build returns the cloud and the controllers to run on it. Every replica
 	// calls it, before the election.
 	Build(ctx context.Context, config *config.CompletedConfig) (cloudprovider.Interface, controllerSet, error)
@@ -66,6 +70,7 @@ func newCommand(ctx context.Context, providers map[string]provider, loggingReady
 	for _, name := range aliases {
 		controllers[name] = app.ControllerInitFuncConstructor{}
 	}
+	var command *cobra.Command
 	initialize := func(config *config.CompletedConfig) cloudprovider.Interface {
 		loggingReady.Store(true)
 		cloud, chosen, err := build(ctx, providers, config)
@@ -74,14 +79,18 @@ func newCommand(ctx context.Context, providers map[string]provider, loggingReady
 			klog.FromContext(ctx).Error(err, "Cannot start")
 			klog.FlushAndExit(klog.ExitFlushTimeout, 1)
 		}
+		if !command.Flags().Changed(leaseFlag) {
+			config.ComponentConfig.Generic.LeaderElection.ResourceName = providers[cloud.ProviderName()].LeaseName()
+		}
 		clear(controllers)
 		maps.Copy(controllers, chosen)
 		return cloud
 	}
 
-	command := app.NewCloudControllerManagerCommand(opts, initialize, controllers, aliases, flags, wait.NeverStop)
+	command = app.NewCloudControllerManagerCommand(opts, initialize, controllers, aliases, flags, wait.NeverStop)
 	command.Long = "Holdfast's cloud-controller-manager gives Services their load balancers.\n" +
 		"A restart changes nothing, and an edit changes only what differs."
+	command.Flags().Lookup(leaseFlag).Usage += " With --cloud-provider=metal, the default is holdfast-metal."
 	return command, nil
 }
 

@@ -3,10 +3,12 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -30,21 +32,22 @@ func TestMain(m *testing.M) {
 }
 
 // program prepares a run in which one silent server stands for the API server
-// and the metadata server. The channel closes when that is first asked.
-func program(t *testing.T, args ...string) (*exec.Cmd, <-chan struct{}) {
-	asked, wasAsked := context.WithCancel(t.Context())
+// and the metadata server. The context ends when that is first asked, with the
+// request's path as its cause.
+func program(t *testing.T, args ...string) (*exec.Cmd, context.Context) {
+	asked, wasAsked := context.WithCancelCause(t.Context())
 	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		wasAsked()
+		wasAsked(errors.New(r.URL.Path))
 		<-r.Context().Done()
 	}))
 	t.Cleanup(server.Close)
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	t.Cleanup(cancel)
-	context.AfterFunc(ctx, wasAsked)
+	context.AfterFunc(ctx, func() { wasAsked(ctx.Err()) })
 
 	command := exec.CommandContext(ctx, os.Args[0], append([]string{"--master=" + server.URL, "--secure-port=0"}, args...)...)
 	command.Env = append(os.Environ(), asProgram+"=1", "GCE_METADATA_HOST="+strings.TrimPrefix(server.URL, "http://"))
-	return command, asked.Done()
+	return command, asked
 }
 
 func TestBadStartsExitWithTheCause(t *testing.T) {
@@ -73,12 +76,32 @@ func TestSignalsEndAStalledStartCleanly(t *testing.T) {
 		if err := command.Start(); err != nil {
 			t.Fatal(err)
 		}
-		<-asked
+		<-asked.Done()
 		if err := command.Process.Signal(signal); err != nil {
 			t.Error(err)
 		}
 		if err := command.Wait(); err != nil {
 			t.Errorf("%v: %v, want exit code 0; it logged:\n%s", signal, err, &output)
+		}
+	}
+}
+
+func TestBareMetalHasALeaseOfItsOwn(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "holdfast.yaml")
+	if err := os.WriteFile(file, []byte("pools: [{name: public, addresses: [192.0.2.10]}]"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for lease, flag := range map[string]string{"holdfast-metal": "--leader-elect", "chosen": "--leader-elect-resource-name=chosen"} {
+		command, asked := program(t, "--cloud-provider=metal", "--cloud-config="+file, flag)
+		if err := command.Start(); err != nil {
+			t.Fatal(err)
+		}
+		<-asked.Done()
+		if err := errors.Join(command.Process.Signal(syscall.SIGTERM), command.Wait()); err != nil {
+			t.Error(err)
+		}
+		if path := context.Cause(asked).Error(); !strings.HasSuffix(path, "/kube-system/leases/"+lease) {
+			t.Errorf("with %s, the first request is for %s", flag, path)
 		}
 	}
 }

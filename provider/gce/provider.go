@@ -48,6 +48,9 @@ func (*Provider) ControllerAliases() map[string]string {
 	return aliases
 }
 
+// LeaseName is the upstream provider's, so that the two never lead at once.
+func (*Provider) LeaseName() string { return "cloud-controller-manager" }
+
 // Build checks the configuration, and returns the cloud and the controllers to
 // run on it, by name. It changes nothing in the cloud or the cluster.
 func (p *Provider) Build(ctx context.Context, manager *appconfig.CompletedConfig) (cloudprovider.Interface, map[string]app.ControllerInitFuncConstructor, error) {

@@ -36,6 +36,9 @@ func (*Provider) AddFlags(*cliflag.NamedFlagSets) {}
 // ControllerAliases returns none: the provider has no controller of its own.
 func (*Provider) ControllerAliases() map[string]string { return nil }
 
+// LeaseName is not the framework's, so that another cloud controller can look after the Nodes.
+func (*Provider) LeaseName() string { return "holdfast-metal" }
+
 // Build checks the configuration, and returns the cloud and the one controller
 // to run on it. Nodes are not this provider's business.
 func (p *Provider) Build(_ context.Context, manager *appconfig.CompletedConfig) (cloudprovider.Interface, map[string]app.ControllerInitFuncConstructor, error) {
