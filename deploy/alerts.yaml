@@ -56,11 +56,11 @@ groups:
   - name: holdfast-metal
     rules:
       - alert: HoldfastPoolNearlyFull
-        expr: max by (pool) (holdfast_pool_addresses_used / holdfast_pool_addresses) > 0.9
+        expr: max by (pool, family) (holdfast_pool_addresses_used / holdfast_pool_addresses) > 0.9
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: The pool {{ $labels.pool }} is {{ $value | humanizePercentage }} full.
+          summary: The pool {{ $labels.pool }} is {{ $value | humanizePercentage }} full in {{ $labels.family }}.
       - alert: HoldfastServicesRefused
         expr: max(holdfast_services_refused) > 0
         for: 15m

@@ -90,13 +90,18 @@ func (c *cli) statusOnGCE(ctx context.Context, all, chosen []*v1.Service) (statu
 		budget *= 100
 	}
 	services, err := forEach(ctx, chosen, parallelServices, func(ctx context.Context, service *v1.Service) (serviceStatus, error) {
-		plan, err := planOnGCE(ctx, reconciler, service)
-		result := serviceStatus{Service: nameOf(service), Reason: plan.Skipped}
-		if plan.Refused != nil {
-			result.Reason = fmt.Sprintf("%s: %s", plan.Refused.Reason, plan.Refused.Message)
-		} else if len(plan.Steps) > 0 {
-			result.Reason = count(len(plan.Steps), "step") + " to take"
+		preview, err := reconciler.Preview(ctx, service)
+		plan, err := planOfPreview(service, preview, err)
+		var reasons []string
+		if plan.Skipped != "" {
+			reasons = append(reasons, plan.Skipped)
 		}
+		if plan.Refused != nil {
+			reasons = append(reasons, fmt.Sprintf("%s: %s", plan.Refused.Reason, plan.Refused.Message))
+		} else if len(plan.Steps) > 0 {
+			reasons = append(reasons, count(len(plan.Steps), "step")+" to take")
+		}
+		result := serviceStatus{Service: nameOf(service), Reason: strings.Join(reasons, "; ")}
 		if result.InSync = result.Reason == ""; err == nil {
 			result.Description, err = reconciler.Describe(ctx, service, budget)
 		}
@@ -182,9 +187,9 @@ func (c *cli) section(header []string, rows []row) {
 func (c *cli) printPools(pools []metalinspect.Usage) {
 	var rows []row
 	for _, pool := range pools {
-		rows = append(rows, row{plain, []string{pool.Pool, strconv.Itoa(pool.Used), strconv.FormatFloat(pool.Size, 'g', 10, 64)}})
+		rows = append(rows, row{plain, []string{pool.Pool, string(pool.Family), strconv.Itoa(pool.Used), strconv.FormatFloat(pool.Size, 'g', 10, 64)}})
 	}
-	c.section([]string{"POOL", "USED", "SIZE"}, rows)
+	c.section([]string{"POOL", "FAMILY", "USED", "SIZE"}, rows)
 }
 
 func (c *cli) printDirectors(directors []metalinspect.Director) {

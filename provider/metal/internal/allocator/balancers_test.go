@@ -21,6 +21,7 @@ import (
 	kubetesting "k8s.io/client-go/testing"
 	servicehelpers "k8s.io/cloud-provider/service/helpers"
 	"k8s.io/component-base/metrics"
+	"k8s.io/component-base/metrics/testutil"
 	"k8s.io/klog/v2"
 
 	"github.com/holdfast-lb/holdfast/loadbalancer"
@@ -71,7 +72,7 @@ func (r *rig) restart() {
 	var ctx context.Context
 	ctx, r.stop = context.WithCancel(klog.NewContext(r.Context(), logr.Discard()))
 	factory := informers.NewSharedInformerFactory(r.api, 0)
-	r.Balancers = NewBalancers(file, func(...metrics.Registerable) {})
+	r.Balancers = NewBalancers(file, metrics.NewKubeRegistry().MustRegister)
 	r.must(r.Start(ctx, r.api, factory))
 	factory.Start(ctx.Done())
 	time.Sleep(time.Second)
@@ -237,6 +238,43 @@ func TestTheOldestWaitingServiceGetsTheNextAddress(t *testing.T) {
 		r.want("newer", "[192.0.2.10] 0 InSync")
 		r.setPools(strings.Replace(twoPools, "192.0.2.12", "192.0.2.13", 1))
 		r.want("newest", "[192.0.2.13] 0 InSync")
+	})
+}
+
+func TestHostsThatTheFileNamesAreNotHandedOut(t *testing.T) {
+	inRig(t, func(r *rig) {
+		r.setPools(`pools: [{name: wide, addresses: [192.0.2.1-192.0.2.9]}]
+vrrp: {unicastPeers: [192.0.2.1, 192.0.2.2]}
+controlPlane:
+  vrrpInstances: [{virtualIPs: [192.0.2.100], unicastPeers: [192.0.2.3]}]
+  virtualServers: [{address: 192.0.2.100}]
+  backends: [192.0.2.4]`)
+		r.apply("any")
+		r.apply("named", onIP("192.0.2.2"))
+		r.want("any", "[192.0.2.5] 0 InSync")
+		r.want("named", "[] 0 AddressUnavailable")
+	})
+}
+
+func TestTheGaugesShowExhaustionAndEveryRefusal(t *testing.T) {
+	inRig(t, func(r *rig) {
+		for _, name := range []string{"a", "b", "c", "waiting"} {
+			r.apply(name)
+		}
+		r.apply("invalid", annotation(record.AnnotationAddresses, "203.0.113.300"))
+		g := r.desk.gauges
+		want := func(name string, gauge metrics.GaugeMetric, value float64) {
+			if got, err := testutil.GetGaugeMetricValue(gauge); err != nil || got != value {
+				r.Errorf("%s: %v, %v; want %v", name, got, err, value)
+			}
+		}
+		want("IPv4 size", g.size.WithLabelValues("public", "IPv4"), 3)
+		want("IPv4 used", g.used.WithLabelValues("public", "IPv4"), 3)
+		want("IPv6 size", g.size.WithLabelValues("public", "IPv6"), 255)
+		want("IPv6 used", g.used.WithLabelValues("public", "IPv6"), 0)
+		want("refused", g.waiting, 2)
+		r.delete("invalid")
+		want("refused after a deletion", g.waiting, 1)
 	})
 }
 

@@ -87,6 +87,10 @@ func newOffer(cfg *config.Config, nodes []*v1.Node) offer {
 			}
 		}
 	}
+	// A Node may not report these: they can be on a second interface.
+	for _, addr := range cfg.HostAddresses() {
+		o.nodeIPs[addr] = true
+	}
 	return o
 }
 

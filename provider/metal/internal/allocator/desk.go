@@ -74,9 +74,10 @@ func (d *desk) assign(ctx context.Context, service *v1.Service, r request, refus
 		}
 	}
 	if delete(d.waiting, r.uid); refusal == nil {
-		if refusal = d.book.assign(d.offer(), r); refusal != nil {
-			d.waiting[r.uid] = service
-		}
+		refusal = d.book.assign(d.offer(), r)
+	}
+	if refusal != nil {
+		d.waiting[r.uid] = service
 	}
 	after := d.book.holdings[r.uid]
 	if known && (!slices.Equal(before.Ports, after.Ports) || before.sharingKey != after.sharingKey) {

@@ -100,7 +100,7 @@ func (r *request) noteIgnored(service *v1.Service) {
 	known := []string{record.AnnotationPool, record.AnnotationAddresses, record.AnnotationSharingKey, record.AnnotationScheduler}
 	for _, key := range slices.Sorted(maps.Keys(service.Annotations)) {
 		if strings.HasPrefix(key, "holdfast-lb.io/") && !slices.Contains(known, key) {
-			ignore("annotation %s means nothing on bare metal: check its spelling", key)
+			ignore("annotation %s means nothing on bare metal: it is for GCE only, or misspelt", key)
 		}
 	}
 	if _, ok := record.Scheduler(service); !ok {

@@ -44,6 +44,22 @@ type Config struct {
 	ControlPlane   ControlPlane
 }
 
+// HostAddresses returns the addresses that the file says are machines' own.
+func (c *Config) HostAddresses() []netip.Addr {
+	routers := []Router{c.VRRP}
+	for _, instance := range c.ControlPlane.Instances {
+		routers = append(routers, instance.Router)
+	}
+	var addresses []netip.Addr
+	for _, router := range routers {
+		addresses = append(append(addresses, router.UnicastPeers...), router.UnicastSource)
+	}
+	for _, backend := range c.ControlPlane.Backends {
+		addresses = append(addresses, backend.Addr())
+	}
+	return slices.DeleteFunc(addresses, func(addr netip.Addr) bool { return !addr.IsValid() })
+}
+
 // Pool is addresses to hand out.
 type Pool struct {
 	Name string
