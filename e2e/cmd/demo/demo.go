@@ -165,7 +165,8 @@ func (d *demo) stayUp(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	d.out.Printf("In another terminal:\n\n  export KUBECONFIG=%s", d.cluster.Kubeconfig)
+	d.out.Printf("In another terminal:\n\n  export KUBECONFIG=%s %s", d.cluster.Kubeconfig, d.cluster.MetadataVariable())
+	d.out.Printf("  go run ./cmd/holdfast status --cloud-config %s", d.cluster.ConfigFile)
 	for _, b := range d.balancers {
 		d.out.Printf("  %s describe service -n %s %s", filepath.Join(assets, "kubectl"), b.service.Namespace, b.service.Name)
 		for _, target := range gce.Targets(b.ip, b.service.Spec.Ports...) {

@@ -68,10 +68,11 @@ func TestUnusableManifests(t *testing.T) {
 func TestTransplant(t *testing.T) {
 	saved := &v1.Service{Spec: v1.ServiceSpec{ClusterIP: "10.0.0.9", LoadBalancerIP: "192.0.2.1", LoadBalancerSourceRanges: []string{"192.0.2.0/24"}}}
 	saved.ResourceVersion = "7"
+	saved.Annotations = map[string]string{"networking.gke.io/internal-load-balancer-subnet": "db", "cloud.google.com/l4-rbs": "enabled", "team": "a"}
 	client := netip.MustParseAddr("127.0.0.1")
 
 	got, changes := transplant(saved, client)
-	if got.ResourceVersion != "" || got.Spec.ClusterIP != "" || got.Spec.LoadBalancerIP != "" || len(changes) != 2 {
+	if got.ResourceVersion != "" || got.Spec.ClusterIP != "" || got.Spec.LoadBalancerIP != "" || len(got.Annotations) != 1 || len(changes) != 4 {
 		t.Errorf("got %v with the changes %q", got, changes)
 	}
 	if want := []string{"192.0.2.0/24", "127.0.0.1/32"}; !slices.Equal(got.Spec.LoadBalancerSourceRanges, want) {

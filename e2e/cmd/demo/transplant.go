@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"net"
 	"net/netip"
 	"slices"
@@ -19,7 +20,7 @@ func transplant(saved *v1.Service, client netip.Addr) (*v1.Service, []string) {
 	service := &v1.Service{
 		ObjectMeta: metav1.ObjectMeta{
 			Name: saved.Name, Namespace: cmp.Or(saved.Namespace, metav1.NamespaceDefault),
-			Labels: saved.Labels, Annotations: saved.Annotations,
+			Labels: saved.Labels, Annotations: maps.Clone(saved.Annotations),
 		},
 		Spec: *saved.Spec.DeepCopy(),
 	}
@@ -30,6 +31,15 @@ func transplant(saved *v1.Service, client netip.Addr) (*v1.Service, []string) {
 	if spec.LoadBalancerIP != "" {
 		changes = append(changes, fmt.Sprintf("Leaving out loadBalancerIP %s, which the fake project does not hold.", spec.LoadBalancerIP))
 		spec.LoadBalancerIP = ""
+	}
+	for _, annotation := range []struct{ key, why string }{
+		{"networking.gke.io/internal-load-balancer-subnet", "the fake project has only its own subnetwork"},
+		{"cloud.google.com/l4-rbs", "it would leave the Service to ingress-gce"},
+	} {
+		if _, found := service.Annotations[annotation.key]; found {
+			changes = append(changes, fmt.Sprintf("Leaving out annotation %s, since %s.", annotation.key, annotation.why))
+			delete(service.Annotations, annotation.key)
+		}
 	}
 	// Ranges that do not parse stay, for the API server or the controller to explain.
 	if ranges, err := servicehelpers.GetLoadBalancerSourceRanges(service); err == nil {
