@@ -122,7 +122,16 @@ func TestPlanAndStatus(t *testing.T) {
 			"+ create forwarding rule "+base(web.Service)+"-1", "allowed: TCP:80 -> TCP:80,443", "None interrupts traffic")
 		l.run(t, serviceManifest("web", "cloud.google.com/network-tier: Standard", "ports: [{port: 80}]"), "plan -f -", 0,
 			"[INTERRUPTS TRAFFIC]", "[CHANGES THE IP]", "networkTier PREMIUM -> STANDARD")
-		l.run(t, strings.Replace(plain, "LoadBalancer", "ClusterIP", 1), "plan -f -", 0, "- delete forwarding rule")
+		l.run(t, strings.Replace(plain, "LoadBalancer", "ClusterIP", 1), "plan -f -", 0,
+			"- delete forwarding rule "+base(web.Service)+"  [INTERRUPTS TRAFFIC]  [CHANGES THE IP]", "Traffic is interrupted in 1")
+		paused := `holdfast-lb.io/paused: "true"`
+		l.run(t, serviceManifest("web", paused, "ports: [{port: 80}]"), "plan -f - --detailed-exitcode", 0, "skipped: annotation holdfast-lb.io/paused")
+		l.run(t, serviceManifest("web", paused, "ports: [{port: 443}]"), "plan -f - --detailed-exitcode", 2, "these steps wait", "+ create forwarding rule")
+		sharing := func(name, port string) string {
+			return serviceManifest(name, "", "loadBalancerIP: "+web.ip.String()+", ports: [{port: "+port+"}]") + "---\n"
+		}
+		l.run(t, sharing("one", "7000")+sharing("two", "7001"), "plan -f -", 0, "in 2 of 2 Services")
+		l.run(t, sharing("one", "7000")+sharing("two", "7000"), "plan -f -", 1, "REFUSED (PortClash): Service default/one")
 		l.run(t, "# nothing\n", "plan -f -", 1, "there is no object in standard input")
 		l.run(t, "kind: Pod\n", "plan -f -", 1, "there is no Service in", "only 1 other object")
 		l.run(t, serviceManifest("new", "", "externalTrafficPolicy: Local, ports: [{port: 53, protocol: UDP}]"), "plan -f -", 0, "+ create target pool", "healthCheckNodePort")

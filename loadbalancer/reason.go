@@ -32,7 +32,7 @@ const (
 const (
 	// ReasonInSync (condition) says that the balancer is as the Service asks.
 	ReasonInSync Reason = "InSync"
-	// ReasonSyncing (condition) says that an edit of the Service is being applied.
+	// ReasonSyncing (condition) says that an edit or a repair is being applied.
 	ReasonSyncing Reason = "Syncing"
 	// ReasonPortStillForwarded (Normal) says that a removed port is closed in the
 	// firewall but still forwarded. Make sure that no other allow rule admits it.

@@ -35,6 +35,7 @@ const (
 type cli struct {
 	kube             *genericclioptions.ConfigFlags
 	output, provider string
+	allNamespaces    bool
 	gce              gceinspect.Options
 
 	in          io.Reader
@@ -101,7 +102,7 @@ func (c *cli) namespace() (string, error) {
 func (c *cli) choose(services []*v1.Service, args []string) ([]*v1.Service, error) {
 	if len(args) == 0 {
 		return slices.DeleteFunc(slices.Clone(services), func(s *v1.Service) bool {
-			return !concernsController(s) || *c.kube.Namespace != "" && s.Namespace != *c.kube.Namespace
+			return !concernsController(s) || !c.allNamespaces && *c.kube.Namespace != "" && s.Namespace != *c.kube.Namespace
 		}), nil
 	}
 	namespace, err := c.namespace()

@@ -77,6 +77,7 @@ func (c *cli) command(name string) *cobra.Command {
 	}
 	flags := root.PersistentFlags()
 	c.kube.AddFlags(flags)
+	flags.BoolVarP(&c.allNamespaces, "all-namespaces", "A", false, "Cover every namespace, which is the default without --namespace.")
 	flags.StringVarP(&c.output, "output", "o", outputText, "The format: text or json.")
 	flags.StringVar(&c.provider, "cloud-provider", "", "gce or metal. The default follows from the other flags, or from whether the cluster has directors.")
 	flags.StringVar(&c.gce.CloudConfig, "cloud-config", "", "The controller's file: gce.conf, or the YAML file for bare metal.")

@@ -73,7 +73,7 @@ func metalCluster(t *testing.T) (objects []runtime.Object, configFlag string) {
 	}
 	return []runtime.Object{
 		object[v1.Service](t, `
-metadata: {name: web, namespace: default, uid: web}
+metadata: {name: web, namespace: default, uid: web, finalizers: [service.kubernetes.io/load-balancer-cleanup]}
 spec: {type: LoadBalancer, ports: [{port: 80, protocol: TCP}]}
 status:
   loadBalancer: {ingress: [{ip: 192.0.2.10, ports: [{port: 80, protocol: TCP}]}]}
@@ -93,7 +93,8 @@ func TestStatusOnBareMetal(t *testing.T) {
 	cluster, config := metalCluster(t)
 	for want, args := range map[string][]string{
 		"default/web 192.0.2.10 1/2 one yes":                   {"status"},
-		"POOL USED SIZE public 1 4":                            {"status", config},
+		"POOL FAMILY USED SIZE public IPv4 1 4":                {"status", config},
+		"default/web 192.0.2.10":                               {"status", "-n", "other", "-A"},
 		"dead 0 its agent has been silent":                     {"status"},
 		`one 1 \x1b[2J`:                                        {"status"},
 		"10.0.0.2:8080 TCP 192.0.2.10:80 one 3":                {"status"},
@@ -114,9 +115,10 @@ func TestPlanOnBareMetal(t *testing.T) {
 		return "kind: Service\nmetadata: {name: " + name + "}\nspec: {type: LoadBalancer, ports: [{port: 80}], " + spec + "}"
 	}
 	for want, input := range map[string]string{
-		"No changes":                             manifest("web", ""),
-		"addresses: [192.0.2.11]":                manifest("new", ""),
-		"[INTERRUPTS TRAFFIC] [CHANGES THE IP]":  manifest("web", "loadBalancerIP: 192.0.2.13"),
+		"No changes":                            manifest("web", ""),
+		"addresses: [192.0.2.11]":               manifest("new", ""),
+		"[INTERRUPTS TRAFFIC] [CHANGES THE IP]": manifest("web", "loadBalancerIP: 192.0.2.13"),
+		"default/web [INTERRUPTS TRAFFIC] [CHANGES THE IP] addresses: [192.0.2.10] -> (none)": "kind: Service\nmetadata: {name: web}\nspec: {ports: [{port: 80}]}",
 		"routerID: 0 -> 101":                     manifest("web", "externalTrafficPolicy: Local"),
 		"Service default/web has 192.0.2.10, an": manifest("new", "loadBalancerIP: 192.0.2.10"),
 	} {

@@ -1,10 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
@@ -20,7 +22,8 @@ type servicePlan struct {
 	Service string   `json:"service"`
 	Steps   []step   `json:"steps"`
 	Notices []notice `json:"notices,omitempty"`
-	// Skipped says why the controller leaves the Service alone, and Refused why it cannot serve it.
+	// Skipped says why the controller leaves the Service alone, and Refused why it
+	// cannot serve it. A paused Service is skipped, and has the steps that wait.
 	Skipped string  `json:"skipped,omitempty"`
 	Refused *notice `json:"refused,omitempty"`
 }
@@ -64,7 +67,7 @@ func planOf(service *v1.Service, notices []loadbalancer.Notice, err error) (serv
 		}
 	}
 	switch refusal, refused := errors.AsType[*loadbalancer.RefusalError](err); {
-	case errors.Is(err, gce.ErrElsewhere), refused && refusal.Reason == loadbalancer.ReasonPaused:
+	case errors.Is(err, gce.ErrElsewhere):
 		plan.Skipped = err.Error()
 	case refused:
 		plan.Refused = new(notice(refusal.Notice))
@@ -74,13 +77,42 @@ func planOf(service *v1.Service, notices []loadbalancer.Notice, err error) (serv
 	return plan, nil
 }
 
-func planOnGCE(ctx context.Context, reconciler *gce.Reconciler, service *v1.Service) (servicePlan, error) {
-	preview, err := reconciler.Preview(ctx, gce.Request{Service: service, Delete: !loadbalancer.WantedBy(service)})
+func planOfPreview(service *v1.Service, preview gce.Preview, err error) (servicePlan, error) {
 	plan, err := planOf(service, preview.Notices, err)
+	plan.Skipped = cmp.Or(plan.Skipped, preview.Paused)
 	for i, s := range preview.Steps {
 		plan.Steps = append(plan.Steps, stepOf(s, slices.Contains(preview.ChangesIP, i)))
 	}
 	return plan, err
+}
+
+// plansOnGCE takes the Services that name an IP last and one by one, so that
+// each finds the ports taken that those before it are to have.
+func plansOnGCE(ctx context.Context, reconciler *gce.Reconciler, services []*v1.Service) ([]servicePlan, error) {
+	namesIP := func(s *v1.Service) bool { return s.Spec.LoadBalancerIP != "" }
+	plans, err := forEach(ctx, services, parallelServices, func(ctx context.Context, service *v1.Service) (servicePlan, error) {
+		if namesIP(service) {
+			return servicePlan{}, nil
+		}
+		preview, err := reconciler.Preview(ctx, service)
+		return planOfPreview(service, preview, err)
+	})
+	if err != nil {
+		return nil, err
+	}
+	byIP := map[string][]gce.Preview{}
+	for i, service := range services {
+		if !namesIP(service) {
+			continue
+		}
+		ip := strings.TrimSpace(service.Spec.LoadBalancerIP)
+		preview, err := reconciler.Preview(ctx, service, byIP[ip]...)
+		if plans[i], err = planOfPreview(service, preview, err); err != nil {
+			return nil, err
+		}
+		byIP[ip] = append(byIP[ip], preview)
+	}
+	return plans, nil
 }
 
 func planOnMetal(cluster *metalinspect.Cluster, service *v1.Service) (servicePlan, error) {
@@ -171,9 +203,7 @@ func (c *cli) plan(ctx context.Context, live, all, chosen []*v1.Service) (change
 	} else {
 		var reconciler *gce.Reconciler
 		if reconciler, err = c.openGCE(ctx, all); err == nil {
-			plans, err = forEach(ctx, chosen, parallelServices, func(ctx context.Context, s *v1.Service) (servicePlan, error) {
-				return planOnGCE(ctx, reconciler, s)
-			})
+			plans, err = plansOnGCE(ctx, reconciler, chosen)
 		}
 	}
 	if c.progress.stop(); err != nil {

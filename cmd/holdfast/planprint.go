@@ -18,7 +18,7 @@ func tally(plans []servicePlan) totals {
 		plan := &plans[i]
 		plan.Steps = slices.DeleteFunc(plan.Steps, func(s step) bool { return seen[fmt.Sprint(s)] })
 		for _, s := range plan.Steps {
-			seen[fmt.Sprint(s)] = true
+			seen[fmt.Sprint(s)] = plan.Skipped == ""
 		}
 		total.steps += len(plan.Steps)
 		for counter, counts := range map[*int]bool{
@@ -41,14 +41,16 @@ func (c *cli) printPlans(plans []servicePlan, total totals) {
 			continue
 		}
 		c.out.line(heading, "%s", plan.Service)
+		if plan.Skipped != "" && len(plan.Steps) > 0 {
+			c.out.line(caution, "  these steps wait: %s", plan.Skipped)
+		} else if plan.Skipped != "" {
+			c.out.line(plain, "  skipped: %s", plan.Skipped)
+		}
 		for _, s := range plan.Steps {
 			c.printStep(s)
 		}
 		for _, n := range plan.Notices {
 			c.out.line(caution, "  %s: %s", n.Reason, n.Message)
-		}
-		if plan.Skipped != "" {
-			c.out.line(plain, "  skipped: %s", plan.Skipped)
 		}
 		if plan.Refused != nil {
 			c.out.line(danger, "  REFUSED (%s): %s", plan.Refused.Reason, plan.Refused.Message)

@@ -39,8 +39,14 @@ func (c *cli) planRollback(ctx context.Context, all, chosen []*v1.Service) (foun
 		return false, err
 	}
 	results = slices.DeleteFunc(results, func(r serviceObstacles) bool { return len(r.Obstacles) == 0 })
+	blocked := 0
+	for _, result := range results {
+		if slices.ContainsFunc(result.Obstacles, func(o gce.Obstacle) bool { return !o.Later }) {
+			blocked++
+		}
+	}
 	if c.output == outputJSON {
-		return len(results) > 0, printJSON(c.out, struct {
+		return blocked > 0, printJSON(c.out, struct {
 			Services []serviceObstacles `json:"services"`
 		}{results})
 	}
@@ -48,19 +54,26 @@ func (c *cli) planRollback(ctx context.Context, all, chosen []*v1.Service) (foun
 	for _, result := range results {
 		c.out.line(heading, "%s", result.Service)
 		for _, obstacle := range result.Obstacles {
-			if obstacle.Outage {
-				c.out.line(danger, "  %s  [STAYS DOWN]", obstacle.Problem)
-			} else {
-				c.out.line(caution, "  %s", obstacle.Problem)
-			}
-			c.out.line(plain, "      first: %s", obstacle.Remedy)
+			c.printObstacle(obstacle)
 		}
 		c.out.line(plain, "")
 	}
-	if len(results) == 0 {
+	if blocked == 0 {
 		c.out.line(good, "The upstream provider can take over %s without rebuilding any.", count(len(chosen), "Service"))
 	} else {
-		c.out.line(danger, "Put %d of %s right before going back.", len(results), count(len(chosen), "Service"))
+		c.out.line(danger, "Put %d of %s right before going back.", blocked, count(len(chosen), "Service"))
 	}
-	return len(results) > 0, nil
+	return blocked > 0, nil
+}
+
+func (c *cli) printObstacle(obstacle gce.Obstacle) {
+	colour, mark, when := caution, "", "first"
+	if obstacle.Outage {
+		colour, mark = danger, "  [STAYS DOWN]"
+	}
+	if obstacle.Later {
+		colour, when = plain, "later"
+	}
+	c.out.line(colour, "  %s%s", obstacle.Problem, mark)
+	c.out.line(plain, "      %s: %s", when, obstacle.Remedy)
 }

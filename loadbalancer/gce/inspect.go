@@ -15,14 +15,6 @@ import (
 
 // The methods in this file write nothing. Call Reload first.
 
-// Preview is what Sync would do now.
-type Preview struct {
-	Steps []Step
-	// ChangesIP holds the positions of the steps that move the Service to another IP.
-	ChangesIP []int
-	Notices   []loadbalancer.Notice
-}
-
 // Obstacle is something that the upstream provider would rebuild or trip over.
 type Obstacle = planner.Obstacle
 
@@ -42,24 +34,6 @@ func (r *Reconciler) look(ctx context.Context, request Request, plan planFunc) (
 		}
 		return plan(in)
 	})
-}
-
-// Preview plans as Sync does, and returns the same errors.
-func (r *Reconciler) Preview(ctx context.Context, request Request) (Preview, error) {
-	if err := planner.Paused(request.Service.Annotations); err != nil {
-		return Preview{}, err
-	}
-	result, err := r.look(ctx, request, planner.Plan)
-	if err != nil {
-		return Preview{}, err
-	}
-	preview := Preview{Steps: result.Steps, Notices: result.Notices}
-	for i, step := range result.Steps {
-		if _, isRule := step.Action.Resource.(model.Rule); isRule && result.ChangesIP && step.Verb == loadbalancer.Create {
-			preview.ChangesIP = append(preview.ChangesIP, i)
-		}
-	}
-	return preview, nil
 }
 
 // Rollback returns what must be put right before the upstream provider takes the Service over.

@@ -56,8 +56,8 @@ type Request struct {
 	Delete bool
 	// Reloaded says that Reload has just run, so that a refusal needs no second look.
 	Reloaded bool
-	// OnBegin is called before the first step, if there is one.
-	OnBegin func()
+	// OnChange is called before each round of steps that does more than add or remove nodes.
+	OnChange func()
 	// OnStep hears of each step that was applied, and OnNotice of each notice,
 	// before the steps that it is about. Neither is called concurrently.
 	OnStep   func(Step)

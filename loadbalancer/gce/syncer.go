@@ -64,7 +64,7 @@ func (s *syncer) converge(ctx context.Context, plan planFunc) error {
 		}
 
 		hadQuota := !s.noAddressQuota
-		s.begin()
+		s.begin(result.Steps)
 		if err = result.Steps.Apply(ctx, s.run); err == nil {
 			continue
 		}
@@ -83,11 +83,14 @@ func (s *syncer) converge(ctx context.Context, plan planFunc) error {
 	return fmt.Errorf("the balancer still differs after %d rounds: something else may be editing it", maxRounds)
 }
 
-func (s *syncer) begin() {
-	if !s.begun && s.request.OnBegin != nil {
-		s.request.OnBegin()
-	}
+func (s *syncer) begin(steps []Step) {
 	s.begun = true
+	changes := func(step Step) bool {
+		return step.Action.Op != model.AddMembers && step.Action.Op != model.RemoveMembers
+	}
+	if s.request.OnChange != nil && slices.ContainsFunc(s.runnable(steps), changes) {
+		s.request.OnChange()
+	}
 }
 
 // onlyQuota reports whether a quota refused each of the steps that failed.

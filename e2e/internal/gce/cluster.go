@@ -98,7 +98,7 @@ func (c *Cluster) start(ctx context.Context, opts Options) (err error) {
 		Program: opts.Controller,
 		Dir:     c.dir,
 		Flags:   append(flags, "--cloud-config="+c.ConfigFile, "--kubeconfig="+kubeconfig),
-		Env:     []string{"GCE_METADATA_HOST=" + strings.TrimPrefix(c.Cloud.server.URL, "http://")},
+		Env:     []string{c.MetadataVariable()},
 	})
 	return err
 }
@@ -135,4 +135,9 @@ func (c *Cluster) AddNode(ctx context.Context, i int) error {
 		return fmt.Errorf("create the Node %s: %w", name, err)
 	}
 	return nil
+}
+
+// MetadataVariable is the entry of the environment that points Google's clients at the fake.
+func (c *Cluster) MetadataVariable() string {
+	return "GCE_METADATA_HOST=" + strings.TrimPrefix(c.Cloud.server.URL, "http://")
 }

@@ -105,7 +105,7 @@ func settings(opts Options, nodes []v1.Node) (*config.File, error) {
 		}
 	}
 	if len(missing) > 0 {
-		return nil, fmt.Errorf("the cluster's place in GCE is not known: give %s, or a --cloud-config that says so", strings.Join(missing, " and "))
+		return nil, fmt.Errorf("the cluster's place in GCE is not known: give %s, or a --cloud-config that says so; on bare metal, give --cloud-provider=metal", strings.Join(missing, " and "))
 	}
 	return file, nil
 }

@@ -133,7 +133,7 @@ func (c *Cluster) Preview(service *v1.Service) (Change, error) {
 	case len(before.Addresses) == 0:
 		step.Verb, step.Differences = loadbalancer.Create, loadbalancer.Describe(wanted)
 	case len(after.Addresses) == 0:
-		step.Verb = loadbalancer.Delete
+		step.Verb, step.Interrupts, change.ChangesIP = loadbalancer.Delete, true, true
 	default:
 		change.ChangesIP = slices.ContainsFunc(before.Addresses, func(a netip.Addr) bool { return !slices.Contains(after.Addresses, a) })
 		step.Interrupts = change.ChangesIP || before.RouterID != after.RouterID

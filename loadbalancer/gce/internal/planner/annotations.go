@@ -100,7 +100,7 @@ func (d *Desired) exactly(annotations map[string]string, key, on string) bool {
 func (d *Desired) readAnnotations(cfg model.Config, annotations map[string]string) error {
 	for _, key := range slices.Sorted(maps.Keys(annotations)) {
 		if strings.HasPrefix(key, ownPrefix) && key != annotationInterruptions && key != annotationPaused {
-			d.ignore("annotation %s means nothing on GCE: check its spelling", key)
+			d.ignore("annotation %s means nothing on GCE: it is for bare metal only, or misspelt", key)
 		}
 	}
 	switch d.Interruptions = Interruptions(plain(annotations[annotationInterruptions])); d.Interruptions {

@@ -13,6 +13,8 @@ type Obstacle struct {
 	Remedy  string `json:"remedy"`
 	// Outage says that the Service would stay down, rather than have a gap.
 	Outage bool `json:"outage"`
+	// Later says that the remedy comes after the swap, and need not hold it up.
+	Later bool `json:"later"`
 }
 
 // Rollback returns what stands between a Service and the upstream provider.
@@ -21,12 +23,12 @@ func Rollback(in Input) []Obstacle {
 	p := newPlanner(in)
 	rules := p.ownRules()
 	if len(rules) == 0 {
-		return nil
+		return p.missingRule()
 	}
 	if len(p.Want.Traffic) > 1 {
 		return []Obstacle{{
 			Problem: "it has TCP and UDP ports, which upstream refuses",
-			Remedy:  "split it into two Services on one reserved IP",
+			Remedy:  "split it into two Services on an address of your own; unless it is on one, that changes its IP",
 		}}
 	}
 	if err := p.decide(); err != nil {
@@ -35,10 +37,27 @@ func Rollback(in Input) []Obstacle {
 	return slices.Concat(p.ruleObstacles(rules), p.poolObstacles(), p.addressObstacles())
 }
 
+// missingRule tells a balancer that is between two rules from one that was never begun.
+func (p *planner) missingRule() []Obstacle {
+	begun := slices.ContainsFunc(p.live.Keys(), func(key model.Key) bool { return key.Base() == p.Want.Base })
+	if !begun && !p.Want.Published.IsValid() {
+		return nil
+	}
+	return []Obstacle{{
+		Problem: "it has no forwarding rule, so it is down until a controller makes one",
+		Remedy:  "resume the Service if it is paused, and wait until it is in sync",
+	}}
+}
+
 func (p *planner) ruleObstacles(rules []model.Rule) []Obstacle {
 	restore := fmt.Sprintf("set annotation %s to %s and wait until the Service is in sync; traffic stops while the rule is replaced",
 		annotationInterruptions, Allowed)
 	switch first := rules[0]; {
+	case slices.ContainsFunc(rules, func(rule model.Rule) bool { return rule.IP != p.ip.addr }):
+		return []Obstacle{{
+			Problem: "an edit that changes its IP is waiting, and upstream would apply it",
+			Remedy:  "undo the edit, or let it finish",
+		}}
 	case len(p.rules.add) > 1 || len(p.rules.keep) > 1:
 		return []Obstacle{{
 			Problem: "another Service has ports between its own, so upstream cannot create the one rule that it wants",
@@ -87,7 +106,7 @@ func (p *planner) addressObstacles() []Obstacle {
 	case address.Name != string(p.Want.Base):
 		return []Obstacle{{
 			Problem: fmt.Sprintf("upstream never releases its reservation %s", address.Name),
-			Remedy:  "delete that address after the Service",
+			Remedy:  "delete that address after the Service", Later: true,
 		}}
 	default:
 		return nil

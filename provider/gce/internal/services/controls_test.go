@@ -164,21 +164,31 @@ func TestPausingStopsAPlanHalfWay(t *testing.T) {
 	})
 }
 
-func TestTheConditionIsFalseUntilAnEditIsDone(t *testing.T) {
-	inRig(t, fake.Options{}, func(r *rig) {
-		r.serve("web")
-		r.edit("web", sticky)
-		var reasons []string
-		r.cloud.OnChange(func(fake.Call) {
-			condition := meta.FindStatusCondition(r.service("web").Status.Conditions, report.ConditionInSync)
-			reasons = append(reasons, string(condition.Status)+" "+condition.Reason)
+func TestTheConditionIsFalseUntilAChangeIsDone(t *testing.T) {
+	for name, change := range map[string]func(*rig){
+		"an edit":                   func(r *rig) { r.edit("web", sticky) },
+		"an edit while it was down": func(r *rig) { r.edit("web", sticky); r.restart() },
+		"drift": func(r *rig) {
+			r.dropGuards()
+			r.deleteRuleByHand("web")
+			r.restart()
+		},
+	} {
+		inRig(t, fake.Options{}, func(r *rig) {
+			r.serve("web")
+			change(r)
+			var states []string
+			r.cloud.OnChange(func(fake.Call) {
+				condition := meta.FindStatusCondition(r.service("web").Status.Conditions, report.ConditionInSync)
+				states = append(states, string(condition.Status)+" "+condition.Reason)
+			})
+			r.converge()
+			if !slices.Equal(slices.Compact(states), []string{"False Syncing"}) {
+				r.t.Errorf("%s: the condition at each write: %q", name, states)
+			}
+			r.expectCondition("web", loadbalancer.ReasonInSync)
 		})
-		r.converge()
-		if !slices.Equal(slices.Compact(reasons), []string{"False Syncing"}) {
-			r.t.Errorf("the condition at each write: %q", reasons)
-		}
-		r.expectCondition("web", loadbalancer.ReasonInSync)
-	})
+	}
 }
 
 func TestTheConditionIsWrittenOnlyWhenItChanges(t *testing.T) {

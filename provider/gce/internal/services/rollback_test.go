@@ -13,6 +13,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/holdfast-lb/holdfast/fake"
+	"github.com/holdfast-lb/holdfast/loadbalancer/gce"
 )
 
 // For the same Services, we must make what upstream made: every name, and every
@@ -74,4 +75,40 @@ func TestWhatWeCreatePassesUpstreamsComparisons(t *testing.T) {
 			}
 		}
 	})
+}
+
+// obstacles returns what plan --rollback finds. It reads as the command line does.
+func (r *rig) obstacles(name string) []gce.Obstacle {
+	cfg := r.opts.Cloud
+	cfg.ClusterID = testID
+	reader := gce.NewReconciler(cfg, r.operator, r.cluster)
+	r.must(reader.Reload(r.ctx))
+	obstacles, err := reader.Rollback(r.ctx, r.service(name))
+	r.must(err)
+	return obstacles
+}
+
+func TestGoingBackIsClearedOnlyWhenNothingIsPending(t *testing.T) {
+	standard := annotation("cloud.google.com/network-tier", "Standard")
+	for _, c := range []struct {
+		name, problem string
+		later         bool
+		prepare       func(*rig)
+	}{
+		{"between two rules", "no forwarding rule", false, func(r *rig) { r.deleteRuleByHand("web") }},
+		{"a refused move", "changes its IP", false, func(r *rig) { r.edit("web", annotation(keyInterruptions, "never"), standard) }},
+		{"a finished move", "never releases", true, func(r *rig) { r.edit("web", standard); r.converge() }},
+	} {
+		inRig(t, fake.Options{}, func(r *rig) {
+			r.add("web")
+			if found := r.obstacles("web"); len(found) > 0 {
+				r.t.Errorf("a Service that has nothing yet: %+v", found)
+			}
+			r.converge()
+			c.prepare(r)
+			if found := r.obstacles("web"); len(found) != 1 || !strings.Contains(found[0].Problem, c.problem) || found[0].Later != c.later {
+				r.t.Errorf("%s: %+v", c.name, found)
+			}
+		})
+	}
 }

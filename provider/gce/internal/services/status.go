@@ -1,6 +1,7 @@
 package services
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -35,15 +36,15 @@ func annotate(p *report.Patch, service *v1.Service, outcome gce.Outcome) {
 	}
 }
 
-// recordSyncing withdraws "in sync" from an edited Service, so that those who
-// wait for the condition wait for the edit. Other work leaves it alone, or one
-// new node would cost two writes to every Service.
+// recordSyncing withdraws "in sync", so that those who wait for the condition
+// wait for the change. Following the nodes does not count as one, or each new
+// node would cost two writes to every Service.
 func (b *Balancers) recordSyncing(ctx context.Context, account *account, service *v1.Service) error {
-	edited := account.synced != nil && !account.syncedAs(service) && loadbalancer.WantedBy(service)
-	if !edited || account.condition == nil || account.condition.Status != metav1.ConditionTrue {
+	last := cmp.Or(account.condition, meta.FindStatusCondition(service.Status.Conditions, report.ConditionInSync))
+	if last == nil || last.Status != metav1.ConditionTrue || !loadbalancer.WantedBy(service) {
 		return nil
 	}
-	condition := report.InSync(account.condition, loadbalancer.Notice{Reason: loadbalancer.ReasonSyncing, Message: "An edit is being applied"})
+	condition := report.InSync(last, loadbalancer.Notice{Reason: loadbalancer.ReasonSyncing, Message: "The load balancer is being changed"})
 	var patch report.Patch
 	patch.SetCondition(condition)
 	// A patch that fails may yet have been applied, so the result must be written.
@@ -58,10 +59,7 @@ func (b *Balancers) record(
 	var patch report.Patch
 	seen := meta.FindStatusCondition(service.Status.Conditions, report.ConditionInSync)
 	// The informer may not show our last write yet, so both must agree.
-	last := account.condition
-	if last == nil {
-		last = seen
-	}
+	last := cmp.Or(account.condition, seen)
 	condition := report.InSync(last, state)
 	if !equality.Semantic.DeepEqual(condition, seen) || !equality.Semantic.DeepEqual(condition, last) {
 		patch.SetCondition(condition)

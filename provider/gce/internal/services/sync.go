@@ -42,8 +42,8 @@ func (b *Balancers) sync(ctx context.Context, reconciler *gce.Reconciler, accoun
 
 	outcome, err := reconciler.Sync(klog.NewContext(ctx, logger), gce.Request{
 		Service: service, Delete: why == onDelete, Reloaded: why == onDrift, OnNotice: tell,
-		OnBegin: func() {
-			// The edit matters more than word of it.
+		OnChange: func() {
+			// The change matters more than word of it.
 			if err := b.recordSyncing(ctx, account, service); err != nil {
 				logger.Error(err, "Could not mark the Service as syncing")
 			}
