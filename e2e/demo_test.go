@@ -11,7 +11,6 @@ import (
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
 
@@ -46,11 +45,21 @@ func TestDemoStaysUpWithTheUsersService(t *testing.T) {
 	d := startDemo(t, "-service", file, "-keep")
 	d.await(t, `Staying up`)
 
-	config, err := clientcmd.BuildConfigFromFlags("", d.await(t, `KUBECONFIG=(.+)`)[1])
+	// The printed commands run as pasted, except that holdfast is built already.
+	lines := d.await(t, `(export .+)\n +go run ./cmd/holdfast (.+)\n(.+ describe .+)`)
+	paste := exec.CommandContext(bounded(t), "sh", "-ec", lines[1]+"\n"+process.Quote(program(t, "holdfast"))+" "+lines[2]+"\n"+lines[3])
+	paste.Env = []string{"HOME=" + t.TempDir()}
+	output, err := paste.CombinedOutput()
+	if err != nil {
+		t.Errorf("the printed commands: %v\n%s", err, output)
+	}
+	wantText(t, string(output), "infra/dns", "LoadBalancer Ingress:")
+
+	config, err := clientcmd.BuildConfigFromFlags("", d.await(t, `KUBECONFIG='(.+)'`)[1])
 	must(t, err)
 	client, err := kubernetes.NewForConfig(config)
 	must(t, err)
-	_, err = client.CoreV1().Services("infra").Get(t.Context(), "dns", metav1.GetOptions{})
+	_, err = client.Discovery().ServerVersion()
 	must(t, err)
 	address, err := netip.ParseAddrPort(d.await(t, `curl http://(.+)/`)[1])
 	must(t, err)
@@ -82,7 +91,8 @@ func startDemo(t *testing.T, args ...string) demo {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), program(t, "demo"), append(args, "-controller", program(t, "cloud-controller-manager"))...)
 	t.Parallel()
-	tempDir := t.TempDir()
+	tempDir := filepath.Join(t.TempDir(), "with space")
+	must(t, os.Mkdir(tempDir, 0o700))
 	cmd.Env = append(os.Environ(), "TMPDIR="+tempDir)
 	started, err := process.Start(cmd, t.TempDir())
 	must(t, err)

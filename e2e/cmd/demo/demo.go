@@ -165,10 +165,10 @@ func (d *demo) stayUp(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	d.out.Printf("In another terminal:\n\n  export KUBECONFIG=%s %s", d.cluster.Kubeconfig, d.cluster.MetadataVariable())
-	d.out.Printf("  go run ./cmd/holdfast status --cloud-config %s", d.cluster.ConfigFile)
+	d.out.Printf("In another terminal:\n\n  export KUBECONFIG=%s %s", process.Quote(d.cluster.Kubeconfig), d.cluster.MetadataVariable())
+	d.out.Printf("  go run ./cmd/holdfast status --cloud-config %s", process.Quote(d.cluster.ConfigFile))
 	for _, b := range d.balancers {
-		d.out.Printf("  %s describe service -n %s %s", filepath.Join(assets, "kubectl"), b.service.Namespace, b.service.Name)
+		d.out.Printf("  %s describe service -n %s %s", process.Quote(filepath.Join(assets, "kubectl")), b.service.Namespace, b.service.Name)
 		for _, target := range gce.Targets(b.ip, b.service.Spec.Ports...) {
 			if target.Protocol == v1.ProtocolTCP {
 				d.out.Printf("  curl http://%s/", target.Address)

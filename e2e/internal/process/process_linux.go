@@ -23,7 +23,7 @@ func Tether(program, dir string) (string, error) {
 		return program, nil // The tether is a safety net, not a requirement.
 	}
 	path := filepath.Join(dir, filepath.Base(program))
-	script := fmt.Sprintf("#!/bin/sh\nexec %s --pdeathsig KILL -- %s \"$@\"\n", quote(setpriv), quote(program))
+	script := fmt.Sprintf("#!/bin/sh\nexec %s --pdeathsig KILL -- %s \"$@\"\n", Quote(setpriv), Quote(program))
 	// A fork elsewhere would inherit the open file, and make it too busy to run.
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
@@ -32,8 +32,6 @@ func Tether(program, dir string) (string, error) {
 	}
 	return path, nil
 }
-
-func quote(word string) string { return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'" }
 
 // PeakMemory returns the most bytes that the running process has had resident.
 func (p *Process) PeakMemory() (int64, error) {
