@@ -21,8 +21,11 @@ if [[ -n $unformatted ]]; then
 	say "$unformatted"
 	exit 1
 fi
-say "go vet"
-go vet ./...
+# The command line and the demo are for macOS too.
+for os in linux darwin; do
+	say "go vet for $os"
+	GOOS=$os go vet ./...
+done
 say "golangci-lint"
 status=0
 findings=$("$folder/golangci-lint" run ./...) || status=$?

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"go4.org/netipx"
-	"sigs.k8s.io/knftables"
 )
 
 // holderZone is the conntrack zone of the TCP traffic that a VIP's holder SNATs.
@@ -39,11 +38,30 @@ type set struct {
 type chain struct {
 	name string
 	// hook is empty in a chain that is only jumped to.
-	hook     knftables.BaseChainHook
-	kind     knftables.BaseChainType
-	priority knftables.BaseChainPriority
+	hook hook
+	kind chainKind
+	// priority is in nft's syntax: a number, or a name with an optional offset.
+	priority string
 	rules    []string
 }
+
+// knftables has these too, but builds only on Linux, and the command line
+// imports this package on macOS.
+type (
+	hook      string
+	chainKind string
+)
+
+const (
+	onPrerouting  hook = "prerouting"
+	onInput       hook = "input"
+	onOutput      hook = "output"
+	onPostrouting hook = "postrouting"
+
+	filterChain chainKind = "filter"
+	natChain    chainKind = "nat"
+	routeChain  chainKind = "route"
+)
 
 // revision identifies the contents, so that an equal table is not rewritten.
 func (f filter) revision() string {
@@ -76,27 +94,27 @@ func filterFor(want Desired) filter {
 		return filter{}
 	}
 	var f filter
-	zone := chain{name: "separate", hook: knftables.PreroutingHook, kind: knftables.FilterType, priority: knftables.RawPriority}
+	zone := chain{name: "separate", hook: onPrerouting, kind: filterChain, priority: "raw"}
 	// Before any DNAT, which would otherwise open node ports and host ports on a VIP.
-	arrive := chain{name: "arrive", hook: knftables.PreroutingHook, kind: knftables.FilterType, priority: knftables.ManglePriority}
+	arrive := chain{name: "arrive", hook: onPrerouting, kind: filterChain, priority: "mangle"}
 	guard := chain{name: "guard", rules: []string{"ct state established,related accept", "meta l4proto { icmp, ipv6-icmp } accept"}}
 	// The first NAT rule to match wins. One that changes nothing keeps a host port
 	// or node port of the same number from taking a virtual server's traffic.
-	claim := chain{name: "claim", hook: knftables.PreroutingHook, kind: knftables.NATType, priority: "-110"}
-	claimOwn := chain{name: "claim-own", hook: knftables.OutputHook, kind: knftables.NATType, priority: "-110"}
+	claim := chain{name: "claim", hook: onPrerouting, kind: natChain, priority: "-110"}
+	claimOwn := chain{name: "claim-own", hook: onOutput, kind: natChain, priority: "-110"}
 	// After IPVS. What it has not taken must not reach the host's own listeners,
 	// nor its TCP stack, which would reset connections during a flush.
-	untaken := chain{name: "untaken", hook: knftables.InputHook, kind: knftables.FilterType, priority: "200", rules: []string{"ct direction reply accept"}}
+	untaken := chain{name: "untaken", hook: onInput, kind: filterChain, priority: "200", rules: []string{"ct direction reply accept"}}
 	// Before the pod network's own masquerading. Others' DNAT is not ours to SNAT.
 	leave := chain{
-		name: "leave", hook: knftables.PostroutingHook, kind: knftables.NATType, priority: knftables.SNATPriority + "-10",
+		name: "leave", hook: onPostrouting, kind: natChain, priority: "srcnat-10",
 		rules: []string{`oifname "lo" accept`, "ct status dnat accept"},
 	}
 	// After IPVS, which leaves a packet for one of this host's own addresses on its
 	// route to the VIP: out of the interface, on a backup. A change of mark has the
 	// kernel route it again, and the second chain undoes that change.
-	reroute := chain{name: "reroute", hook: knftables.OutputHook, kind: knftables.RouteType, priority: "-90"}
-	rerouted := chain{name: "rerouted", hook: knftables.OutputHook, kind: knftables.FilterType, priority: "-89"}
+	reroute := chain{name: "reroute", hook: onOutput, kind: routeChain, priority: "-90"}
+	rerouted := chain{name: "rerouted", hook: onOutput, kind: filterChain, priority: "-89"}
 
 	for _, fam := range families() {
 		f.sets = append(f.sets, fam.sets(want)...)

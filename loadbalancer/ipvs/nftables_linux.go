@@ -81,7 +81,12 @@ func (t nftTable) replaceFilter(ctx context.Context, f filter) error {
 		if c.hook == "" {
 			tx.Add(&knftables.Chain{Name: c.name})
 		} else {
-			tx.Add(&knftables.Chain{Name: c.name, Type: &c.kind, Hook: &c.hook, Priority: &c.priority})
+			tx.Add(&knftables.Chain{
+				Name:     c.name,
+				Type:     new(knftables.BaseChainType(c.kind)),
+				Hook:     new(knftables.BaseChainHook(c.hook)),
+				Priority: new(knftables.BaseChainPriority(c.priority)),
+			})
 		}
 		for _, rule := range c.rules {
 			tx.Add(&knftables.Rule{Chain: c.name, Rule: rule})

@@ -67,7 +67,7 @@ func (l Link) Find(vips []netip.Addr) (Link, error) {
 func listAddresses(device netlink.Link) (addresses []netlink.Addr, err error) {
 	const attempts = 5
 	for range attempts {
-		if addresses, err = netlink.AddrList(device, familyAll); !errors.Is(err, netlink.ErrDumpInterrupted) {
+		if addresses, err = netlink.AddrList(device, familyAll); !dumpInterrupted(err) {
 			break
 		}
 	}
