@@ -39,11 +39,12 @@ guest_failed=125
 
 # relay SECONDS passes the guest's output on, and ends a guest that is silent for that long.
 relay() {
-	local line
+	local line pid
 	while IFS= read -r -t "$1" line; do
 		[[ $line == *'reboot: Power down'* ]] || echo "${line%$'\r'}"
 	done
-	[[ ! -s $out/guest.pid ]] || kill "$(<"$out/guest.pid")" 2>/dev/null || true
+	# QEMU removes the file as it ends, which may be at any moment now.
+	{ read -r pid <"$out/guest.pid" && kill "$pid"; } 2>/dev/null || true
 }
 
 # boot SECONDS ACCELERATOR CPU runs $out/command in the guest, and returns its status.
