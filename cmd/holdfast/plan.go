@@ -86,33 +86,31 @@ func planOfPreview(service *v1.Service, preview gce.Preview, err error) (service
 	return plan, err
 }
 
-// plansOnGCE takes the Services that name an IP last and one by one, so that
+// plansOnGCE plans side by side. Services that name one IP take turns, so that
 // each finds the ports taken that those before it are to have.
 func plansOnGCE(ctx context.Context, reconciler *gce.Reconciler, services []*v1.Service) ([]servicePlan, error) {
-	namesIP := func(s *v1.Service) bool { return s.Spec.LoadBalancerIP != "" }
-	plans, err := forEach(ctx, services, parallelServices, func(ctx context.Context, service *v1.Service) (servicePlan, error) {
-		if namesIP(service) {
-			return servicePlan{}, nil
-		}
-		preview, err := reconciler.Preview(ctx, service)
-		return planOfPreview(service, preview, err)
-	})
-	if err != nil {
-		return nil, err
-	}
-	byIP := map[string][]gce.Preview{}
+	queues := map[string][]int{}
 	for i, service := range services {
-		if !namesIP(service) {
-			continue
-		}
-		ip := strings.TrimSpace(service.Spec.LoadBalancerIP)
-		preview, err := reconciler.Preview(ctx, service, byIP[ip]...)
-		if plans[i], err = planOfPreview(service, preview, err); err != nil {
-			return nil, err
-		}
-		byIP[ip] = append(byIP[ip], preview)
+		key := cmp.Or(strings.TrimSpace(service.Spec.LoadBalancerIP), nameOf(service))
+		queues[key] = append(queues[key], i)
 	}
-	return plans, nil
+	plans := make([]servicePlan, len(services))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelServices)
+	for _, queue := range queues {
+		group.Go(func() error {
+			var earlier []gce.Preview
+			for _, i := range queue {
+				preview, err := reconciler.Preview(ctx, services[i], earlier...)
+				if plans[i], err = planOfPreview(services[i], preview, err); err != nil {
+					return err
+				}
+				earlier = append(earlier, preview)
+			}
+			return nil
+		})
+	}
+	return plans, group.Wait()
 }
 
 func planOnMetal(cluster *metalinspect.Cluster, service *v1.Service) (servicePlan, error) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"slices"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -60,7 +59,10 @@ func (r *Reconciler) Preview(ctx context.Context, service *v1.Service, earlier .
 // after returns the resources with the rules and addresses that the previews leave.
 func after(previews []Preview, resources model.Resources) model.Resources {
 	resources = maps.Clone(resources)
-	for _, preview := range slices.DeleteFunc(slices.Clone(previews), func(p Preview) bool { return p.Paused != "" }) {
+	for _, preview := range previews {
+		if preview.Paused != "" {
+			continue
+		}
 		for _, step := range preview.Steps {
 			switch key := step.Action.Resource.Key(); {
 			case key.Kind != model.KindRule && key.Kind != model.KindAddress:

@@ -174,6 +174,7 @@ func TestAServiceThatLostItsFinalizerIsStillLookedAfter(t *testing.T) {
 	})
 }
 
+// Here and below, context.TODO is what the stock controller passes to a node update.
 func TestNodeUpdateNeverBringsADeletedBalancerBack(t *testing.T) {
 	for delay := time.Duration(0); delay < 8*time.Second; delay += 500 * time.Millisecond {
 		inRig(t, fake.Options{}, func(r *rig) {

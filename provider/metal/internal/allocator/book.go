@@ -74,22 +74,22 @@ func (b *book) load(service *v1.Service) {
 // offer is what the book needs from outside to decide.
 type offer struct {
 	cfg *config.Config
-	// nodeIPs are never handed out, should a pool include them.
-	nodeIPs map[netip.Addr]bool
+	// hostIPs are never handed out, should a pool include them.
+	hostIPs map[netip.Addr]bool
 }
 
 func newOffer(cfg *config.Config, nodes []*v1.Node) offer {
-	o := offer{cfg: cfg, nodeIPs: map[netip.Addr]bool{}}
+	o := offer{cfg: cfg, hostIPs: map[netip.Addr]bool{}}
 	for _, node := range nodes {
 		for _, address := range node.Status.Addresses {
 			if addr, err := netip.ParseAddr(address.Address); err == nil {
-				o.nodeIPs[addr] = true
+				o.hostIPs[addr] = true
 			}
 		}
 	}
 	// A Node may not report these: they can be on a second interface.
 	for _, addr := range cfg.HostAddresses() {
-		o.nodeIPs[addr] = true
+		o.hostIPs[addr] = true
 	}
 	return o
 }
@@ -147,7 +147,7 @@ func (b *book) choose(o offer, r request, family v1.IPFamily, chosen []netip.Add
 	}
 	if addr, named := r.addresses[family]; named {
 		pool := poolOf(o.cfg, addr)
-		if pool.Name == "" || !pool.Admits(r.namespace) || r.pool != "" && r.pool != pool.Name || o.nodeIPs[addr] {
+		if pool.Name == "" || !pool.Admits(r.namespace) || r.pool != "" && r.pool != pool.Name || o.hostIPs[addr] {
 			return addr, loadbalancer.Refusef(loadbalancer.ReasonAddressUnavailable,
 				"%s is a node's own address, or in no pool that this Service may use: ask for another, or add it to a pool", addr)
 		}
@@ -211,7 +211,7 @@ func poolsFor(cfg *config.Config, r request) ([]config.Pool, error) {
 func (b *book) free(o offer, pool config.Pool, family v1.IPFamily) (netip.Addr, bool) {
 	for _, addresses := range pool.Ranges {
 		for addr := addresses.From(); familyOf(addr) == family && addresses.Contains(addr); addr = addr.Next() {
-			if len(b.holders[addr]) == 0 && !o.nodeIPs[addr] {
+			if len(b.holders[addr]) == 0 && !o.hostIPs[addr] {
 				return addr, true
 			}
 		}
