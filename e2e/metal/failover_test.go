@@ -3,7 +3,6 @@
 package metal_test
 
 import (
-	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -51,7 +50,9 @@ func (c *cluster) handover(t *testing.T) {
 		must(t, d.Handover(bounded(t)))
 	}
 	eventually(t, heldBy(c.Lab, c.web.VIP(), first))
-	must(t, errors.Join(second.Resume(bounded(t)), third.Resume(bounded(t))))
+	// Only a return of the higher priority can show preemption, and that may be either's.
+	c.staysAfterReturn(t, second, first, func() error { return second.Resume(bounded(t)) })
+	must(t, third.Resume(bounded(t)))
 	awaitEligible(t, c.Directors...)
 }
 
