@@ -12,15 +12,8 @@ import (
 	"time"
 )
 
-const (
-	// expireOrphans makes the kernel end the connections of a deleted
-	// destination. It stays off otherwise, so that connections survive a flush.
-	expireOrphans = "ipv4/vs/expire_nodest_conn"
-	// expiryTime is ample for the kernel's work queue to end them.
-	expiryTime = 200 * time.Millisecond
-	// kubeProxyLink exists while kube-proxy runs in its IPVS mode.
-	kubeProxyLink = "kube-ipvs0"
-)
+// kubeProxyLink exists while kube-proxy runs in its IPVS mode.
+const kubeProxyLink = "kube-ipvs0"
 
 // Options configures a Director.
 type Options struct {
@@ -54,6 +47,12 @@ type Report struct {
 	KubeProxyIPVS bool
 	// ForeignSync says that another program's sync daemon is in the way of ours.
 	ForeignSync bool
+	// Backends counts the destinations of each server that get new connections.
+	Backends map[Key]int
+	// Unanswered lists those of them that get connections and send nothing back.
+	Unanswered map[Key][]netip.AddrPort
+	// Unreadable says, in the first report, why the record of our entries was lost.
+	Unreadable error
 }
 
 // Director is not safe for concurrent use.
@@ -64,7 +63,15 @@ type Director struct {
 	// present holds the servers that were in place after the last sync.
 	present  map[Key]bool
 	draining map[destinationKey]time.Time
+	silences map[destinationKey]silence
 	evicting sync.Mutex
+	// job is nil while conntrack is in line. jobErr is how the last one ended.
+	job    *conntrackJob
+	jobErr error
+	// secondLook says when to take over the connections of a VIP again.
+	secondLook map[netip.Addr]time.Time
+	// unreadable says why the ledger started empty, until that has been reported.
+	unreadable error
 }
 
 // Open checks that this host can be a director, and changes nothing.
@@ -73,19 +80,20 @@ func Open(opts Options) (*Director, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newDirector(opts, host)
+	return newDirector(opts, host), nil
 }
 
-func newDirector(opts Options, host kernel) (*Director, error) {
-	ledger, err := readLedger(opts.Dir)
-	if err != nil {
-		return nil, errors.Join(err, host.close())
-	}
-	return &Director{opts: opts, kernel: host, ledger: ledger}, nil
+func newDirector(opts Options, host kernel) *Director {
+	d := &Director{opts: opts, kernel: host}
+	d.ledger, d.unreadable = readLedger(opts.Dir)
+	return d
 }
 
 // Close leaves the kernel serving.
-func (d *Director) Close() error { return d.kernel.close() }
+func (d *Director) Close() error {
+	d.stopJob()
+	return d.kernel.close()
+}
 
 // Sync takes the kernel one step towards what is wanted. IPVS announces no
 // changes, so call it often: that is what ends drains and undoes a flush.
@@ -99,13 +107,10 @@ func (d *Director) Sync(ctx context.Context, want Desired) (Report, error) {
 		return Report{}, err
 	}
 	report := d.report(want, live)
-
-	// Entries carry no owner, so they are recorded before they are made.
-	ours := slices.AppendSeq(slices.Collect(maps.Keys(wanted)), maps.Keys(live.servers))
-	ownDaemons := len(live.daemons) == 0 && want.Sync != SyncGroup{} || len(live.daemons) > 0 && live.ownDaemons
-	if err := d.ledger.record(ours, ownDaemons, live.held); err != nil {
+	if err := d.claim(want, live); err != nil {
 		return report, err
 	}
+	restoreErr := d.endEviction()
 
 	var mu sync.Mutex
 	steps := plan(want, live)
@@ -114,10 +119,9 @@ func (d *Director) Sync(ctx context.Context, want Desired) (Report, error) {
 		pending[step.Action.op]++
 	}
 	err = steps.Apply(ctx, func(ctx context.Context, step Step) error {
-		if err := d.execute(ctx, step.Action); err != nil {
+		if err := d.apply(ctx, step); err != nil {
 			return err
 		}
-		d.opts.OnStep(step)
 		mu.Lock()
 		defer mu.Unlock()
 		pending[step.Action.op]--
@@ -132,19 +136,45 @@ func (d *Director) Sync(ctx context.Context, want Desired) (Report, error) {
 	})
 	report.Filtered = pending[replaceFilter] == 0
 	report.Serving = (report.Filtered || live.revision != "") && (len(d.present) > 0 || pending[putServer] == 0)
-	if pending[forgetVIPs]+pending[takeOverVIPs] == 0 {
-		err = errors.Join(err, d.ledger.record(ours, ownDaemons, live.holds))
-	}
-	return report, err
+	return report, errors.Join(err, restoreErr, d.followVIPs(ctx, live, report.Filtered))
+}
+
+// claim records what this sync may make or change, before it does.
+func (d *Director) claim(want Desired, live observed) error {
+	return d.ledger.update(func(o *owned) {
+		o.Servers = slices.Collect(maps.Keys(live.servers))
+		for _, server := range want.Servers {
+			o.Servers = append(o.Servers, server.Key)
+		}
+		o.SyncDaemons = live.ownDaemons
+		if len(live.daemons) == 0 {
+			o.SyncDaemons = want.Sync != SyncGroup{}
+		}
+		for _, setting := range sysctlsFor(want) {
+			old := live.sysctls[setting.name]
+			if old == "" || old == setting.value || o.FormerSysctls[setting.name] != "" {
+				continue
+			}
+			if o.FormerSysctls == nil {
+				o.FormerSysctls = map[string]string{}
+			}
+			o.FormerSysctls[setting.name] = old
+		}
+	})
 }
 
 func (d *Director) observe(want Desired, wanted map[Key]bool) (live observed, err error) {
-	live = observed{now: time.Now(), sysctls: map[string]string{}, ownDaemons: d.ledger.SyncDaemons, held: d.ledger.Held}
-	if live.servers, err = d.kernel.servers(func(key Key) bool { return wanted[key] || d.ledger.has(key) }); err != nil {
+	ours := d.ledger.current()
+	live = observed{now: time.Now(), sysctls: map[string]string{}, ownDaemons: ours.SyncDaemons}
+	if live.servers, err = d.kernel.servers(func(key Key) bool { return wanted[key] || ours.has(key) }); err != nil {
 		return live, fmt.Errorf("read the IPVS table: %w", err)
 	}
 	if live.daemons, err = d.kernel.syncDaemons(); err != nil {
 		return live, fmt.Errorf("read the IPVS sync daemons: %w", err)
+	}
+	if d.unreadable != nil && want.Sync != (SyncGroup{}) {
+		// Without the record, daemons with our settings are taken for ours.
+		live.ownDaemons = live.daemons[sending] == want.Sync
 	}
 	if live.revision, err = d.kernel.filterRevision(); err != nil {
 		return live, fmt.Errorf("read the nftables table: %w", err)
@@ -154,12 +184,11 @@ func (d *Director) observe(want Desired, wanted map[Key]bool) (live observed, er
 		live.sysctls[setting.name], _ = d.kernel.sysctl(setting.name)
 	}
 
-	local, err := d.kernel.localAddresses()
-	if err != nil {
+	if live.local, err = d.kernel.localAddresses(); err != nil {
 		return live, fmt.Errorf("read the host's addresses: %w", err)
 	}
 	for _, vip := range want.VIPs {
-		if vip.SNAT == ToVIP && local[vip.Addr] {
+		if vip.SNAT == ToVIP && live.local[vip.Addr] {
 			live.holds = append(live.holds, vip.Addr)
 		}
 	}
@@ -187,7 +216,8 @@ func (d *Director) drains(live observed, wanted map[Key]bool) map[destinationKey
 }
 
 func (d *Director) report(want Desired, live observed) Report {
-	var report Report
+	report := Report{Backends: map[Key]int{}, Unanswered: d.findUnanswered(live), Unreadable: d.unreadable}
+	d.unreadable = nil
 	for key := range d.present {
 		if _, exists := live.servers[key]; !exists {
 			report.Vanished = append(report.Vanished, key)
@@ -203,6 +233,8 @@ func (d *Director) report(want Desired, live observed) Report {
 		for _, address := range slices.SortedFunc(maps.Keys(destinations), netip.AddrPort.Compare) {
 			if dest := destinations[address]; dest.Weight == 0 {
 				report.Draining = append(report.Draining, Drain{Server: server, Destination: address, Connections: dest.connections})
+			} else {
+				report.Backends[server]++
 			}
 		}
 	}
@@ -212,12 +244,22 @@ func (d *Director) report(want Desired, live observed) Report {
 	return report
 }
 
+func (d *Director) apply(ctx context.Context, step Step) error {
+	if err := d.execute(ctx, step.Action); err != nil {
+		return err
+	}
+	d.opts.OnStep(step)
+	return nil
+}
+
 func (d *Director) execute(ctx context.Context, a Action) error {
 	switch a.op {
 	case putServer:
 		return d.kernel.putServer(a.key.server, a.settings, a.exists)
 	case removeServer:
 		return d.kernel.removeServer(a.key.server)
+	case evictServer:
+		return d.evict(func() error { return d.kernel.removeServer(a.key.server) })
 	case putDestination:
 		return d.kernel.putDestination(a.key, a.weight, a.exists)
 	case removeDestination:
@@ -225,7 +267,7 @@ func (d *Director) execute(ctx context.Context, a Action) error {
 	case evictDestination:
 		// IPVS deletes conntrack entries only in the default zone. One that stayed
 		// in ours would drop the next destination's answers, even its reset.
-		return errors.Join(d.evict(a.key), d.kernel.forgetFlows(a.key))
+		return errors.Join(d.evict(func() error { return d.kernel.removeDestination(a.key) }), d.kernel.forgetFlows(a.key))
 	case forgetVIPs:
 		return d.kernel.forgetVIPs(a.vips)
 	case takeOverVIPs:
@@ -234,32 +276,11 @@ func (d *Director) execute(ctx context.Context, a Action) error {
 		return d.kernel.setSysctl(a.sysctl.name, a.sysctl.value)
 	case replaceFilter:
 		return d.kernel.replaceFilter(ctx, a.filter)
+	case removeFilter:
+		return d.kernel.removeFilter()
 	case startSync:
 		return d.kernel.startSyncDaemon(a.role, a.group)
 	default:
 		return d.kernel.stopSyncDaemon(a.role)
 	}
-}
-
-// evict removes a destination so that its clients are reset or rescheduled,
-// rather than left sending into nothing until their entries time out. Evictions
-// that overlap share one raising of the setting.
-func (d *Director) evict(key destinationKey) error {
-	d.evicting.Lock()
-	old, err := d.kernel.sysctl(expireOrphans)
-	raise := err == nil && old == "0"
-	if raise {
-		err = d.kernel.setSysctl(expireOrphans, "1")
-	}
-	if err == nil {
-		err = d.kernel.removeDestination(key)
-	}
-	d.evicting.Unlock()
-	if !raise {
-		return err
-	}
-	time.Sleep(expiryTime)
-	d.evicting.Lock()
-	defer d.evicting.Unlock()
-	return errors.Join(err, d.kernel.setSysctl(expireOrphans, old))
 }

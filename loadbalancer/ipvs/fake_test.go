@@ -30,7 +30,11 @@ type fakeKernel struct {
 	forgottenVIPs []netip.Addr
 	// connections is the text of the connection table.
 	connections string
-	tracked     []connection
+	// slowTable is read instead, if it is set.
+	slowTable io.ReadCloser
+	tracked   []connection
+	// afterRemoval is called when a destination has been removed.
+	afterRemoval func()
 }
 
 func newFakeKernel() *fakeKernel {
@@ -90,7 +94,8 @@ func (k *fakeKernel) putDestination(key destinationKey, weight uint32, exists bo
 		return errors.New("no such server")
 	}
 	old, found := server.destinations[key.address]
-	server.destinations[key.address] = destination{Weight: weight, NAT: true, connections: old.connections}
+	old.Weight, old.NAT = weight, true
+	server.destinations[key.address] = old
 	return presence(found, exists)
 }
 
@@ -105,6 +110,9 @@ func (k *fakeKernel) removeDestination(key destinationKey) error {
 	_, found := k.table[key.server].destinations[key.address]
 	if delete(k.table[key.server].destinations, key.address); k.sysctls[expireOrphans] == "1" {
 		k.ended = append(k.ended, key.address)
+	}
+	if k.afterRemoval != nil {
+		k.afterRemoval()
 	}
 	return presence(found, true)
 }
@@ -148,6 +156,11 @@ func (k *fakeKernel) replaceFilter(_ context.Context, f filter) error {
 	return k.failFilter
 }
 
+func (k *fakeKernel) removeFilter() error {
+	k.revision = ""
+	return nil
+}
+
 func (k *fakeKernel) hasLink(name string) bool { return k.links[name] }
 func (*fakeKernel) close() error               { return nil }
 
@@ -159,6 +172,9 @@ func (k *fakeKernel) forgetVIPs(vips []netip.Addr) error {
 }
 
 func (k *fakeKernel) connectionTable() (io.ReadCloser, error) {
+	if k.slowTable != nil {
+		return k.slowTable, nil
+	}
 	return io.NopCloser(strings.NewReader(k.connections)), nil
 }
 

@@ -21,6 +21,9 @@ const holderZone = 18502
 // portKey is the key of the set of open ports. In a rule, IP stands for a family's header.
 const portKey = "IP daddr . meta l4proto . th dport"
 
+// hairpinKey is the key of the set of back ends that see their clients' addresses, each paired with itself.
+const hairpinKey = "IP saddr . IP daddr"
+
 // filter is our nftables table. It is built from parsed addresses and numbers only.
 type filter struct {
 	sets   []set
@@ -72,6 +75,25 @@ func (f filter) revision() string {
 	return fmt.Sprintf("%x", sum[:8])
 }
 
+// sizes counts the rules of each chain and the elements of each set, which show whether a table is whole.
+type sizes struct{ chains, sets map[string]int }
+
+func (f filter) sizes() sizes {
+	s := sizes{chains: map[string]int{}, sets: map[string]int{}}
+	for _, c := range f.chains {
+		s.chains[c.name] = len(c.rules)
+	}
+	for _, set := range f.sets {
+		s.sets[set.name] = len(set.elements)
+	}
+	return s
+}
+
+func (s sizes) digest() string {
+	sum := sha256.Sum256(fmt.Append(nil, s.chains, s.sets))
+	return fmt.Sprintf("%x", sum[:8])
+}
+
 type family struct {
 	// header is "ip" or "ip6", and ends the names of the family's sets.
 	header string
@@ -97,7 +119,8 @@ func filterFor(want Desired) filter {
 	zone := chain{name: "separate", hook: onPrerouting, kind: filterChain, priority: "raw"}
 	// Before any DNAT, which would otherwise open node ports and host ports on a VIP.
 	arrive := chain{name: "arrive", hook: onPrerouting, kind: filterChain, priority: "mangle"}
-	guard := chain{name: "guard", rules: []string{"ct state established,related accept", "meta l4proto { icmp, ipv6-icmp } accept"}}
+	// Protocols are named by nft's own keywords. Other names need /etc/protocols, which an image may lack.
+	guard := chain{name: "guard", rules: []string{"ct state established,related accept", "meta l4proto { icmp, icmpv6 } accept"}}
 	// The first NAT rule to match wins. One that changes nothing keeps a host port
 	// or node port of the same number from taking a virtual server's traffic.
 	claim := chain{name: "claim", hook: onPrerouting, kind: natChain, priority: "-110"}
@@ -144,6 +167,8 @@ func filterFor(want Desired) filter {
 			"ct original IP daddr @all-IP"+translated+"fib saddr type local masquerade",
 			"ct original IP daddr @to-node-IP"+translated+"masquerade",
 			"ct original IP daddr @to-vip-IP"+translated+"snat IP to ct original IP daddr",
+			// A pod that is sent to itself would drop a packet from its own address.
+			"ct original IP daddr @all-IP "+hairpinKey+" @hairpin-IP masquerade",
 		)
 	}
 	guard.rules = append(guard.rules, "drop")
@@ -170,12 +195,29 @@ func (fam family) sets(want Desired) []set {
 	sets := []set{
 		vips("all", func(VIP) bool { return true }), vips("closed", func(v VIP) bool { return v.Closed }),
 		vips("to-vip", func(v VIP) bool { return v.SNAT == ToVIP }), vips("to-node", func(v VIP) bool { return v.SNAT == ToNode }), open,
+		fam.hairpins(want),
 	}
 	for i := range sets {
 		slices.Sort(sets[i].elements)
 		sets[i].elements = slices.Compact(sets[i].elements)
 	}
 	return sets
+}
+
+func (fam family) hairpins(want Desired) set {
+	keepsClient := map[netip.Addr]bool{}
+	for _, vip := range want.VIPs {
+		keepsClient[vip.Addr] = vip.SNAT == KeepClient && fam.has(vip.Addr)
+	}
+	pairs := set{name: "hairpin-" + fam.header, typeOf: strings.ReplaceAll(hairpinKey, "IP", fam.header)}
+	for _, server := range want.Servers {
+		for _, backend := range server.Backends {
+			if keepsClient[server.Address.Addr()] {
+				pairs.elements = append(pairs.elements, fmt.Sprintf("%s . %[1]s", backend.Addr().WithZone("")))
+			}
+		}
+	}
+	return pairs
 }
 
 func (fam family) sourceRules(servers []Server) []string {

@@ -24,6 +24,7 @@ type destination struct {
 	// connections counts inactive ones too: a half-closed connection is
 	// inactive while its server still sends.
 	connections int
+	counters    counters
 }
 
 type liveServer struct {
@@ -69,10 +70,11 @@ type kernel interface {
 	sysctl(name string) (string, error)
 	setSysctl(name, value string) error
 
-	// filterRevision returns that of our nftables table, or "" if it is absent or flushed.
+	// filterRevision returns that of our nftables table, or "" if any part of it is gone.
 	filterRevision() (string, error)
 	// replaceFilter replaces the table in one transaction; an empty filter deletes it.
 	replaceFilter(ctx context.Context, f filter) error
+	removeFilter() error
 
 	hasLink(name string) bool
 	close() error

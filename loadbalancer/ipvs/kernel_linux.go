@@ -16,10 +16,12 @@ import (
 	"github.com/cloudflare/ipvs/netmask"
 	"github.com/mdlayher/genetlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-lb/holdfast/loadbalancer/internal/nft"
 )
 
 type linuxKernel struct {
-	nftTable
+	*nftTable
 	ipvs lvs.Client
 	// netlink makes the calls that the IPVS library lacks.
 	netlink   *genetlink.Conn
@@ -32,6 +34,15 @@ func openKernel(opts Options) (kernel, error) {
 	var nftErr error
 	k.nftTable, nftErr = openTable(opts.Dir)
 	if err := errors.Join(k.connect(), nftErr); err != nil {
+		return nil, errors.Join(err, k.close())
+	}
+	return k, nil
+}
+
+// openKernelToClean needs no nft program, and so cannot read or replace the filter.
+func openKernelToClean(opts Options) (kernel, error) {
+	k := &linuxKernel{sysctlDir: opts.SysctlDir, nftTable: &nftTable{name: nft.TableName(opts.Dir)}}
+	if err := k.connect(); err != nil {
 		return nil, errors.Join(err, k.close())
 	}
 	return k, nil
@@ -100,6 +111,7 @@ func (k *linuxKernel) servers(match func(Key) bool) (map[Key]liveServer, error) 
 		for _, d := range destinations {
 			server.destinations[netip.AddrPortFrom(d.Address, d.Port)] = destination{
 				Weight: d.Weight, NAT: d.FwdMethod == lvs.Masquerade, connections: int(d.ActiveConnections) + int(d.InactiveConnections),
+				counters: counters{connections: d.Stats64.Connections, sent: d.Stats64.IncomingPackets, received: d.Stats64.OutgoingPackets},
 			}
 		}
 		servers[key] = server

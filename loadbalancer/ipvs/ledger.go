@@ -5,57 +5,88 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"net/netip"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
+	"sync"
 
 	"github.com/google/renameio/v2/maybe"
 )
 
-const ledgerVersion = 1
+const (
+	ledgerFile    = "ipvs.json"
+	ledgerVersion = 1
+)
 
-// ledger is the file that says which of the kernel's entries are ours.
-type ledger struct {
-	path string
-
+// owned is what we have made or changed in the kernel, which itself records no
+// owner. Its JSON is the state file.
+type owned struct {
 	Version int `json:"version"`
 	// Servers is sorted.
 	Servers     []Key `json:"servers"`
 	SyncDaemons bool  `json:"syncDaemons"`
 	// Held is the VIPs whose connections are in our conntrack zone.
 	Held []netip.Addr `json:"held,omitempty"`
+	// Evicting says that we have raised expireOrphans, and must lower it again.
+	Evicting bool `json:"evicting,omitempty"`
+	// FormerSysctls holds the values that settings had before we first changed them.
+	FormerSysctls map[string]string `json:"formerSysctls,omitempty"`
 }
 
+func (o owned) has(key Key) bool {
+	_, found := slices.BinarySearchFunc(o.Servers, key, Key.Compare)
+	return found
+}
+
+// ledger keeps an owned in its file. It is safe for concurrent use.
+type ledger struct {
+	path string
+
+	mu    sync.Mutex
+	owned owned
+}
+
+// readLedger also returns a usable ledger with an error: an empty one.
 func readLedger(dir string) (*ledger, error) {
-	l := &ledger{path: filepath.Join(dir, "ipvs.json"), Version: ledgerVersion}
+	l := &ledger{path: filepath.Join(dir, ledgerFile), owned: owned{Version: ledgerVersion}}
 	text, err := os.ReadFile(l.path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return l, nil
 	}
+	var stored owned
 	if err == nil {
-		err = json.Unmarshal(text, l)
+		err = json.Unmarshal(text, &stored)
 	}
-	if err == nil && l.Version != ledgerVersion {
-		err = fmt.Errorf("it has version %d, and this release reads version %d", l.Version, ledgerVersion)
+	if err == nil && stored.Version != ledgerVersion {
+		err = fmt.Errorf("it has version %d, and this release reads version %d", stored.Version, ledgerVersion)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("read %s: %w", l.path, err)
+		return l, fmt.Errorf("read %s: %w", l.path, err)
 	}
-	slices.SortFunc(l.Servers, Key.Compare)
+	slices.SortFunc(stored.Servers, Key.Compare)
+	l.owned = stored
 	return l, nil
 }
 
-func (l *ledger) has(key Key) bool {
-	_, found := slices.BinarySearchFunc(l.Servers, key, Key.Compare)
-	return found
+func (l *ledger) current() owned {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.owned
 }
 
-func (l *ledger) record(servers []Key, syncDaemons bool, held []netip.Addr) error {
-	next := *l
-	next.Held = slices.Compact(slices.SortedFunc(slices.Values(held), netip.Addr.Compare))
-	next.Servers, next.SyncDaemons = slices.Compact(slices.SortedFunc(slices.Values(servers), Key.Compare)), syncDaemons
-	if slices.Equal(next.Servers, l.Servers) && next.SyncDaemons == l.SyncDaemons && slices.Equal(next.Held, l.Held) {
+// update saves an edit, unless it changes nothing. The edit must replace slices, not change them in place.
+func (l *ledger) update(edit func(*owned)) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	next := l.owned
+	next.FormerSysctls = maps.Clone(next.FormerSysctls)
+	edit(&next)
+	next.Held = slices.Compact(slices.SortedFunc(slices.Values(next.Held), netip.Addr.Compare))
+	next.Servers = slices.Compact(slices.SortedFunc(slices.Values(next.Servers), Key.Compare))
+	if reflect.DeepEqual(next, l.owned) {
 		return nil
 	}
 	text, err := json.Marshal(next)
@@ -65,6 +96,6 @@ func (l *ledger) record(servers []Key, syncDaemons bool, held []netip.Addr) erro
 	if err != nil {
 		return fmt.Errorf("record our IPVS entries: %w", err)
 	}
-	*l = next
+	l.owned = next
 	return nil
 }

@@ -23,6 +23,8 @@ type op int
 const (
 	putServer op = iota
 	removeServer
+	// evictServer removes one, and ends its connections.
+	evictServer
 	putDestination
 	removeDestination
 	// evictDestination removes one that still has connections, and ends them.
@@ -31,6 +33,7 @@ const (
 	takeOverVIPs
 	setSysctl
 	replaceFilter
+	removeFilter
 	startSync
 	stopSync
 )
@@ -64,9 +67,9 @@ type observed struct {
 	daemons  map[role]SyncGroup
 	// ownDaemons says that the running sync daemons are ours.
 	ownDaemons bool
-	// holds is the VIPs that this host has and SNATs to. held is those that
-	// conntrack was last brought in line with.
-	holds, held []netip.Addr
+	// local is the host's addresses. holds is the VIPs among them that it SNATs to.
+	local map[netip.Addr]bool
+	holds []netip.Addr
 	// draining says since when each drain has been seen.
 	draining map[destinationKey]time.Time
 }
@@ -123,8 +126,6 @@ func plan(want Desired, live observed) loadbalancer.Plan[Action] {
 		}))
 	}
 
-	p.planConntrack(filtered)
-
 	unwanted := maps.Clone(live.servers)
 	for _, server := range want.Servers {
 		if !server.OnlyWithBackends || len(server.Backends)+len(live.servers[server.Key].destinations) > 0 {
@@ -139,30 +140,6 @@ func plan(want Desired, live observed) loadbalancer.Plan[Action] {
 		})
 	}
 	return p.steps
-}
-
-// planConntrack follows the VIPs that have left this host or come to it.
-func (p *planner) planConntrack(filtered []loadbalancer.StepID) {
-	// They would stay for days. Should the VIP return, SNAT would move clients off
-	// the ports that they occupy, and such a connection survives no failover.
-	if lost := slices.DeleteFunc(slices.Clone(p.held), func(vip netip.Addr) bool { return slices.Contains(p.holds, vip) }); len(lost) > 0 {
-		p.steps.Add(Step{
-			Verb: loadbalancer.Delete, Kind: "conntrack entries", Name: fmt.Sprint(lost), Why: "the VIPs have left this node",
-			Action: Action{op: forgetVIPs, vips: lost},
-		})
-	}
-	busy := map[netip.Addr]bool{}
-	for key, server := range p.servers {
-		for _, dest := range server.destinations {
-			busy[key.Address.Addr()] = busy[key.Address.Addr()] || dest.connections > 0
-		}
-	}
-	if gained := slices.DeleteFunc(slices.Clone(p.holds), func(vip netip.Addr) bool { return !busy[vip] || slices.Contains(p.held, vip) }); len(gained) > 0 {
-		p.steps.Add(Step{
-			Verb: loadbalancer.Create, Kind: "conntrack entries", Name: fmt.Sprint(gained), Why: "the VIPs have come to this node",
-			Action: Action{op: takeOverVIPs, vips: gained},
-		}, filtered...)
-	}
 }
 
 // planSync leaves alone a daemon that someone else started: a namespace has

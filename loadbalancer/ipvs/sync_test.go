@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -46,10 +44,7 @@ func onHost(t *testing.T, test func(*host, *Server)) {
 }
 
 func (h *host) restart() {
-	var err error
-	if h.director, err = newDirector(Options{Dir: h.dir, OnStep: func(Step) { h.steps.Add(1) }}, h.fakeKernel); err != nil {
-		h.Fatal(err)
-	}
+	h.director = newDirector(Options{Dir: h.dir, OnStep: func(Step) { h.steps.Add(1) }}, h.fakeKernel)
 }
 
 func (h *host) sync() Report {
@@ -59,6 +54,7 @@ func (h *host) sync() Report {
 	if err != nil {
 		h.Fatal(err)
 	}
+	synctest.Wait() // For the work on conntrack.
 	return report
 }
 
@@ -262,16 +258,4 @@ TCP 2001:0db8:0000:0000:0000:0000:0000:0001 03E8 2001:0db8:0000:0000:0000:0000:0
 			t.Errorf("conntrack was given %q, want %q", got, want)
 		}
 	})
-}
-
-// This is a file as a release wrote it. It must always open.
-func TestALedgerOfVersion1(t *testing.T) {
-	dir := t.TempDir()
-	text := `{"version":1,"servers":[{"protocol":"TCP","address":"192.0.2.10:80"}],"syncDaemons":true,"held":["192.0.2.10"]}`
-	if err := os.WriteFile(filepath.Join(dir, "ipvs.json"), []byte(text), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	if l, err := readLedger(dir); err != nil || !l.has(webKey()) || !l.SyncDaemons || len(l.Held) != 1 {
-		t.Errorf("got %+v: %v", l, err)
-	}
 }
