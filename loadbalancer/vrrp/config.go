@@ -14,10 +14,13 @@ import (
 	"time"
 )
 
-// The files in the shared folder. keepalived's command line names the first two.
+// The files in the shared folder. keepalived's command line names the first three.
 const (
 	configFile      = "keepalived.conf"
 	pidFile         = "keepalived.pid"
+	childPIDFile    = "vrrp.pid"
+	candidateFile   = "keepalived.candidate"
+	retiredFile     = "retired.addresses"
 	maintenanceFile = "maintenance.track"
 	// pendingFile exists from before the configuration is replaced until
 	// keepalived has read it, so that a crash in between loses no reload.
@@ -51,6 +54,10 @@ type Instance struct {
 	VIPs           []netip.Addr
 	// Unfit gives the VIPs up, without a reload.
 	Unfit bool
+	// Unconfirmed keeps an instance out if it is out now, or new. It is for when the
+	// caller knows enough to go on serving, but not to start. keepalived's command
+	// line puts every instance out, so that it never acts on an old file by itself.
+	Unconfirmed bool
 }
 
 // placeholder is the one address that an instance advertises. Directors whose
@@ -114,7 +121,12 @@ func render(dir string, instances []Instance) ([]byte, error) {
 
 	line("# Written by holdfast-agent, which overwrites any edit.")
 	// Without a router_id, keepalived looks its host name up, and waits for DNS at every start and test.
-	line("global_defs {\n  router_id holdfast\n  vrrp_version 3\n  vrrp_priority -20\n  dynamic_interfaces\n  reload_file %s\n}", filepath.Join(dir, reloadFile))
+	line("global_defs {\n  router_id holdfast\n  vrrp_version 3\n  vrrp_priority -20\n  dynamic_interfaces")
+	line("  reload_file %s", filepath.Join(dir, reloadFile))
+	// When two masters meet, the loser's last advert makes the winner announce the VIPs again.
+	line("  vrrp_higher_prio_send_advert true")
+	line("  vrrp_garp_master_delay %.0f\n  vrrp_garp_lower_prio_delay %.0f", repeatAfter.Seconds(), repeatAfterClash.Seconds())
+	line("  vrrp_garp_master_refresh %.0f\n}", refreshInterval.Seconds())
 	for _, i := range slices.SortedFunc(slices.Values(instances), func(a, b Instance) int { return strings.Compare(a.Name, b.Name) }) {
 		if err := i.check(); err != nil {
 			return nil, err
@@ -140,9 +152,35 @@ func render(dir string, instances []Instance) ([]byte, error) {
 
 // configured is an instance as a configuration file has it.
 type configured struct {
-	name, link  string
-	placeholder netip.Addr
-	vips        []netip.Addr
+	name, link     string
+	advertInterval time.Duration
+	placeholder    netip.Addr
+	vips           []netip.Addr
+}
+
+// addresses returns all that the instance's master has.
+func (i configured) addresses() []presence {
+	addresses := []presence{{i.link, i.placeholder}}
+	for _, vip := range i.vips {
+		addresses = append(addresses, presence{i.link, vip})
+	}
+	return addresses
+}
+
+func addressesOfAll(instances []configured) []presence {
+	var addresses []presence
+	for _, i := range instances {
+		addresses = append(addresses, i.addresses()...)
+	}
+	return addresses
+}
+
+func vipsOf(instances []configured) []netip.Addr {
+	var vips []netip.Addr
+	for _, i := range instances {
+		vips = append(vips, i.vips...)
+	}
+	return vips
 }
 
 // parse reads back what render wrote.
@@ -164,6 +202,8 @@ func parse(config []byte) []configured {
 		switch address, err := netip.ParseAddr(words[0]); {
 		case words[0] == "interface" && len(words) > 1:
 			last.link = words[1]
+		case words[0] == "advert_int" && len(words) > 1:
+			last.advertInterval, _ = time.ParseDuration(words[1] + "s")
 		case err != nil:
 			block = words[0]
 		case block == "virtual_ipaddress":

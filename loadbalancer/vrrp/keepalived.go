@@ -6,18 +6,17 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
-	"strings"
 	"syscall"
 	"time"
 
 	"github.com/google/renameio/v2/maybe"
 	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/holdfast-lb/holdfast/loadbalancer/internal/nft"
 )
 
 const (
@@ -53,14 +52,19 @@ type Status struct {
 type Report struct {
 	Instances   []Status
 	Maintenance bool
+	// Foreign names the instances whose master has none of their VIPs.
+	Foreign []string
 }
 
 // Keepalived is not safe for concurrent use.
 type Keepalived struct {
-	dir     string
-	program string
-	onStep  func(Step)
-	traffic map[string]traffic
+	dir      string
+	program  string
+	onStep   func(Step)
+	traffic  map[string]traffic
+	muter    muter
+	foreign  foreignWatch
+	tracking trackingWatch
 }
 
 // traffic is what an interface's packet counter has shown.
@@ -83,30 +87,44 @@ func Open(dir string, onStep func(Step)) (*Keepalived, error) {
 	if err := errors.Join(errs...); err != nil {
 		return nil, err
 	}
-	return &Keepalived{dir: filepath.Clean(dir), program: program, onStep: onStep, traffic: map[string]traffic{}}, nil
+	return &Keepalived{
+		dir: filepath.Clean(dir), program: program, onStep: onStep, traffic: map[string]traffic{}, muter: muter{table: nft.TableName(dir)},
+	}, nil
 }
 
-// ConfiguredVIPs returns the VIPs in the folder's configuration, which the
-// host may hold or take at any moment.
+// ConfiguredVIPs returns the VIPs that the host may hold or take at any moment:
+// those in the folder's configuration, and those that keepalived has yet to let go of.
 func ConfiguredVIPs(dir string) []netip.Addr {
-	var vips []netip.Addr
-	for _, i := range parse([]byte(readOrEmpty(dir, configFile))) {
-		vips = append(vips, i.vips...)
+	// In this order, because a VIP is retired before it leaves the configuration.
+	vips := vipsOf(parse([]byte(readOrEmpty(dir, configFile))))
+	for _, at := range readRetired(dir) {
+		if !at.addr.IsLinkLocalUnicast() {
+			vips = append(vips, at.addr)
+		}
 	}
 	return vips
 }
 
 // Sync takes keepalived one step towards the wanted instances. Call it often.
 func (k *Keepalived) Sync(ctx context.Context, wanted []Instance) (Report, error) {
-	live, err := k.observe(wanted)
+	live, err := observe(k.dir, wanted)
 	if err == nil && len(live.leftovers()) > 0 {
 		// keepalived adds and removes addresses one by one. Look again in case it was at it.
 		time.Sleep(pollInterval)
-		live, err = k.observe(wanted)
+		live, err = observe(k.dir, wanted)
 	}
 	if err != nil {
 		return Report{}, err
 	}
+	for name, link := range live.links {
+		live.quiet[name] = k.isQuiet(name, link.received, live.tracks[quietFile(name)])
+	}
+	k.muter.follow(ctx, live.present)
+	var trackingErr error
+	live.untracked, trackingErr = k.tracking.look(live)
+	report := live.report()
+	report.Foreign = k.foreign.look(live, report)
+
 	steps, err := plan(wanted, live)
 	if err == nil {
 		err = steps.Apply(ctx, func(ctx context.Context, step Step) error {
@@ -124,45 +142,10 @@ func (k *Keepalived) Sync(ctx context.Context, wanted []Instance) (Report, error
 		err = errors.Join(err, fmt.Errorf("a VRRP daemon runs, but %s does not lead to it: both pods need hostPID", k.path(pidFile)))
 	default:
 	}
-	return live.report(), err
+	return report, errors.Join(err, trackingErr)
 }
 
 func (k *Keepalived) path(file string) string { return filepath.Join(k.dir, file) }
-
-func (k *Keepalived) observe(wanted []Instance) (live observed, err error) {
-	live = observed{dir: k.dir, tracks: map[string]bool{}, quiet: map[string]bool{}}
-	if live.config, err = os.ReadFile(k.path(configFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return live, fmt.Errorf("read keepalived's configuration: %w", err)
-	}
-	live.instances = parse(live.config)
-	entries, err := os.ReadDir(k.dir)
-	if err != nil {
-		return live, fmt.Errorf("list keepalived's files: %w", err)
-	}
-	for _, entry := range entries {
-		live.pending = live.pending || entry.Name() == pendingFile
-		if strings.HasSuffix(entry.Name(), trackSuffix) {
-			live.tracks[entry.Name()] = strings.TrimSpace(readOrEmpty(k.dir, entry.Name())) != "0"
-		}
-	}
-
-	names := map[string]bool{}
-	for _, i := range wanted {
-		names[i.Link.Name] = true
-	}
-	for _, i := range live.instances {
-		names[i.link] = true
-	}
-	if live.links, live.present, err = readLinks(slices.Collect(maps.Keys(names))); err != nil {
-		return live, err
-	}
-	for name, link := range live.links {
-		live.quiet[name] = k.isQuiet(name, link.received, live.tracks[quietFile(name)])
-	}
-	// Last, so that an address was there before keepalived was found gone.
-	live.daemon = findDaemon("/proc", k.dir)
-	return live, nil
-}
 
 func (k *Keepalived) isQuiet(name string, received uint64, wasQuiet bool) bool {
 	now := time.Now()
@@ -177,23 +160,6 @@ func (k *Keepalived) isQuiet(name string, received uint64, wasQuiet bool) bool {
 	return now.Before(seen.quietUntil)
 }
 
-func (o observed) report() Report {
-	report := Report{Maintenance: o.tracks[maintenanceFile]}
-	for _, i := range o.instances {
-		status := Status{Name: i.name, State: Backup, VIPs: i.vips}
-		switch {
-		case o.daemon.state == stopped:
-			status.State = Stopped
-		case o.master(i):
-			status.State = Master
-		case report.Maintenance || o.tracks[i.name+trackSuffix] || !o.links[i.link].up:
-			status.State = Fault
-		}
-		report.Instances = append(report.Instances, status)
-	}
-	return report
-}
-
 func (k *Keepalived) execute(ctx context.Context, a Action, pid int) error {
 	switch a.op {
 	case writeTrack:
@@ -201,20 +167,22 @@ func (k *Keepalived) execute(ctx context.Context, a Action, pid int) error {
 	case removeTrack:
 		return os.Remove(k.path(a.file))
 	case removeLeftover:
-		if err := removeAddress(a.address); !errors.Is(err, syscall.EADDRNOTAVAIL) {
-			return err
-		}
-		return nil
+		return removeAddress(a.address)
+	case deprecate:
+		return deprecateAddress(a.address)
+	case forgetRetired:
+		return writeRetired(k.dir, nil)
 	case replaceConfig:
-		return k.replaceConfig(ctx, a.contents)
+		return k.replaceConfig(ctx, a.contents, a.addresses)
 	default:
+		k.muter.beforeReload(ctx, a.addresses)
 		return k.reload(ctx, pid)
 	}
 }
 
 // replaceConfig tests first, because a running keepalived skips bad lines.
-func (k *Keepalived) replaceConfig(ctx context.Context, config []byte) error {
-	candidate := k.path("keepalived.candidate")
+func (k *Keepalived) replaceConfig(ctx context.Context, config []byte, retired []presence) error {
+	candidate := k.path(candidateFile)
 	defer os.Remove(candidate)
 	if err := os.WriteFile(candidate, config, 0o600); err != nil {
 		return err
@@ -223,6 +191,9 @@ func (k *Keepalived) replaceConfig(ctx context.Context, config []byte) error {
 		return fmt.Errorf("keepalived refuses it: %w: %s", err, bytes.TrimSpace(out))
 	}
 	if err := os.WriteFile(k.path(pendingFile), nil, 0o600); err != nil {
+		return err
+	}
+	if err := writeRetired(k.dir, retired); err != nil {
 		return err
 	}
 	return os.Rename(candidate, k.path(configFile))
@@ -242,5 +213,5 @@ func (k *Keepalived) reload(ctx context.Context, pid int) error {
 	if err != nil {
 		return fmt.Errorf("wait for it to read its configuration: %w", err)
 	}
-	return os.Remove(k.path(pendingFile))
+	return removeIfPresent(k.path(pendingFile))
 }

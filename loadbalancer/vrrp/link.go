@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"net/netip"
 	"slices"
+	"syscall"
 
 	"github.com/vishvananda/netlink"
 	"go4.org/netipx"
@@ -89,7 +91,7 @@ func (l Link) with(addresses []netlink.Addr, vips []netip.Addr) (Link, error) {
 		}
 		switch single := isSingle(address); {
 		case slices.Contains(vips, addr), single && (addr.IsLinkLocalUnicast() || address.Flags&flagDeprecated != 0):
-			// keepalived added it: it marks IPv6 VIPs deprecated.
+			// keepalived added it: VIPs are marked deprecated.
 		case single && addr.Is4():
 			singles = append(singles, addr)
 		case addr.Is6() == l.IPv6 && (addr.Is4() || addr.IsLinkLocalUnicast()):
@@ -152,39 +154,55 @@ type linkState struct {
 	received uint64
 }
 
-// readLinks returns the state of the named interfaces, and those of their
+// readLinks reads the state of the named interfaces, and those of their
 // addresses that keepalived could have added.
-func readLinks(names []string) (map[string]linkState, map[presence]bool, error) {
-	states, present := map[string]linkState{}, map[presence]bool{}
+func (o *observed) readLinks(names []string) error {
+	o.links, o.present, o.preferred = map[string]linkState{}, map[presence]bool{}, map[presence]bool{}
 	for _, name := range names {
 		device, err := netlink.LinkByName(name)
 		if _, missing := errors.AsType[netlink.LinkNotFoundError](err); missing {
 			continue
 		} else if err != nil {
-			return nil, nil, fmt.Errorf("read interface %s: %w", name, err)
+			return fmt.Errorf("read interface %s: %w", name, err)
 		}
 		state := linkState{up: device.Attrs().Flags&net.FlagRunning != 0}
 		if statistics := device.Attrs().Statistics; statistics != nil {
 			state.received = statistics.RxPackets
 		}
-		states[name] = state
+		o.links[name] = state
 		addresses, err := listAddresses(device)
 		if err != nil {
-			return nil, nil, err
+			return err
 		}
 		for _, address := range addresses {
 			if addr, ok := netipx.FromStdIP(address.IP); ok && isSingle(address) {
-				present[presence{name, addr}] = true
+				o.present[presence{name, addr}] = true
+				o.preferred[presence{name, addr}] = address.Flags&flagDeprecated == 0
 			}
 		}
 	}
-	return states, present, nil
+	return nil
 }
 
+// removeAddress also succeeds if keepalived was quicker.
 func removeAddress(at presence) error {
 	device, err := netlink.LinkByName(at.link)
 	if err == nil {
 		err = netlink.AddrDel(device, &netlink.Addr{IPNet: netipx.AddrIPNet(at.addr)})
+	}
+	if errors.Is(err, syscall.EADDRNOTAVAIL) {
+		return nil
+	}
+	return err
+}
+
+// deprecateAddress adds the address again if keepalived has just removed it.
+// The kernel offers no way around that, and the next sync finds it a leftover.
+func deprecateAddress(at presence) error {
+	const forever = math.MaxUint32
+	device, err := netlink.LinkByName(at.link)
+	if err == nil {
+		err = netlink.AddrReplace(device, &netlink.Addr{IPNet: netipx.AddrIPNet(at.addr), PreferedLft: 0, ValidLft: forever})
 	}
 	return err
 }

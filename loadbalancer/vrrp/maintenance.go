@@ -2,42 +2,86 @@ package vrrp
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/google/renameio/v2/maybe"
 	"k8s.io/apimachinery/pkg/util/wait"
 )
 
+const successorPoll = 50 * time.Millisecond
+
 // Handover makes this host give up every VIP until Resume, and returns those
 // that it held once they are gone. It works without the agent.
 func Handover(ctx context.Context, dir string) ([]netip.Addr, error) {
-	k := &Keepalived{dir: dir, traffic: map[string]traffic{}}
-	// If this fails, so does a step below.
-	before, _ := k.observe(nil)
-	var held []netip.Addr
-	for _, i := range before.held() {
-		held = append(held, i.vips...)
+	held, err := giveUp(ctx, dir)
+	return vipsOf(held), err
+}
+
+// TryHandover is Handover, but takes the VIPs back and fails unless another host
+// soon answers for them. Until they are back, they are not served.
+func TryHandover(ctx context.Context, dir string) ([]netip.Addr, error) {
+	held, err := giveUp(ctx, dir)
+	if err != nil {
+		return nil, err
 	}
+	if err := awaitSuccessors(ctx, held); err != nil {
+		return nil, errors.Join(err, Resume(dir))
+	}
+	return vipsOf(held), nil
+}
+
+func giveUp(ctx context.Context, dir string) ([]configured, error) {
+	// If this fails, so does a step below.
+	before, _ := observe(dir, nil)
 	if err := setMaintenance(dir, true); err != nil {
 		return nil, err
 	}
 	err := wait.PollUntilContextTimeout(ctx, pollInterval, reloadTimeout, true, func(context.Context) (bool, error) {
-		live, err := k.observe(nil)
+		live, err := observe(dir, nil)
 		return len(live.held()) == 0, err
 	})
-	if err != nil {
-		return nil, fmt.Errorf("wait for keepalived to give up the VIPs: %w", err)
+	if err == nil {
+		return before.held(), nil
 	}
-	return held, nil
+	if inotifyErr := tryInotify(dir); inotifyErr != nil {
+		return nil, fmt.Errorf("keepalived has not given up the VIPs, because inotify is used up (%w): %s", inotifyErr, inotifyAdvice)
+	}
+	return nil, fmt.Errorf("wait for keepalived to give up the VIPs: %w", err)
 }
 
-// held returns the instances whose addresses are here, also if keepalived is not.
-func (o observed) held() []configured {
-	return slices.DeleteFunc(slices.Clone(o.instances), func(i configured) bool { return !o.present[presence{i.link, i.placeholder}] })
+func awaitSuccessors(ctx context.Context, instances []configured) error {
+	waiting := slices.DeleteFunc(slices.Clone(instances), func(i configured) bool { return len(i.vips) == 0 })
+	// A backup that hears a master give up takes over within one advert interval.
+	patience := time.Second
+	for _, i := range waiting {
+		patience = max(patience, time.Second+2*i.advertInterval)
+	}
+	for deadline := time.Now().Add(patience); len(waiting) > 0; {
+		if time.Now().After(deadline) || ctx.Err() != nil {
+			return fmt.Errorf("no other director took over %v, so this node goes on serving", vipsOf(waiting))
+		}
+		var err error
+		ask := func(i configured) bool {
+			answered, askErr := anyAnswers(i.link, i.sample())
+			err = errors.Join(err, askErr)
+			return answered
+		}
+		for _, i := range waiting {
+			err = errors.Join(err, forgetNeighbours(i.link, i.sample()))
+			ask(i)
+		}
+		time.Sleep(successorPoll)
+		if waiting = slices.DeleteFunc(waiting, ask); err != nil {
+			return fmt.Errorf("ask who has the VIPs: %w", err)
+		}
+	}
+	return nil
 }
 
 // Resume lets this host hold VIPs again. It takes none from a master.

@@ -15,6 +15,8 @@ const (
 	writeTrack op = iota
 	removeTrack
 	removeLeftover
+	deprecate
+	forgetRetired
 	replaceConfig
 	reload
 )
@@ -25,45 +27,12 @@ type Action struct {
 	file     string
 	contents []byte
 	address  presence
+	// addresses are those that a new file retires, or that a reload need not announce.
+	addresses []presence
 }
 
 // Step is one change to keepalived's files or addresses.
 type Step = loadbalancer.Step[Action]
-
-type observed struct {
-	dir       string
-	daemon    daemon
-	config    []byte
-	instances []configured
-	pending   bool
-	// tracks holds each track file, and whether it is raised.
-	tracks  map[string]bool
-	quiet   map[string]bool
-	links   map[string]linkState
-	present map[presence]bool
-}
-
-// master goes by the addresses on the interface, which are the ground truth.
-func (o observed) master(i configured) bool {
-	return o.daemon.state != stopped && o.present[presence{i.link, i.placeholder}]
-}
-
-// leftovers are the addresses of instances that are not master here.
-func (o observed) leftovers() []presence {
-	// While a reload is due, keepalived may follow another file than we see.
-	if o.daemon.state != stopped && (o.daemon.state != running || o.pending) {
-		return nil
-	}
-	var left []presence
-	for _, i := range o.instances {
-		for _, addr := range append([]netip.Addr{i.placeholder}, i.vips...) {
-			if at := (presence{i.link, addr}); o.present[at] && !o.master(i) {
-				left = append(left, at)
-			}
-		}
-	}
-	return left
-}
 
 func plan(wanted []Instance, live observed) (loadbalancer.Plan[Action], error) {
 	var steps loadbalancer.Plan[Action]
@@ -74,6 +43,17 @@ func plan(wanted []Instance, live observed) (loadbalancer.Plan[Action], error) {
 			Action: Action{op: removeLeftover, address: at},
 		}))
 	}
+	if len(live.retired) > 0 && live.settled() {
+		ready = append(ready, steps.Add(Step{
+			Verb: loadbalancer.Delete, Kind: "file", Name: retiredFile, Why: "its addresses are gone", Action: Action{op: forgetRetired},
+		}, ready...))
+	}
+	for _, at := range live.toDeprecate() {
+		steps.Add(Step{
+			Verb: loadbalancer.Update, Kind: "address", Name: at.addr.String(), Why: "mark it deprecated",
+			Action: Action{op: deprecate, address: at},
+		})
+	}
 
 	wanted = withoutMovingVIPs(wanted, live.instances)
 	config, err := render(live.dir, wanted)
@@ -83,7 +63,9 @@ func plan(wanted []Instance, live observed) (loadbalancer.Plan[Action], error) {
 	// A missing track file counts as healthy, so they come before their instances.
 	tracks := map[string]bool{}
 	for _, i := range wanted {
-		tracks[i.unfitFile()], tracks[quietFile(i.Link.Name)] = i.Unfit, live.quiet[i.Link.Name]
+		wasOut, exists := live.tracks[i.unfitFile()]
+		tracks[i.unfitFile()] = i.Unfit || i.Unconfirmed && (wasOut || !exists)
+		tracks[quietFile(i.Link.Name)] = live.quiet[i.Link.Name]
 	}
 	for _, file := range slices.Sorted(maps.Keys(tracks)) {
 		if old, exists := live.tracks[file]; !exists || old != tracks[file] {
@@ -95,18 +77,23 @@ func plan(wanted []Instance, live observed) (loadbalancer.Plan[Action], error) {
 		}
 	}
 
-	reloadStep := Step{Verb: loadbalancer.Update, Kind: "process", Name: "keepalived", Why: "reload", Action: Action{op: reload}}
+	reloadTo := func(instances []configured) Step {
+		held := slices.DeleteFunc(addressesOfAll(instances), func(at presence) bool { return !live.present[at] })
+		return Step{Verb: loadbalancer.Update, Kind: "process", Name: "keepalived", Why: "reload", Action: Action{op: reload, addresses: held}}
+	}
 	switch {
-	case live.pending && live.daemon.state == running:
+	case (live.pending || live.untracked) && live.daemon.state == running:
 		// One change at a time, or a VIP could move between instances in one reload.
-		steps.Add(reloadStep)
+		steps.Add(reloadTo(live.instances))
 	case !bytes.Equal(config, live.config) && live.daemon.state != hidden:
+		next := parse(config)
+		retired := except(slices.Concat(live.retired, addressesOfAll(live.instances)), next)
 		replaced := steps.Add(Step{
-			Verb: loadbalancer.Update, Kind: "file", Name: configFile, Differences: describe(live.instances, parse(config)),
-			Action: Action{op: replaceConfig, contents: config},
+			Verb: loadbalancer.Update, Kind: "file", Name: configFile, Differences: describe(live.instances, next),
+			Action: Action{op: replaceConfig, contents: config, addresses: retired},
 		}, ready...)
 		if live.daemon.state == running {
-			steps.Add(reloadStep, replaced)
+			steps.Add(reloadTo(next), replaced)
 		}
 	case !live.pending && live.daemon.state != hidden:
 		for _, file := range slices.Sorted(maps.Keys(live.tracks)) {
@@ -116,6 +103,20 @@ func plan(wanted []Instance, live observed) (loadbalancer.Plan[Action], error) {
 		}
 	}
 	return steps, nil
+}
+
+// toDeprecate returns the VIPs that other programs, such as Flannel, could take
+// for the node's own address. keepalived itself can mark only IPv6 ones.
+func (o observed) toDeprecate() []presence {
+	var addresses []presence
+	for _, i := range o.instances {
+		for _, vip := range i.vips {
+			if at := (presence{i.link, vip}); o.master(i) && o.settled() && !o.raised(i) && o.preferred[at] {
+				addresses = append(addresses, at)
+			}
+		}
+	}
+	return addresses
 }
 
 // withoutMovingVIPs leaves out the VIPs that another instance still has.

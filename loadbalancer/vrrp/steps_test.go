@@ -1,12 +1,15 @@
 package vrrp
 
 import (
+	"fmt"
 	"net/netip"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 )
 
@@ -136,5 +139,87 @@ func TestADaemonOutOfSightIsNotTakenForStopped(t *testing.T) {
 func TestTheFileSparesKeepalivedANameLookup(t *testing.T) {
 	if config, err := render(testDir, nil); err != nil || !strings.Contains(string(config), "\n  router_id ") {
 		t.Errorf("there is no router_id (%v) in:\n%s", err, config)
+	}
+}
+
+func TestAnUnconfirmedInstanceStaysAsItIs(t *testing.T) {
+	known, unconfirmed := instance("a", 1, vip(10)), instance("a", 1, vip(10))
+	unconfirmed.Unconfirmed = true
+	live := settled(t, known)
+	wantSteps(t, live, []Instance{unconfirmed})
+	live.tracks["a.track"] = true
+	wantSteps(t, live, []Instance{unconfirmed})
+	wantSteps(t, live, []Instance{known}, "a.track")
+	delete(live.tracks, "a.track")
+	if steps := wantSteps(t, live, []Instance{unconfirmed}, "a.track"); string(steps[0].Action.contents) != "1\n" {
+		t.Errorf("a new instance starts with %q", steps[0].Action.contents)
+	}
+}
+
+func TestARemovedVIPIsRetiredUntilItIsGone(t *testing.T) {
+	wanted, removed := []Instance{instance("a", 1, vip(10))}, presence{"eth0", vip(11)}
+	steps := wantSteps(t, settled(t, instance("a", 1, vip(10), vip(11))), wanted, configFile, "keepalived")
+	dir := t.TempDir()
+	if err := writeRetired(dir, steps[0].Action.addresses); err != nil || !slices.Equal(ConfiguredVIPs(dir), []netip.Addr{vip(11)}) {
+		t.Fatalf("the host may hold %v: %v", ConfiguredVIPs(dir), err)
+	}
+
+	live := settled(t, wanted...)
+	live.retired, live.present[removed], live.pending = readRetired(dir), true, true
+	wantSteps(t, live, wanted, "keepalived")
+	// A keepalived that starts on the new file would never remove it.
+	live.pending = false
+	if steps := wantSteps(t, live, wanted, "192.0.2.11", retiredFile); len(steps[1].After) != 1 {
+		t.Error("the VIP can be forgotten before it is removed")
+	}
+}
+
+func TestOnlyAMastersVIPsAreMarkedDeprecated(t *testing.T) {
+	wanted := []Instance{instance("a", 1, vip(10))}
+	live := settled(t, wanted...)
+	live.preferred = live.present
+	wantSteps(t, live, wanted, "192.0.2.10")
+	live.tracks[maintenanceFile] = true
+	wantSteps(t, live, wanted)
+}
+
+func TestSteadyReloadsDoNotPutTheRefreshOff(t *testing.T) {
+	var m muter
+	announced, start := 0, time.Now()
+	for now := start; now.Sub(start) <= 3*refreshInterval; now = now.Add(10 * time.Second) {
+		if !m.mayMute(now) {
+			announced++
+		}
+	}
+	if announced != 3 || !m.mayMute(start.Add(time.Hour)) {
+		t.Errorf("%d reloads in three intervals announced every VIP, want 3, and none after a pause", announced)
+	}
+}
+
+func TestAMasterThatIgnoresItsTrackFileIsReportedAndReloaded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		live := settled(t, instance("a", 1, vip(10)))
+		live.tracks[maintenanceFile] = true
+		// The next look at inotify is put off, so that this machine's state plays no part.
+		w := trackingWatch{lastPoll: time.Now().Add(time.Hour)}
+		for n, want := range []string{"false false", "true true", "false true"} {
+			if reload, err := w.look(live); fmt.Sprint(reload, err != nil) != want {
+				t.Errorf("look %d gives %t and %v", n, reload, err)
+			}
+			time.Sleep(ignoredAfter)
+		}
+	})
+}
+
+// An upgrade keeps every instance's router ID, placeholder and VIPs, so keepalived stays master.
+func TestTheConfigurationOfVersion1(t *testing.T) {
+	released, err := os.ReadFile("testdata/version1/keepalived.conf")
+	if err != nil {
+		t.Fatal(err)
+	}
+	now := settled(t, instance("services_100", 100, vip(10)), instance("local_101", 101, vip(11)))
+	_, before, _ := strings.Cut(string(released), "track_file")
+	if _, after, _ := strings.Cut(string(now.config), "track_file"); before != after || !reflect.DeepEqual(parse(released), now.instances) {
+		t.Errorf("the instances were:\n%s\nand are:\n%s", before, after)
 	}
 }

@@ -1,0 +1,58 @@
+package vrrp
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+)
+
+const (
+	inotifyPoll = time.Second
+	// ignoredAfter is ample for keepalived to act on a track file.
+	ignoredAfter = 3 * time.Second
+
+	inotifyAdvice = "raise the sysctls fs.inotify.max_user_instances and max_user_watches"
+)
+
+// trackingWatch notices when keepalived cannot follow its track files. keepalived
+// asks for an inotify instance at every start and reload. If it gets none, it only
+// logs that, and takes every track file for healthy.
+type trackingWatch struct {
+	lastPoll   time.Time
+	inotifyErr error
+	// ignoredSince is zero while no master should have given up.
+	ignoredSince time.Time
+	// starved says that inotify was used up, and that keepalived has not been reloaded since.
+	starved bool
+	// lastReload keeps a keepalived that is stuck from being signalled without pause.
+	lastReload time.Time
+}
+
+// look reports whether a reload would now help, and what is wrong.
+func (w *trackingWatch) look(live observed) (reload bool, err error) {
+	now := time.Now()
+	if now.Sub(w.lastPoll) >= inotifyPoll {
+		// The limits are for each user, and keepalived runs as the same one.
+		w.lastPoll, w.inotifyErr = now, tryInotify(live.dir)
+	}
+	ignored := slices.ContainsFunc(live.instances, func(i configured) bool { return live.master(i) && live.raised(i) })
+	if !ignored {
+		w.ignoredSince = time.Time{}
+	} else if w.ignoredSince.IsZero() {
+		w.ignoredSince = now
+	}
+
+	if w.inotifyErr != nil {
+		w.starved = true
+		return false, fmt.Errorf("inotify is used up (%w), so keepalived may ignore handovers and faults: %s", w.inotifyErr, inotifyAdvice)
+	}
+	if ignored && now.Sub(w.ignoredSince) >= ignoredAfter {
+		err = errors.New("keepalived keeps VIPs that it was told to give up: it is stuck, or inotify was used up when it started")
+	}
+	if (w.starved || err != nil) && now.Sub(w.lastReload) >= reloadTimeout {
+		w.starved, w.lastReload = false, now
+		return true, err
+	}
+	return false, err
+}
