@@ -6,6 +6,10 @@ import "fmt"
 // Service asks, and if not, why.
 const ConditionInSync = "holdfast-lb.io/InSync"
 
+// ConditionServing is the condition that says whether traffic to a Service's
+// addresses reaches a back end, and if not, why. Only bare metal has it.
+const ConditionServing = "holdfast-lb.io/Serving"
+
 // Reason is the reason of an Event or a condition. The comments below are the
 // source of the reference in docs/.
 type Reason string
@@ -90,11 +94,27 @@ const (
 	ReasonPaused Reason = "Paused"
 )
 
+// Reasons of ConditionServing.
+const (
+	// ReasonServing (Normal) says that a director holds each address of the
+	// Service, and has a back end for it.
+	ReasonServing Reason = "Serving"
+	// ReasonNoDirector (Warning) says that no director holds an address of the
+	// Service, and why each does not.
+	ReasonNoDirector Reason = "NoDirector"
+	// ReasonNoBackends (Warning) says that the directors have no ready pod to send
+	// the Service's traffic to.
+	ReasonNoBackends Reason = "NoBackends"
+	// ReasonNoAnswer (Warning) says that connections reach a director, but that
+	// none of the Service's pods answers them.
+	ReasonNoAnswer Reason = "NoAnswer"
+)
+
 // Warns reports whether an Event with this reason is a Warning.
 func (r Reason) Warns() bool {
 	switch r {
 	case ReasonCreated, ReasonUpdated, ReasonDeleted, ReasonAwaited, ReasonAssigned, ReasonDriftRepaired,
-		ReasonInSync, ReasonSyncing, ReasonPortStillForwarded, ReasonPaused:
+		ReasonInSync, ReasonSyncing, ReasonPortStillForwarded, ReasonPaused, ReasonServing:
 		return false
 	default:
 		return true

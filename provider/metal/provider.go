@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
 	cloudprovider "k8s.io/cloud-provider"
 	"k8s.io/cloud-provider/app"
 	appconfig "k8s.io/cloud-provider/app/config"
@@ -17,21 +19,28 @@ import (
 	"github.com/holdfast-lb/holdfast/provider/internal/stock"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/allocator"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/config"
+	"github.com/holdfast-lb/holdfast/provider/metal/internal/serving"
 )
 
 // Name is the provider's value of --cloud-provider.
 const Name = "metal"
 
 // Provider builds the cloud and its controller from the configuration file.
-type Provider struct{ register func(...metrics.Registerable) }
+type Provider struct {
+	register       func(...metrics.Registerable)
+	leaseNamespace string
+}
 
 // NewProvider returns a Provider whose Build hands its metrics to register.
 func NewProvider(register func(...metrics.Registerable)) *Provider {
-	return &Provider{register: register}
+	return &Provider{register: register, leaseNamespace: "holdfast-system"}
 }
 
-// AddFlags adds none: all settings are in the file.
-func (*Provider) AddFlags(*cliflag.NamedFlagSets) {}
+// AddFlags adds the one setting that is not in the file.
+func (p *Provider) AddFlags(flags *cliflag.NamedFlagSets) {
+	flags.FlagSet("bare metal").StringVar(&p.leaseNamespace, "director-lease-namespace", p.leaseNamespace,
+		"On bare metal, the agents' --lease-namespace. Their Leases decide each Service's Serving condition. Empty turns that off.")
+}
 
 // ControllerAliases returns none: the provider has no controller of its own.
 func (*Provider) ControllerAliases() map[string]string { return nil }
@@ -54,7 +63,13 @@ func (p *Provider) Build(_ context.Context, manager *appconfig.CompletedConfig) 
 		return nil, nil, fmt.Errorf("%s: pools: the controller needs at least one", path)
 	}
 	balancers := allocator.NewBalancers(file, p.register)
-	return cloud{balancers}, map[string]app.ControllerInitFuncConstructor{names.ServiceLBController: stock.ServiceController(balancers.Start)}, nil
+	start := func(ctx context.Context, client kubernetes.Interface, factory informers.SharedInformerFactory) error {
+		if p.leaseNamespace != "" {
+			serving.Start(ctx, client, factory, p.leaseNamespace)
+		}
+		return balancers.Start(ctx, client, factory)
+	}
+	return cloud{balancers}, map[string]app.ControllerInitFuncConstructor{names.ServiceLBController: stock.ServiceController(start)}, nil
 }
 
 type cloud struct{ balancers *allocator.Balancers }

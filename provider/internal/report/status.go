@@ -55,9 +55,19 @@ type Patch struct {
 		DropFinalizers []string           `json:"$deleteFromPrimitiveList/finalizers,omitempty"`
 	} `json:"metadata"`
 	Status struct {
-		Conditions   []conditionPatch       `json:"conditions,omitempty"`
-		LoadBalancer *v1.LoadBalancerStatus `json:"loadBalancer,omitempty"`
+		Conditions   []conditionPatch   `json:"conditions,omitempty"`
+		LoadBalancer *loadBalancerPatch `json:"loadBalancer,omitempty"`
 	} `json:"status"`
+}
+
+// loadBalancerPatch differs from the API's type in that an empty list is sent, as null.
+type loadBalancerPatch struct {
+	Ingress []v1.LoadBalancerIngress `json:"ingress"`
+}
+
+// SetIngress replaces the published addresses. Without any, it removes them.
+func (p *Patch) SetIngress(ingress ...v1.LoadBalancerIngress) {
+	p.Status.LoadBalancer = &loadBalancerPatch{Ingress: ingress}
 }
 
 type conditionPatch struct {

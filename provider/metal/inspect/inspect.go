@@ -5,7 +5,6 @@ package inspect
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -14,11 +13,11 @@ import (
 	"strings"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	v1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/utils/ptr"
 
 	"github.com/holdfast-lb/holdfast/loadbalancer"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/allocator"
@@ -49,17 +48,16 @@ func Directors(ctx context.Context, client kubernetes.Interface) ([]Director, er
 	if err != nil {
 		return nil, fmt.Errorf("list the directors' Leases: %w", err)
 	}
-	var directors []Director
+	var all []*coordinationv1.Lease
 	for _, lease := range leases.Items {
-		var director Director
-		renewed, lasts := ptr.Deref(lease.Spec.RenewTime, metav1.MicroTime{}), time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0))*time.Second
-		node := ptr.Deref(lease.Spec.HolderIdentity, lease.Name)
-		if err := json.Unmarshal([]byte(lease.Annotations[record.DirectorAnnotation]), &director); err != nil {
-			director = Director{Node: node, Problems: []string{"its status cannot be read: " + err.Error()}}
-		} else if time.Since(renewed.Time) > lasts {
-			director = Director{Node: node, Problems: []string{"its agent has been silent since " + renewed.UTC().Format(time.RFC3339)}}
+		all = append(all, &lease)
+	}
+	var directors []Director
+	for _, report := range record.ReadLeases(all) {
+		if report.Silent(time.Now()) {
+			report.Director = Director{Node: report.Node, Problems: []string{"its agent has been silent since " + report.Renewed.UTC().Format(time.RFC3339)}}
 		}
-		directors = append(directors, director)
+		directors = append(directors, report.Director)
 	}
 	return directors, nil
 }

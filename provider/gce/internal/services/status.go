@@ -76,7 +76,7 @@ func (b *Balancers) record(
 	// A first IP waits for success, but a stale one is corrected at once.
 	ours := served && why != onEnsure || !served && why != onDelete && len(service.Status.LoadBalancer.Ingress) > 0
 	if status := statusOf(outcome.IP); ours && outcome.IP.IsValid() && !slices.EqualFunc(status.Ingress, service.Status.LoadBalancer.Ingress, sameIP) {
-		patch.Status.LoadBalancer = status
+		patch.SetIngress(status.Ingress...)
 	}
 
 	if err := patch.Send(ctx, b.client, service); err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -42,6 +43,7 @@ type Balancers struct {
 	recorder events.EventRecorder
 	services listers.ServiceLister
 	nodes    listers.NodeLister
+	indexer  cache.Indexer
 	// queue holds the Services that need a sync which the stock controller will not ask for.
 	queue workqueue.TypedRateLimitingInterface[cache.ObjectName]
 }
@@ -60,29 +62,21 @@ func NewBalancers(file *config.File, register func(...metrics.Registerable)) *Ba
 func (b *Balancers) Start(ctx context.Context, client kubernetes.Interface, factory informers.SharedInformerFactory) error {
 	services, nodes := factory.Core().V1().Services(), factory.Core().V1().Nodes()
 	b.client, b.desk.client, b.recorder = client, client, report.NewRecorder(ctx, client)
-	b.services, b.nodes = services.Lister(), nodes.Lister()
+	b.services, b.nodes, b.indexer = services.Lister(), nodes.Lister(), services.Informer().GetIndexer()
 	b.queue = workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedControllerRateLimiter[cache.ObjectName]())
 	context.AfterFunc(ctx, b.queue.ShutDown)
-	_, err := services.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
-		UpdateFunc: func(before, after any) {
-			// The status is the record, so whatever wipes or rewrites it is undone.
-			old, _ := before.(*v1.Service)
-			if service, ok := after.(*v1.Service); ok && !equality.Semantic.DeepEqual(old.Status, service.Status) {
-				b.enqueue(service)
+	_, servicesErr := services.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{UpdateFunc: b.serviceUpdated, DeleteFunc: b.serviceDeleted})
+	_, nodesErr := nodes.Informer().AddEventHandler(cache.ResourceEventHandlerDetailedFuncs{
+		AddFunc: func(node any, atStart bool) {
+			if !atStart {
+				b.nodeChanged(nil, node)
 			}
 		},
-		DeleteFunc: func(object any) {
-			if missed, ok := object.(cache.DeletedFinalStateUnknown); ok {
-				object = missed.Obj
-			}
-			if service, ok := object.(*v1.Service); ok {
-				defer b.lock(service)()
-				b.desk.release(service.UID)
-			}
-		},
+		UpdateFunc: b.nodeChanged,
+		DeleteFunc: func(any) { b.desk.reconsider() },
 	})
-	if err != nil {
-		return fmt.Errorf("watch Services: %w", err)
+	if err := errors.Join(servicesErr, nodesErr, services.Informer().AddIndexers(otherUseIndex())); err != nil {
+		return fmt.Errorf("watch Services and Nodes: %w", err)
 	}
 	go b.file.Watch(ctx, b.desk.reconsider)
 	go func() {
@@ -92,6 +86,44 @@ func (b *Balancers) Start(ctx context.Context, client kubernetes.Interface, fact
 		}
 	}()
 	return nil
+}
+
+func (b *Balancers) serviceUpdated(before, after any) {
+	old, _ := before.(*v1.Service)
+	service, _ := after.(*v1.Service)
+	// The status is the record, so whatever wipes or rewrites it is undone.
+	if !equality.Semantic.DeepEqual(old.Status, service.Status) {
+		b.enqueue(service)
+	}
+	if !slices.Equal(otherUses(old), otherUses(service)) {
+		b.desk.reconsider()
+	}
+}
+
+func (b *Balancers) serviceDeleted(object any) {
+	if missed, ok := object.(cache.DeletedFinalStateUnknown); ok {
+		object = missed.Obj
+	}
+	if service, ok := object.(*v1.Service); ok {
+		defer b.lock(service)()
+		b.desk.release(service.UID)
+	}
+}
+
+// nodeChanged moves Services off the node's addresses, and gives waiting ones those that it has left.
+func (b *Balancers) nodeChanged(before, after any) {
+	node, _ := after.(*v1.Node)
+	if old, existed := before.(*v1.Node); existed && slices.Equal(old.Status.Addresses, node.Status.Addresses) {
+		return
+	}
+	nodeIPs := record.NodeAddresses([]*v1.Node{node})
+	services, _ := b.services.List(labels.Everything()) // A lister does not fail.
+	for _, service := range services {
+		if slices.ContainsFunc(record.Read(service).Addresses, func(addr netip.Addr) bool { return nodeIPs[addr] }) {
+			b.enqueue(service)
+		}
+	}
+	b.desk.reconsider()
 }
 
 func (b *Balancers) enqueue(service *v1.Service) { b.queue.Add(cache.MetaObjectToName(service)) }
@@ -116,7 +148,7 @@ func (b *Balancers) work(ctx context.Context) bool {
 
 func (b *Balancers) offer() offer {
 	nodes, _ := b.nodes.List(labels.Everything()) // A lister does not fail.
-	return newOffer(b.file.Current(), nodes)
+	return newOffer(b.file.Current(), nodes, b.indexer)
 }
 
 func (b *Balancers) lock(service *v1.Service) (unlock func()) {
@@ -181,23 +213,24 @@ func (b *Balancers) publish(ctx context.Context, service *v1.Service, a record.A
 	for _, notice := range notices {
 		state.Message += "; " + notice.Message
 	}
-	var told []loadbalancer.Notice
+	told := b.lostToNodes(service, a)
 	if set(report.ConditionInSync, !state.Reason.Warns(), state) {
-		if told = notices; state.Reason.Warns() {
+		if told = append(told, notices...); state.Reason.Warns() {
 			told = append(told, state)
 		}
 	}
 	if len(a.Addresses) > 0 {
 		set(record.ConditionAssigned, true, loadbalancer.Notice{Reason: loadbalancer.ReasonAssigned, Message: a.Message()})
 		if !servicehelpers.LoadBalancerStatusEqual(a.Status(), &service.Status.LoadBalancer) {
-			patch.Status.LoadBalancer = a.Status()
+			patch.SetIngress(a.Status().Ingress...)
 		}
 		if !slices.Equal(a.Addresses, record.Read(service).Addresses) {
 			told = append(told, loadbalancer.Noticef(loadbalancer.ReasonAssigned, "Assigned %s from pool %s", a.Addresses, a.Pool))
 		}
 	} else if record.IsAssigned(service) {
-		// Its status names another Service's address, which agents must not serve for it.
+		// Its status names a node's or another Service's address, which agents must not serve for it.
 		patch.DropCondition(record.ConditionAssigned)
+		patch.SetIngress()
 	}
 	if err := patch.Send(ctx, b.client, service); err != nil {
 		return err
@@ -206,6 +239,21 @@ func (b *Balancers) publish(ctx context.Context, service *v1.Service, a record.A
 		report.Emit(klog.FromContext(ctx).WithValues("service", klog.KObj(service)), b.recorder, service, notice)
 	}
 	return nil
+}
+
+// lostToNodes returns a notice if publishing an assignment takes nodes' addresses out of the status.
+func (b *Balancers) lostToNodes(service *v1.Service, a record.Assignment) []loadbalancer.Notice {
+	shown := record.Read(service).Addresses
+	// Another controller's status stays while we have no address to put in its place.
+	if slices.Equal(shown, a.Addresses) || len(a.Addresses) == 0 && !record.IsAssigned(service) || len(shown) == 0 {
+		return nil
+	}
+	o := b.offer()
+	lost := slices.DeleteFunc(shown, func(addr netip.Addr) bool { return !o.isNodeIP(addr) })
+	if len(lost) == 0 {
+		return nil
+	}
+	return []loadbalancer.Notice{loadbalancer.Noticef(loadbalancer.ReasonIPLost, "The Service does not keep %s, because a node's own address cannot be a VIP", lost)}
 }
 
 // EnsureLoadBalancerDeleted implements cloudprovider.LoadBalancer. Agents stop

@@ -305,13 +305,7 @@ func TestSharingIsOptIn(t *testing.T) {
 
 func TestTheStatusIsKeptAndRestored(t *testing.T) {
 	inRig(t, func(r *rig) {
-		_, err := r.api.CoreV1().Nodes().Create(r.Context(), &v1.Node{
-			ObjectMeta: metav1.ObjectMeta{Name: "node"}, Status: v1.NodeStatus{Addresses: []v1.NodeAddress{{Address: "192.0.2.10"}}},
-		}, metav1.CreateOptions{})
-		r.must(err)
-		shows := func(ip string) edit {
-			return func(s *v1.Service) { s.Status.LoadBalancer.Ingress = []v1.LoadBalancerIngress{{IP: ip}} }
-		}
+		r.addNode("192.0.2.10")
 		r.apply("web")
 		r.apply("adopted", shows("10.9.9.9"))
 		r.apply("copy", shows("192.0.2.11"))
@@ -321,7 +315,7 @@ func TestTheStatusIsKeptAndRestored(t *testing.T) {
 
 		wiped, _ := r.get("web")
 		wiped.Status = v1.ServiceStatus{}
-		_, err = r.api.CoreV1().Services("default").UpdateStatus(r.Context(), wiped, metav1.UpdateOptions{})
+		_, err := r.api.CoreV1().Services("default").UpdateStatus(r.Context(), wiped, metav1.UpdateOptions{})
 		r.must(err)
 		time.Sleep(time.Second)
 		r.want("web", "[192.0.2.11] 0 InSync")

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -23,6 +24,8 @@ type holding struct {
 	name, sharingKey string
 	// former is what the Service's status may still show. It is not free yet.
 	former []record.Assignment
+	// assignedAt is when a status that was loaded first became ours. It is zero for any other.
+	assignedAt time.Time
 }
 
 // book is who has what. It does no I/O and no locking.
@@ -61,37 +64,13 @@ func (b *book) put(uid types.UID, h holding) {
 	}
 }
 
-// load enters what a Service's status shows, whatever the pools say now.
-func (b *book) load(service *v1.Service) {
-	r, _ := requestOf(service)
-	h := holding{Assignment: record.Read(service), name: r.name, sharingKey: r.sharingKey}
-	if len(h.Ports) == 0 {
-		h.Ports = r.ports // Another controller wrote the status.
+// dropNodeIPs takes from a Service what has turned out to be a node's address.
+func (b *book) dropNodeIPs(o offer, uid types.UID) {
+	h := b.holdings[uid]
+	if slices.ContainsFunc(h.Addresses, o.isNodeIP) {
+		h.Addresses = slices.DeleteFunc(slices.Clone(h.Addresses), o.isNodeIP)
+		b.put(uid, h)
 	}
-	b.put(service.UID, h)
-}
-
-// offer is what the book needs from outside to decide.
-type offer struct {
-	cfg *config.Config
-	// hostIPs are never handed out, should a pool include them.
-	hostIPs map[netip.Addr]bool
-}
-
-func newOffer(cfg *config.Config, nodes []*v1.Node) offer {
-	o := offer{cfg: cfg, hostIPs: map[netip.Addr]bool{}}
-	for _, node := range nodes {
-		for _, address := range node.Status.Addresses {
-			if addr, err := netip.ParseAddr(address.Address); err == nil {
-				o.hostIPs[addr] = true
-			}
-		}
-	}
-	// A Node may not report these: they can be on a second interface.
-	for _, addr := range cfg.HostAddresses() {
-		o.hostIPs[addr] = true
-	}
-	return o
 }
 
 // assign decides what a Service has from now on. A refusal leaves it what it had.
@@ -151,13 +130,17 @@ func (b *book) choose(o offer, r request, family v1.IPFamily, chosen []netip.Add
 			return addr, loadbalancer.Refusef(loadbalancer.ReasonAddressUnavailable,
 				"%s is a node's own address, or in no pool that this Service may use: ask for another, or add it to a pool", addr)
 		}
+		if users := o.otherUsers(addr, r.uid); len(users) > 0 && len(b.holders[addr]) == 0 {
+			return addr, loadbalancer.Refusef(loadbalancer.ReasonAddressUnavailable,
+				"Service %s/%s has %s, as an external IP, a cluster IP or from another class: ask for another", users[0].Namespace, users[0].Name, addr)
+		}
 		return addr, b.objection(r, addr)
 	}
 	// Both addresses of a Service come from one pool if they can.
 	if len(chosen) > 0 {
 		pools = append(slices.DeleteFunc(slices.Clone(pools), func(p config.Pool) bool { return !p.Contains(chosen[0]) }), pools...)
 	}
-	if addr, found := b.shareable(r, family, pools); found {
+	if addr, found := b.shareable(o, r, family, pools); found {
 		return addr, nil
 	}
 	var names []string
@@ -211,7 +194,7 @@ func poolsFor(cfg *config.Config, r request) ([]config.Pool, error) {
 func (b *book) free(o offer, pool config.Pool, family v1.IPFamily) (netip.Addr, bool) {
 	for _, addresses := range pool.Ranges {
 		for addr := addresses.From(); familyOf(addr) == family && addresses.Contains(addr); addr = addr.Next() {
-			if len(b.holders[addr]) == 0 && !o.hostIPs[addr] {
+			if len(b.holders[addr]) == 0 && !o.hostIPs[addr] && len(o.otherUsers(addr, "")) == 0 {
 				return addr, true
 			}
 		}
@@ -219,12 +202,13 @@ func (b *book) free(o offer, pool config.Pool, family v1.IPFamily) (netip.Addr, 
 	return netip.Addr{}, false
 }
 
-func (b *book) shareable(r request, family v1.IPFamily, pools []config.Pool) (netip.Addr, bool) {
+func (b *book) shareable(o offer, r request, family v1.IPFamily, pools []config.Pool) (netip.Addr, bool) {
 	if r.sharingKey == "" {
 		return netip.Addr{}, false
 	}
 	for _, addr := range slices.SortedFunc(maps.Keys(b.holders), netip.Addr.Compare) {
-		if familyOf(addr) == family && slices.ContainsFunc(pools, func(p config.Pool) bool { return p.Contains(addr) }) && b.objection(r, addr) == nil {
+		inPool := slices.ContainsFunc(pools, func(p config.Pool) bool { return p.Contains(addr) })
+		if familyOf(addr) == family && inPool && !o.hostIPs[addr] && b.objection(r, addr) == nil {
 			return addr, true
 		}
 	}
@@ -276,14 +260,4 @@ func (b *book) routerID(cfg *config.Config, uid types.UID) (uint8, bool) {
 		}
 	}
 	return 0, false
-}
-
-func (b *book) routerIDClashes(uid types.UID) bool {
-	id := b.holdings[uid].RouterID
-	for other, h := range b.holdings {
-		if id != 0 && other != uid && h.RouterID == id {
-			return true
-		}
-	}
-	return false
 }

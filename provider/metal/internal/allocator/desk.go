@@ -1,11 +1,9 @@
 package allocator
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
-	"net/netip"
 	"slices"
 	"sync"
 
@@ -43,13 +41,13 @@ func (d *desk) open(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("load the existing assignments: %w", err)
 	}
-	d.book, d.waiting = newBook(), map[types.UID]*v1.Service{}
+	var services []*v1.Service
 	for i := range list.Items {
-		service := &list.Items[i]
-		if !loadbalancer.WantedBy(service) {
-			continue
-		}
-		if d.book.load(service); len(record.Read(service).Addresses) == 0 && wasRefused(service) {
+		services = append(services, &list.Items[i])
+	}
+	d.book, d.waiting = loadBook(d.offer(), services), map[types.UID]*v1.Service{}
+	for _, service := range services {
+		if _, has := d.book.holdings[service.UID]; !has && loadbalancer.WantedBy(service) && wasRefused(service) {
 			d.waiting[service.UID] = service
 		}
 	}
@@ -64,17 +62,15 @@ func (d *desk) assign(ctx context.Context, service *v1.Service, r request, refus
 	if err := d.open(ctx); err != nil {
 		return record.Assignment{}, err
 	}
+	o := d.offer()
 	before, known := d.book.holdings[r.uid]
-	// A Service that arrives with a status, as from a backup, keeps it if it can.
-	if !known && !slices.ContainsFunc(record.Read(service).Addresses, func(a netip.Addr) bool { return d.book.objection(r, a) != nil }) {
-		if d.book.load(service); d.book.routerIDClashes(r.uid) {
-			h := d.book.holdings[r.uid]
-			h.RouterID = 0
-			d.book.put(r.uid, h)
-		}
+	if !known {
+		// A Service that arrives with a status, as from a backup, keeps it if it can.
+		d.book.load(o, service, false)
 	}
+	d.book.dropNodeIPs(o, r.uid)
 	if delete(d.waiting, r.uid); refusal == nil {
-		refusal = d.book.assign(d.offer(), r)
+		refusal = d.book.assign(o, r)
 	}
 	if refusal != nil {
 		d.waiting[r.uid] = service
@@ -109,7 +105,7 @@ func (d *desk) release(uid types.UID) {
 	d.serveWaiting()
 }
 
-// reconsider follows a change of the pools.
+// reconsider follows a change of the pools, or of what else uses their addresses.
 func (d *desk) reconsider() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -123,9 +119,6 @@ func (d *desk) reconsider() {
 // serveWaiting goes through the refused Services, oldest first. It runs before
 // the lock is given up, so that no newcomer gets what they were waiting for.
 func (d *desk) serveWaiting() {
-	byAge := func(a, b *v1.Service) int {
-		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
-	}
 	if len(d.waiting) > 0 {
 		o := d.offer()
 		for _, service := range slices.SortedFunc(maps.Values(d.waiting), byAge) {

@@ -1,9 +1,8 @@
 package allocator
 
 import (
-	"slices"
-
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/cache"
 
 	"github.com/holdfast-lb/holdfast/loadbalancer"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/config"
@@ -18,11 +17,12 @@ type Rehearsal struct {
 
 // NewRehearsal starts from what the Services' status shows.
 func NewRehearsal(cfg *config.Config, services []*v1.Service, nodes []*v1.Node) *Rehearsal {
-	r := &Rehearsal{book: newBook(), offer: newOffer(cfg, nodes)}
-	for _, service := range slices.DeleteFunc(slices.Clone(services), func(s *v1.Service) bool { return !loadbalancer.WantedBy(s) }) {
-		r.book.load(service)
+	indexer := cache.NewIndexer(cache.MetaNamespaceKeyFunc, otherUseIndex())
+	for _, service := range services {
+		_ = indexer.Add(service) // It fails only for an object without a name.
 	}
-	return r
+	o := newOffer(cfg, nodes, indexer)
+	return &Rehearsal{book: loadBook(o, services), offer: o}
 }
 
 // Assign returns what the Service would have. Later calls see that as taken.

@@ -26,24 +26,38 @@ type File struct {
 
 	mu      sync.Mutex
 	current *Config
+	text    string
 	fault   error
 }
 
 // Open reads and checks a file.
 func Open(path string) (*File, error) {
-	f := &File{path: path}
-	f.load(f.read())
+	f := Follow(path)
 	if f.fault != nil {
 		return nil, f.fault
 	}
 	return f, nil
 }
 
-// Current returns the configuration in force. It is never changed in place.
+// Follow is Open for a file that may be bad as yet.
+func Follow(path string) *File {
+	f := &File{path: path}
+	f.load(f.read())
+	return f
+}
+
+// Current returns the latest good version, or nil if there has been none. It is never changed in place.
 func (f *File) Current() *Config {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.current
+}
+
+// CurrentText is Current, with the text that it was read from.
+func (f *File) CurrentText() (*Config, string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.current, f.text
 }
 
 // Fault says why the file on disk is not the one in force, or is nil.
@@ -72,7 +86,7 @@ func (f *File) load(r reading) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.loaded, f.fault = r, err; err == nil {
-		f.current = parsed
+		f.current, f.text = parsed, r.text
 	}
 }
 

@@ -1,7 +1,15 @@
 package record
 
 import (
+	"encoding/json"
 	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
 	"github.com/holdfast-lb/holdfast/loadbalancer/vrrp"
@@ -13,13 +21,23 @@ const (
 	DirectorAnnotation = "holdfast-lb.io/status"
 )
 
-// Director is what an agent observes on its node.
+// Director is what an agent observes on its node. Agents of the first release
+// leave out all that follows Problems.
 type Director struct {
 	Node        string        `json:"node"`
 	Maintenance bool          `json:"maintenance,omitempty"`
 	Instances   []vrrp.Status `json:"instances"`
 	Draining    []ipvs.Drain  `json:"draining,omitempty"`
 	Problems    []string      `json:"problems,omitempty"`
+	// Withdrawing says what about its Node makes the director give up its VIPs.
+	Withdrawing string `json:"withdrawing,omitempty"`
+	// WithoutBackends names the Services that the kernel here has no destination
+	// for, and Unanswered those of whose destinations none answers. Both are sorted.
+	WithoutBackends []string `json:"withoutBackends,omitempty"`
+	Unanswered      []string `json:"unanswered,omitempty"`
+	// UnicastSource and UnicastPeers are the ends of the adverts for Services.
+	UnicastSource netip.Addr   `json:"unicastSource,omitzero"`
+	UnicastPeers  []netip.Addr `json:"unicastPeers,omitempty"`
 }
 
 // Held returns the VIPs of the instances that the node is master of.
@@ -31,4 +49,35 @@ func (d Director) Held() []netip.Addr {
 		}
 	}
 	return vips
+}
+
+// Report is a director's Lease.
+type Report struct {
+	Director
+	Renewed, Expires time.Time
+}
+
+// Silent reports whether the agent has stopped renewing the Lease. Its node may be serving still.
+func (r Report) Silent(now time.Time) bool { return now.After(r.Expires) }
+
+// ReadLease returns a Lease's report. One that cannot be read has that as its problem.
+func ReadLease(lease *coordinationv1.Lease) Report {
+	var r Report
+	if err := json.Unmarshal([]byte(lease.Annotations[DirectorAnnotation]), &r.Director); err != nil {
+		r.Director = Director{Problems: []string{"its status cannot be read: " + err.Error()}}
+	}
+	r.Node = ptr.Deref(lease.Spec.HolderIdentity, lease.Name)
+	r.Renewed = ptr.Deref(lease.Spec.RenewTime, metav1.MicroTime{}).Time
+	r.Expires = r.Renewed.Add(time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0)) * time.Second)
+	return r
+}
+
+// ReadLeases returns the reports, sorted by node.
+func ReadLeases(leases []*coordinationv1.Lease) []Report {
+	reports := make([]Report, len(leases))
+	for i, lease := range leases {
+		reports[i] = ReadLease(lease)
+	}
+	slices.SortStableFunc(reports, func(a, b Report) int { return strings.Compare(a.Node, b.Node) })
+	return reports
 }

@@ -1,0 +1,77 @@
+package allocator
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
+
+	"github.com/holdfast-lb/holdfast/provider/metal/internal/config"
+	"github.com/holdfast-lb/holdfast/provider/metal/internal/record"
+)
+
+// indexByOtherUse finds the Services that use an address in a way that we did not assign.
+const indexByOtherUse = "holdfast-lb.io/other-use"
+
+// offer is what the book needs from outside to decide.
+type offer struct {
+	cfg *config.Config
+	// nodeIPs are not even kept. hostIPs adds the machines that the file names, which
+	// are not handed out or adopted: a slip in the file must not renumber a Service.
+	nodeIPs, hostIPs map[netip.Addr]bool
+	// services has the index indexByOtherUse.
+	services cache.Indexer
+}
+
+func newOffer(cfg *config.Config, nodes []*v1.Node, services cache.Indexer) offer {
+	o := offer{cfg: cfg, nodeIPs: record.NodeAddresses(nodes), services: services}
+	o.hostIPs = maps.Clone(o.nodeIPs)
+	// A Node may not report these: they can be on a second interface.
+	for _, addr := range cfg.HostAddresses() {
+		o.hostIPs[addr] = true
+	}
+	return o
+}
+
+func (o offer) isNodeIP(addr netip.Addr) bool { return o.nodeIPs[addr] }
+
+// otherUses returns a Service's external and cluster IPs, and the addresses that another class's controller gave it.
+func otherUses(service *v1.Service) []netip.Addr {
+	var addresses []netip.Addr
+	for _, text := range slices.Concat(service.Spec.ExternalIPs, service.Spec.ClusterIPs) {
+		if addr, err := netip.ParseAddr(text); err == nil {
+			addresses = append(addresses, addr.Unmap())
+		}
+	}
+	if service.Spec.LoadBalancerClass != nil {
+		addresses = append(addresses, record.Read(service).Addresses...)
+	}
+	return addresses
+}
+
+func otherUseIndex() cache.Indexers {
+	return cache.Indexers{indexByOtherUse: func(object any) (keys []string, _ error) {
+		if service, ok := object.(*v1.Service); ok {
+			for _, addr := range otherUses(service) {
+				keys = append(keys, addr.String())
+			}
+		}
+		return keys, nil
+	}}
+}
+
+// otherUsers returns the Services, apart from one, that have an address among their otherUses.
+func (o offer) otherUsers(addr netip.Addr, except types.UID) []*v1.Service {
+	objects, _ := o.services.ByIndex(indexByOtherUse, addr.String()) // The index exists.
+	var users []*v1.Service
+	for _, object := range objects {
+		if service, ok := object.(*v1.Service); ok && service.UID != except {
+			users = append(users, service)
+		}
+	}
+	slices.SortFunc(users, byAge)
+	return users
+}

@@ -1,0 +1,138 @@
+// Package serving turns the directors' Leases into each Service's Serving condition.
+package serving
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
+	listers "k8s.io/client-go/listers/core/v1"
+	"k8s.io/client-go/tools/cache"
+	events "k8s.io/client-go/tools/record"
+	"k8s.io/klog/v2"
+
+	"github.com/holdfast-lb/holdfast/loadbalancer"
+	"github.com/holdfast-lb/holdfast/provider/internal/report"
+	"github.com/holdfast-lb/holdfast/provider/metal/internal/record"
+)
+
+const (
+	// The Leases are polled in the cache, because one that expires causes no event.
+	interval = time.Second
+	// grace keeps a new Service and a failover from being reported as faults.
+	grace = 10 * time.Second
+)
+
+type reporter struct {
+	client   kubernetes.Interface
+	recorder events.EventRecorder
+	services listers.ServiceLister
+	nodes    listers.NodeLister
+	// differsSince has the Services whose condition is about to say that they are not served, or why.
+	differsSince map[types.UID]time.Time
+}
+
+// Start does not block, and must come before the factory is started. While the
+// controller may not read the Leases in the namespace, no condition is written.
+func Start(ctx context.Context, client kubernetes.Interface, factory informers.SharedInformerFactory, namespace string) {
+	services, nodes := factory.Core().V1().Services(), factory.Core().V1().Nodes()
+	r := &reporter{client: client, recorder: report.NewRecorder(ctx, client), services: services.Lister(), nodes: nodes.Lister()}
+	leaseFactory := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithNamespace(namespace),
+		informers.WithTweakListOptions(func(options *metav1.ListOptions) { options.LabelSelector = record.DirectorLabel }))
+	leases := leaseFactory.Coordination().V1().Leases()
+	synced := []cache.InformerSynced{services.Informer().HasSynced, nodes.Informer().HasSynced, leases.Informer().HasSynced}
+	leaseFactory.Start(ctx.Done())
+	go func() {
+		if !cache.WaitForCacheSync(ctx.Done(), synced...) {
+			return
+		}
+		wait.UntilWithContext(ctx, func(ctx context.Context) {
+			all, _ := leases.Lister().List(labels.Everything()) // A lister does not fail.
+			if err := errors.Join(r.report(ctx, all), r.forgetGoneNodes(ctx, all)); err != nil && ctx.Err() == nil {
+				klog.FromContext(ctx).Error(err, "Could not report on the directors")
+			}
+		}, interval)
+	}()
+}
+
+func (r *reporter) report(ctx context.Context, leases []*coordinationv1.Lease) error {
+	now := time.Now()
+	directors := NewDirectors(record.ReadLeases(leases), now)
+	services, _ := r.services.List(labels.Everything()) // A lister does not fail.
+	differsSince := map[types.UID]time.Time{}
+	var errs []error
+	for _, service := range services {
+		last := meta.FindStatusCondition(service.Status.Conditions, loadbalancer.ConditionServing)
+		if !loadbalancer.WantedBy(service) {
+			if last != nil && service.Spec.Type != v1.ServiceTypeLoadBalancer {
+				var patch report.Patch
+				patch.DropCondition(loadbalancer.ConditionServing)
+				errs = append(errs, patch.Send(ctx, r.client, service))
+			}
+			continue
+		}
+		state := directors.StateOf(service)
+		served := state.Reason == loadbalancer.ReasonServing
+		condition := report.Condition(last, loadbalancer.ConditionServing, served, state)
+		if equality.Semantic.DeepEqual(last, condition) {
+			continue
+		}
+		since, known := r.differsSince[service.UID]
+		if !known {
+			since = now
+		}
+		if !served && now.Sub(since) < grace {
+			differsSince[service.UID] = since
+			continue
+		}
+		errs = append(errs, r.write(ctx, service, last, condition))
+	}
+	r.differsSince = differsSince
+	return errors.Join(errs...)
+}
+
+// write has an Event for each new reason, but none for a Service that is served from the start.
+func (r *reporter) write(ctx context.Context, service *v1.Service, last, condition *metav1.Condition) error {
+	var patch report.Patch
+	patch.SetCondition(condition)
+	if err := patch.Send(ctx, r.client, service); err != nil {
+		return fmt.Errorf("the Service %s: %w", klog.KObj(service), err)
+	}
+	lastReason := string(loadbalancer.ReasonServing)
+	if last != nil {
+		lastReason = last.Reason
+	}
+	if condition.Reason != lastReason {
+		notice := loadbalancer.Notice{Reason: loadbalancer.Reason(condition.Reason), Message: condition.Message}
+		report.Emit(klog.FromContext(ctx).WithValues("service", klog.KObj(service)), r.recorder, service, notice)
+	}
+	return nil
+}
+
+// forgetGoneNodes spares a Lease that is still renewed, since a director need not be a Node.
+func (r *reporter) forgetGoneNodes(ctx context.Context, leases []*coordinationv1.Lease) error {
+	var errs []error
+	for _, lease := range leases {
+		director := record.ReadLease(lease)
+		if _, err := r.nodes.Get(director.Node); !apierrors.IsNotFound(err) || !director.Silent(time.Now()) {
+			continue
+		}
+		unchanged := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{ResourceVersion: &lease.ResourceVersion}}
+		if err := r.client.CoordinationV1().Leases(lease.Namespace).Delete(ctx, lease.Name, unchanged); err != nil && !apierrors.IsNotFound(err) {
+			errs = append(errs, fmt.Errorf("delete the Lease of the former node %s: %w", director.Node, err))
+		}
+	}
+	return errors.Join(errs...)
+}
