@@ -65,7 +65,7 @@ metadata:
     app.kubernetes.io/component: agent
 rules:
   - apiGroups: [""]
-    resources: [services]
+    resources: [services, nodes]
     verbs: [list, watch]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
@@ -137,10 +137,15 @@ metadata:
     app.kubernetes.io/name: holdfast
     app.kubernetes.io/component: agent
 rules:
-  # Each agent publishes its status in a Lease.
+  # Each agent publishes its status in a Lease, and reads the others'.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [create, patch]
+    verbs: [create, patch, delete, list, watch]
+  # To tell an uninstall from a restart.
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    resourceNames: [holdfast-agent]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -159,6 +164,10 @@ rules:
     resources: [leases]
     resourceNames: [holdfast-metal]
     verbs: [get, update]
+  # The directors' Leases say which Services are served. Those of former nodes are deleted.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list, watch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -256,6 +265,7 @@ spec:
             - --node-name=$(NODE_NAME)
             - --listen=[$(NODE_IP)]:10270
             - --lease-namespace=holdfast-system
+            - --daemon-set=holdfast-system/holdfast-agent
           env:
             - name: NODE_NAME
               valueFrom:
@@ -287,6 +297,7 @@ spec:
             # A whole folder, so that an edit arrives without a restart.
             - {name: config, mountPath: /etc/holdfast, readOnly: true}
             - {name: run, mountPath: /run/holdfast}
+            - {name: state, mountPath: /var/lib/holdfast}
             # A container's own /proc/sys is read-only.
             - {name: sysctl, mountPath: /host/proc/sys/net}
       volumes:
@@ -294,6 +305,8 @@ spec:
           configMap: {name: holdfast-config}
         - name: run
           hostPath: {path: /run/holdfast, type: DirectoryOrCreate}
+        - name: state
+          hostPath: {path: /var/lib/holdfast, type: DirectoryOrCreate}
         - name: sysctl
           hostPath: {path: /proc/sys/net, type: Directory}
 ---
@@ -337,10 +350,13 @@ spec:
           image: "localhost/holdfast-agent:dev"
           imagePullPolicy: IfNotPresent
           command: [/bin/sh, -ec]
+          # The track files keep every instance out until the agent lets it in, since the
+          # file may be an earlier install's. BFD would need a PID file outside the folder.
           args:
             - >-
               touch /run/holdfast/keepalived.conf;
-              exec keepalived -n -l -G -P -f /run/holdfast/keepalived.conf
+              find /run/holdfast -name '*[0-9].track' ! -name 'quiet_*' -exec sed -i s/0/1/ {} +;
+              exec keepalived -n -l -G -P --no_bfd -f /run/holdfast/keepalived.conf
               -p /run/holdfast/keepalived.pid -r /run/holdfast/vrrp.pid
           resources:
             requests:
@@ -415,6 +431,7 @@ spec:
             - --leader-elect-resource-namespace=holdfast-system
             - --leader-elect-resource-name=holdfast-metal
             - --secure-port=10258
+            - --director-lease-namespace=holdfast-system
           ports:
             - {name: https, containerPort: 10258}
           startupProbe:

@@ -16,7 +16,11 @@ import (
 	"k8s.io/cloud-provider/names"
 	"k8s.io/cloud-provider/options"
 	cliflag "k8s.io/component-base/cli/flag"
+	"k8s.io/component-base/version"
+	"k8s.io/component-base/version/verflag"
 	"k8s.io/klog/v2"
+
+	"github.com/holdfast-lb/holdfast/internal/buildinfo"
 )
 
 // The framework's defaults suit a few Services; docs/configuration.md explains ours.
@@ -91,7 +95,27 @@ func newCommand(ctx context.Context, providers map[string]provider, loggingReady
 	command.Long = "Holdfast's cloud-controller-manager gives Services their load balancers.\n" +
 		"A restart changes nothing, and an edit changes only what differs."
 	command.Flags().Lookup(leaseFlag).Usage += " With --cloud-provider=metal, the default is holdfast-metal."
+	printOwnVersion(command)
 	return command, nil
+}
+
+// printOwnVersion answers --version in the framework's formats. The framework
+// knows only a linker's stamp, which go install does not leave.
+func printOwnVersion(command *cobra.Command) {
+	run := command.RunE
+	command.RunE = func(command *cobra.Command, args []string) error {
+		info := version.Get()
+		info.GitVersion = buildinfo.Version()
+		switch command.Flags().Lookup("version").Value.String() {
+		case string(verflag.VersionTrue):
+			fmt.Fprintln(command.OutOrStdout(), "Kubernetes", info)
+		case string(verflag.VersionRaw):
+			fmt.Fprintf(command.OutOrStdout(), "%#v\n", info)
+		default:
+			return run(command, args)
+		}
+		return nil
+	}
 }
 
 func build(ctx context.Context, providers map[string]provider, config *config.CompletedConfig) (cloudprovider.Interface, controllerSet, error) {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -113,6 +114,24 @@ func TestJSONLogging(t *testing.T) {
 	var last struct{ Err string }
 	if err := json.Unmarshal([]byte(lines[len(lines)-1]), &last); err != nil || !strings.Contains(last.Err, "aws") {
 		t.Errorf("want the cause as JSON at the end of:\n%s", output)
+	}
+}
+
+// Most of these are the framework's, which a newer version of it could drop.
+func TestFlagsOfVersion1(t *testing.T) {
+	released, err := os.ReadFile("testdata/version1/flags.txt")
+	if err != nil {
+		t.Fatal(err)
+	}
+	command, _ := program(t, "--help")
+	help, err := command.Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for flag := range strings.FieldsSeq(string(released)) {
+		if !regexp.MustCompile(`(?m)^ +(-\w, )?` + flag + `[\s[]`).Match(help) {
+			t.Errorf("a release had the flag %s", flag)
+		}
 	}
 }
 

@@ -16,8 +16,9 @@ import (
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
-	"k8s.io/component-base/version"
 	"k8s.io/klog/v2"
+
+	"github.com/holdfast-lb/holdfast/internal/buildinfo"
 )
 
 const (
@@ -72,7 +73,7 @@ func (c *cli) command(name string) *cobra.Command {
 		Example: examples(name,
 			"What would the controller change now?", "plan --cloud-config gce.conf",
 			"Which Services are served, and how well?", "status --cloud-config gce.conf"),
-		Version: version.Get().GitVersion, SilenceUsage: true, SilenceErrors: true,
+		Version: buildinfo.Version(), SilenceUsage: true, SilenceErrors: true,
 		PersistentPreRunE: func(*cobra.Command, []string) error { return c.checkFlags() },
 	}
 	flags := root.PersistentFlags()
@@ -90,7 +91,7 @@ func (c *cli) command(name string) *cobra.Command {
 	for flag, values := range map[string][]string{"output": {outputText, outputJSON}, "cloud-provider": {providerGCE, providerMetal}} {
 		_ = root.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp)) // The flags exist.
 	}
-	root.AddCommand(c.planCommand(name), c.statusCommand(name), c.orphansCommand(name))
+	root.AddCommand(c.planCommand(name), c.statusCommand(name), c.orphansCommand(name), c.releaseCommand(name))
 	return root
 }
 

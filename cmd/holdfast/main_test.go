@@ -40,19 +40,24 @@ func wantAll(t *testing.T, output string, texts ...string) {
 // runOn runs the command on a cluster of these objects, and checks that it only reads.
 func runOn(t *testing.T, objects []runtime.Object, input string, args ...string) (string, error) {
 	t.Helper()
-	t.Setenv("KUBECONFIG", os.DevNull)
-	var out bytes.Buffer
 	client := kubefake.NewClientset(objects...)
-	c := &cli{kube: genericclioptions.NewConfigFlags(true), in: strings.NewReader(input), out: newPrinter(&out), errOut: newPrinter(&out), client: client}
-	c.progress = newProgress(c.errOut)
-	root := c.command("holdfast")
-	root.SetArgs(args)
-	err := root.ExecuteContext(t.Context())
+	t.Setenv("KUBECONFIG", os.DevNull)
+	output, err := runWith(t, client, input, args...)
 	for _, action := range client.Actions() {
 		if action.GetVerb() != "list" {
 			t.Errorf("the command did %v", action)
 		}
 	}
+	return output, err
+}
+
+func runWith(t *testing.T, client *kubefake.Clientset, input string, args ...string) (string, error) {
+	var out bytes.Buffer
+	c := &cli{kube: genericclioptions.NewConfigFlags(true), in: strings.NewReader(input), out: newPrinter(&out), errOut: newPrinter(&out), client: client}
+	c.progress = newProgress(c.errOut)
+	root := c.command("holdfast")
+	root.SetArgs(args)
+	err := root.ExecuteContext(t.Context())
 	return out.String(), err
 }
 
@@ -77,7 +82,10 @@ metadata: {name: web, namespace: default, uid: web, finalizers: [service.kuberne
 spec: {type: LoadBalancer, ports: [{port: 80, protocol: TCP}]}
 status:
   loadBalancer: {ingress: [{ip: 192.0.2.10, ports: [{port: 80, protocol: TCP}]}]}
-  conditions: [{type: holdfast-lb.io/InSync, status: "True"}, {type: holdfast-lb.io/Assigned, status: "True", message: pool=public}]`),
+  conditions:
+    - {type: holdfast-lb.io/InSync, status: "True"}
+    - {type: holdfast-lb.io/Assigned, status: "True", message: pool=public}
+    - {type: holdfast-lb.io/Serving, status: "False", reason: NoAnswer, message: why}`),
 		object[discoveryv1.EndpointSlice](t, `
 metadata: {name: web-1, namespace: default, labels: {kubernetes.io/service-name: web}}
 addressType: IPv4
@@ -93,6 +101,9 @@ func TestStatusOnBareMetal(t *testing.T) {
 	cluster, config := metalCluster(t)
 	for want, args := range map[string][]string{
 		"default/web 192.0.2.10 1/2 one yes":                   {"status"},
+		"one yes no: NoAnswer":                                 {"status"},
+		"Serving: no: NoAnswer: why":                           {"status", "web"},
+		`"serving": { "status": false, "reason": "NoAnswer"`:   {"status", "-o", "json"},
 		"POOL FAMILY USED SIZE public IPv4 1 4":                {"status", config},
 		"default/web 192.0.2.10":                               {"status", "-n", "other", "-A"},
 		"dead 0 its agent has been silent":                     {"status"},

@@ -37,6 +37,14 @@ type serviceStatus struct {
 	Reason string `json:"reason,omitempty"`
 	// Holders are the directors that hold its addresses.
 	Holders []string `json:"holders,omitempty"`
+	// Serving is absent while the Service lacks that condition.
+	Serving *servingStatus `json:"serving,omitempty"`
+}
+
+type servingStatus struct {
+	Status  bool   `json:"status"`
+	Reason  string `json:"reason"`
+	Message string `json:"message"`
 }
 
 func (c *cli) statusCommand(name string) *cobra.Command {
@@ -129,6 +137,9 @@ func (c *cli) statusOnMetal(ctx context.Context, all, chosen []*v1.Service) (sta
 				s.Reason = ""
 			}
 		}
+		if condition := meta.FindStatusCondition(service.Status.Conditions, loadbalancer.ConditionServing); condition != nil {
+			s.Serving = &servingStatus{Status: condition.Status == metav1.ConditionTrue, Reason: condition.Reason, Message: condition.Message}
+		}
 		if len(s.IPs) > 0 {
 			vip, _ := netip.ParseAddr(s.IPs[0].Name)
 			s.Holders = cluster.Holders(vip)
@@ -145,10 +156,21 @@ func (s serviceStatus) sync() (style, string) {
 	return caution, "no: " + s.Reason
 }
 
+func (s serviceStatus) serving() (style, string) {
+	switch {
+	case s.Serving == nil:
+		return plain, "-"
+	case s.Serving.Status:
+		return plain, "yes"
+	default:
+		return caution, "no: " + s.Serving.Reason
+	}
+}
+
 func (c *cli) printStatus(result status, metal bool) {
 	header, unread := []string{"SERVICE", "IP", "HEALTHY", "IN SYNC"}, false
 	if metal {
-		header = []string{"SERVICE", "IP", "HEALTHY", "DIRECTOR", "IN SYNC"}
+		header = []string{"SERVICE", "IP", "HEALTHY", "DIRECTOR", "IN SYNC", "SERVING"}
 	}
 	var rows []row
 	for _, s := range result.Services {
@@ -163,11 +185,14 @@ func (c *cli) printStatus(result status, metal bool) {
 			healthy, unread = fmt.Sprintf("?/%d", s.Backends), true
 		}
 		cells := []string{s.Service, cmp.Or(strings.Join(ips, ","), "-"), healthy}
-		if metal {
-			cells = append(cells, cmp.Or(strings.Join(s.Holders, ","), "-"))
-		}
 		colour, sync := s.sync()
-		rows = append(rows, row{colour, append(cells, sync)})
+		servingColour, serving := s.serving()
+		if metal {
+			cells = append(cells, cmp.Or(strings.Join(s.Holders, ","), "-"), sync, serving)
+		} else {
+			cells = append(cells, sync)
+		}
+		rows = append(rows, row{cmp.Or(colour, servingColour), cells})
 	}
 	c.out.table(header, rows)
 	if unread {
@@ -200,6 +225,9 @@ func (c *cli) printDirectors(directors []metalinspect.Director) {
 		if director.Maintenance {
 			notes = append([]string{"in maintenance"}, notes...)
 		}
+		if director.Withdrawing != "" {
+			notes = append([]string{"withdrawing, because of its " + director.Withdrawing}, notes...)
+		}
 		if len(notes) > 0 {
 			colour = caution
 		}
@@ -217,6 +245,13 @@ func (c *cli) printTree(s serviceStatus) {
 	c.printParts(s.IPs, "")
 	colour, sync := s.sync()
 	c.out.line(colour, "In sync: %s", sync)
+	if s.Serving != nil {
+		colour, serving := s.serving()
+		if !s.Serving.Status {
+			serving += ": " + s.Serving.Message
+		}
+		c.out.line(colour, "Serving: %s", serving)
+	}
 }
 
 func (c *cli) printParts(parts []loadbalancer.Part, indent string) {

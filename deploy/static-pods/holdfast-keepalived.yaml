@@ -16,10 +16,13 @@ spec:
     - name: keepalived
       image: localhost/holdfast-agent:dev
       command: [/bin/sh, -ec]
+      # The track files keep every instance out until the agent lets it in, since the
+      # file may be an earlier install's. BFD would need a PID file outside the folder.
       args:
         - >-
           touch /run/holdfast-control-plane/keepalived.conf;
-          exec keepalived -n -l -G -P -f /run/holdfast-control-plane/keepalived.conf
+          find /run/holdfast-control-plane -name '*[0-9].track' ! -name 'quiet_*' -exec sed -i s/0/1/ {} +;
+          exec keepalived -n -l -G -P --no_bfd -f /run/holdfast-control-plane/keepalived.conf
           -p /run/holdfast-control-plane/keepalived.pid -r /run/holdfast-control-plane/vrrp.pid
       resources:
         requests: {cpu: 50m, memory: 16Mi}

@@ -26,6 +26,7 @@ spec:
             - --node-name=$(NODE_NAME)
             - --listen=[$(NODE_IP)]:{{ $agent.port }}
             - --lease-namespace={{ .Release.Namespace }}
+            - --daemon-set={{ .Release.Namespace }}/holdfast-agent
             {{- with $agent.extraArgs }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -56,6 +57,7 @@ spec:
             # A whole folder, so that an edit arrives without a restart.
             - {name: config, mountPath: /etc/holdfast, readOnly: true}
             - {name: run, mountPath: /run/holdfast}
+            - {name: state, mountPath: /var/lib/holdfast}
             # A container's own /proc/sys is read-only.
             - {name: sysctl, mountPath: /host/proc/sys/net}
       volumes:
@@ -63,6 +65,8 @@ spec:
           configMap: {name: holdfast-config}
         - name: run
           hostPath: {path: /run/holdfast, type: DirectoryOrCreate}
+        - name: state
+          hostPath: {path: /var/lib/holdfast, type: DirectoryOrCreate}
         - name: sysctl
           hostPath: {path: /proc/sys/net, type: Directory}
 {{- end }}

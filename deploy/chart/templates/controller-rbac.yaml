@@ -55,6 +55,11 @@ rules:
     resources: [configmaps]
     resourceNames: [ingress-uid]
     verbs: [list]
+  {{- else }}
+  # The directors' Leases say which Services are served. Those of former nodes are deleted.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [list, watch, delete]
   {{- end }}
 ---
 {{ include "holdfast.binding" (dict "root" . "component" "controller" "kind" "Role" "in" $leaseNamespace) }}

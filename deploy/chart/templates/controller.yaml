@@ -72,6 +72,9 @@ spec:
             - --leader-elect-resource-namespace={{ include "holdfast.leaseNamespace" . }}
             - --leader-elect-resource-name={{ include "holdfast.leaseName" . }}
             - --secure-port={{ $controller.port }}
+            {{- if not $gce }}
+            - --director-lease-namespace={{ .Release.Namespace }}
+            {{- end }}
             {{- with $controller.extraArgs }}
             {{- toYaml . | nindent 12 }}
             {{- end }}

@@ -20,10 +20,13 @@ spec:
           image: {{ .Values.metal.agent.image | quote }}
           imagePullPolicy: {{ .Values.imagePullPolicy }}
           command: [/bin/sh, -ec]
+          # The track files keep every instance out until the agent lets it in, since the
+          # file may be an earlier install's. BFD would need a PID file outside the folder.
           args:
             - >-
               touch /run/holdfast/keepalived.conf;
-              exec keepalived -n -l -G -P -f /run/holdfast/keepalived.conf
+              find /run/holdfast -name '*[0-9].track' ! -name 'quiet_*' -exec sed -i s/0/1/ {} +;
+              exec keepalived -n -l -G -P --no_bfd -f /run/holdfast/keepalived.conf
               -p /run/holdfast/keepalived.pid -r /run/holdfast/vrrp.pid
           resources:
             {{- toYaml .Values.metal.keepalived.resources | nindent 12 }}

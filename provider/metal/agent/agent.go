@@ -4,13 +4,15 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
-	"os"
+	"net/netip"
 	"sync"
 
+	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
 	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
@@ -27,7 +29,7 @@ type Options struct {
 	NodeName   string
 	// RunDir is shared with keepalived, and should not outlive a reboot.
 	RunDir string
-	// StateDir keeps the API servers' addresses across reboots.
+	// StateDir keeps the API servers' addresses, and the last good configuration, across reboots.
 	StateDir string
 	// SysctlDir is /proc/sys/net, or a writable mount of it.
 	SysctlDir string
@@ -35,6 +37,9 @@ type Options struct {
 	Listen string
 	// LeaseNamespace is where the agent publishes its status; if empty, it does not.
 	LeaseNamespace string
+	// DaemonSet is the "namespace/name" of the one that runs the agent, if any. When
+	// that takes the agent off the node for good, the agent cleans up as it stops.
+	DaemonSet string
 }
 
 // Check validates a configuration file. It needs no privileges.
@@ -51,31 +56,29 @@ type agent struct {
 	// director is nil while the file asks for VIPs only.
 	director *ipvs.Director
 
+	// lastGood is the configuration that was last in force, also before a reboot. It may be nil.
+	lastGood     *config.Config
+	lastGoodFile stateFile[string]
+	strandedFile stateFile[[]netip.Addr]
+
 	services     *serviceWatch
+	cluster      *clusterWatch
 	controlPlane *planeWatch
 	links        linkCache
-	// changed wakes the traffic loop, and instances carries its results on.
-	changed   chan struct{}
-	instances chan []vrrp.Instance
-	workers   sync.WaitGroup
+	// changed wakes the traffic loop, and routers carries its results on.
+	changed chan struct{}
+	routers chan []router
+	workers sync.WaitGroup
 }
 
 // Run serves until ctx ends. If the node cannot be a director, it says why
 // before it changes anything.
 func Run(ctx context.Context, opts Options) error {
-	file, err := config.Open(opts.Config)
+	a, err := newAgent(klog.FromContext(ctx), opts)
 	if err != nil {
 		return err
 	}
-	a := &agent{
-		opts: opts, file: file, board: newBoard(klog.FromContext(ctx), opts.NodeName), links: linkCache{},
-		changed: make(chan struct{}, 1), instances: make(chan []vrrp.Instance, 1),
-	}
-	defer func() {
-		if a.director != nil {
-			_ = a.director.Close() // Only sockets are closed.
-		}
-	}()
+	defer a.closeDirector()
 	if err := a.preflight(); err != nil {
 		return fmt.Errorf("this node cannot be a director: %w", err)
 	}
@@ -84,32 +87,70 @@ func Run(ctx context.Context, opts Options) error {
 		return fmt.Errorf("serve /healthz: %w", err)
 	}
 	defer listener.Close()
-	unlock, err := lockDir(opts.RunDir)
+	unlock, err := lockDir(ctx, opts.RunDir)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	if a.services, err = newServiceWatch(opts, a.board, a.wake); err != nil {
-		return err
-	}
-	if a.controlPlane, err = newPlaneWatch(opts.StateDir, a.board, a.wake); err != nil {
-		return err
-	}
+	a.services, a.controlPlane = newServiceWatch(opts, a.board, a.wake), newPlaneWatch(opts.StateDir, a.board, a.wake)
 
+	// The watches outlast ctx, because what they hear last can say why it ended.
+	afterwards := context.WithoutCancel(ctx)
+	watchCtx, stopWatches := context.WithCancel(afterwards)
+	defer stopWatches()
+	startWatches := sync.OnceFunc(func() {
+		a.services.start(ctx, &a.workers)
+		a.workers.Go(func() { a.cluster.run(watchCtx) })
+	})
 	a.workers.Go(func() { a.board.serve(ctx, listener) })
-	a.workers.Go(func() { file.Watch(ctx, a.wake) })
+	a.workers.Go(func() { a.file.Watch(ctx, a.wake) })
 	a.workers.Go(func() { a.steerVRRP(ctx) })
-	a.steerTraffic(ctx)
+	a.steerTraffic(ctx, startWatches)
+
+	whyLeaving := a.cluster.whyLeaving(afterwards)
+	stopWatches()
 	a.controlPlane.stop()
 	a.workers.Wait()
-	return nil
+	if whyLeaving == "" {
+		return nil
+	}
+	a.closeDirector()
+	return a.leave(afterwards, whyLeaving)
+}
+
+func newAgent(logger klog.Logger, opts Options) (*agent, error) {
+	if namespace, name, _ := cache.SplitMetaNamespaceKey(opts.DaemonSet); opts.DaemonSet != "" && (namespace == "" || name == "") {
+		return nil, fmt.Errorf("--daemon-set is %q: write NAMESPACE/NAME", opts.DaemonSet)
+	}
+	a := &agent{
+		opts: opts, file: config.Follow(opts.Config), board: newBoard(logger, opts.NodeName), links: linkCache{},
+		lastGoodFile: lastGoodFile(opts), strandedFile: strandedFile(opts.RunDir),
+		changed: make(chan struct{}, 1), routers: make(chan []router, 1),
+	}
+	a.cluster = &clusterWatch{opts: opts, board: a.board, changed: a.wake}
+	var err error
+	if a.lastGood, err = loadConfig(&a.lastGoodFile); a.config() == nil {
+		return nil, errors.Join(a.file.Fault(), err)
+	}
+	a.board.lostState(err)
+	return a, nil
+}
+
+// config returns the latest configuration that has no fault of its own.
+func (a *agent) config() *config.Config { return cmp.Or(a.file.Current(), a.lastGood) }
+
+func (a *agent) closeDirector() {
+	if a.director != nil {
+		_ = a.director.Close() // Only sockets are closed.
+		a.director = nil
+	}
 }
 
 func (a *agent) preflight() error {
 	var errs [3]error
 	a.keepalived, errs[0] = vrrp.Open(a.opts.RunDir, func(step vrrp.Step) { a.board.applied(step.Kind, step.Verb, step.Interrupts, step) })
 	errs[1] = checkCapabilities()
-	if balances(a.file.Current()) {
+	if balances(a.config()) {
 		errs[2] = a.openDirector()
 	}
 	return errors.Join(errs[:]...)
@@ -133,19 +174,4 @@ func (a *agent) wake() {
 	case a.changed <- struct{}{}:
 	default:
 	}
-}
-
-// lockDir keeps a second agent from fighting over one keepalived.
-func lockDir(dir string) (unlock func(), err error) {
-	if err := os.MkdirAll(dir, 0o750); err != nil {
-		return nil, fmt.Errorf("create the run folder: %w", err)
-	}
-	folder, err := os.Open(dir)
-	if err != nil {
-		return nil, fmt.Errorf("open the run folder: %w", err)
-	}
-	if err := tryLock(folder); err != nil {
-		return nil, errors.Join(fmt.Errorf("another agent uses %s: give each its own --run-dir: %w", dir, err), folder.Close())
-	}
-	return func() { _ = folder.Close() }, nil
 }

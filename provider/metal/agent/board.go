@@ -20,8 +20,12 @@ import (
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/record"
 )
 
-// kubeProxyMemory outlasts kube-proxy's sync period, so that the cause stays in view.
-const kubeProxyMemory = time.Minute
+const (
+	// kubeProxyMemory outlasts kube-proxy's sync period, so that the cause stays in view.
+	kubeProxyMemory = time.Minute
+	// lostStateMemory keeps a bad state file in view, though it is replaced at once.
+	lostStateMemory = 10 * time.Minute
+)
 
 // A topic has at most one complaint at a time.
 type topic string
@@ -39,6 +43,15 @@ const (
 	topicCA        topic = "control plane CA"
 	topicEndpoints topic = "control plane endpoints"
 	topicLease     topic = "status Lease"
+	topicNodes     topic = "Nodes"
+	topicPeers     topic = "other directors"
+	topicDaemonSet topic = "DaemonSet"
+	topicLostState topic = "lost state"
+	topicSaving    topic = "saving state"
+	topicUnicast   topic = "unicast"
+	topicRouterID  topic = "router ID"
+	topicHandover  topic = "handover"
+	topicBackends  topic = "back ends"
 )
 
 type complaint struct {
@@ -58,6 +71,8 @@ type board struct {
 	complaints    map[topic]complaint
 	kubeProxySeen time.Time
 	lastTraffic   time.Time
+	lostStateErr  error
+	lostStateAt   time.Time
 }
 
 func newBoard(logger klog.Logger, node string) *board {
@@ -91,12 +106,38 @@ func (b *board) complain(about topic, err error, unready bool) {
 	}
 }
 
+// lostState notes a state file that could not be read. The agent starts without it.
+func (b *board) lostState(err error) {
+	if err == nil {
+		return
+	}
+	b.mu.Lock()
+	b.lostStateErr, b.lostStateAt = errors.Join(b.lostStateErr, fmt.Errorf("going on without a file: %w", err)), time.Now()
+	err = b.lostStateErr
+	b.mu.Unlock()
+	b.note(topicLostState, err)
+}
+
+// edit changes the status. It must replace slices, not change them in place.
+func (b *board) edit(change func(*record.Director)) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	change(&b.status)
+}
+
+func (b *board) instances() []vrrp.Status {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.status.Instances
+}
+
 func (b *board) applied(kind string, verb loadbalancer.Verb, interrupts bool, step fmt.Stringer) {
 	b.logger.Info("Applied a step", "step", step.String())
 	b.metrics.steps.WithLabelValues(kind, string(verb), strconv.FormatBool(interrupts)).Inc()
 }
 
 func (b *board) observedTraffic(report ipvs.Report) {
+	b.lostState(report.Unreadable)
 	b.metrics.draining.Set(float64(len(report.Draining)))
 	if len(report.Vanished) > 0 {
 		b.metrics.restored.Add(float64(len(report.Vanished)))
@@ -157,6 +198,9 @@ func (b *board) forgetBackend(server, backend netip.AddrPort, about topic) {
 func (b *board) snapshot() (status record.Director, ready bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	if time.Since(b.lostStateAt) > lostStateMemory {
+		delete(b.complaints, topicLostState)
+	}
 	status, ready = b.status, true
 	for _, about := range slices.Sorted(maps.Keys(b.complaints)) {
 		for line := range strings.SplitSeq(b.complaints[about].text, "\n") {

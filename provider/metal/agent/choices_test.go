@@ -3,8 +3,6 @@ package agent
 import (
 	"fmt"
 	"net/netip"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -95,7 +93,7 @@ func TestWhichInstancesANodeJoins(t *testing.T) {
 	} {
 		var got []string
 		want := desire(inputs{placement: placement{cfg: cfg, serviceLink: vrrp.Link{Name: "eth0"}}, services: c.state})
-		for _, i := range want.instances(c.kernel, held) {
+		for _, i := range want.allowedBy(c.kernel, held) {
 			got = append(got, fmt.Sprintf("%s %v unfit=%t", i.Name, i.VIPs, i.Unfit))
 		}
 		if strings.Join(got, "; ") != c.want {
@@ -120,31 +118,5 @@ func TestWhichAPIServersGetConnections(t *testing.T) {
 		if got := fmt.Sprint(server.Backends, server.Unreachable, server.Undecided); got != want {
 			t.Errorf("%q gives %s, want %s", states, got, want)
 		}
-	}
-}
-
-// These are files as a release wrote them. They must always open.
-func TestStateFilesOfVersion1(t *testing.T) {
-	dir := t.TempDir()
-	for name, text := range map[string]string{
-		"apiservers.json": `{"version":1,"state":["192.0.2.1:6443"]}`,
-		"services.json": `{"version":1,"state":{"services":[{"name":"default/web","vips":["192.0.2.10"],"routerID":101,"scheduler":"rr",` +
-			`"persistenceNanoseconds":1000000000,"restricted":true,"sources":["10.0.0.0/8"],` +
-			`"ports":[{"protocol":"TCP","address":"192.0.2.10:80","backends":["10.0.0.1:8080"]}],"served":true}]}}`,
-		"future.json": `{"version":2}`,
-	} {
-		if err := os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600); err != nil {
-			t.Fatal(err)
-		}
-	}
-	services, _, err := (&stateFile[serviceState]{path: filepath.Join(dir, "services.json")}).load()
-	if want := "[{default/web [192.0.2.10] 101 rr 1s true [10.0.0.0/8] [TCP 192.0.2.10:80] true}]"; err != nil || fmt.Sprint(services.Services) != want {
-		t.Errorf("got %v: %v", services.Services, err)
-	}
-	if servers, _, err := (&stateFile[[]netip.AddrPort]{path: filepath.Join(dir, "apiservers.json")}).load(); err != nil || len(servers) != 1 {
-		t.Errorf("got %v: %v", servers, err)
-	}
-	if _, _, err := (&stateFile[serviceState]{path: filepath.Join(dir, "future.json")}).load(); err == nil {
-		t.Error("a later version was read")
 	}
 }

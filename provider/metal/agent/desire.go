@@ -11,12 +11,25 @@ import (
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/config"
 )
 
+// The kinds of VRRP instance. An instance's name is its kind and its router ID.
+const (
+	kindControlPlane = "control_plane"
+	kindShared       = "services"
+	kindLocal        = "local"
+)
+
 type inputs struct {
 	placement
 	services     serviceState
 	planeServers []ipvs.Server
 	// held is the VIPs that keepalived has been given so far.
-	held []netip.Addr
+	held          []netip.Addr
+	nodeAddresses map[netip.Addr]bool
+	// unconfirmed says that the cluster has not been read since the agent started.
+	// What was saved may be stale, or another install's, so it starts nothing new.
+	unconfirmed bool
+	// unheard says that other directors send this one no adverts.
+	unheard bool
 }
 
 type desired struct {
@@ -28,32 +41,48 @@ type router struct {
 	vrrp.Instance
 	// balanced says that the instance's VIPs are of no use without IPVS.
 	balanced bool
+	// setting is the key in the file that gives it its router ID.
+	setting string
 }
 
-// instances returns the VRRP instances that the state of the kernel allows.
-func (d desired) instances(kernel ipvs.Report, held []netip.Addr) []vrrp.Instance {
-	instances := make([]vrrp.Instance, len(d.routers))
-	for i, r := range d.routers {
+// allowedBy returns the routers as the state of the kernel allows them.
+func (d desired) allowedBy(kernel ipvs.Report, held []netip.Addr) []router {
+	routers := slices.Clone(d.routers)
+	for i := range routers {
+		r := &routers[i]
 		r.Unfit = r.Unfit || r.balanced && !kernel.Serving
 		if r.balanced && !kernel.Filtered {
 			// A VIP that the filter lacks would expose the node's own ports.
 			r.VIPs = slices.DeleteFunc(slices.Clone(r.VIPs), func(vip netip.Addr) bool { return !slices.Contains(held, vip) })
 		}
-		instances[i] = r.Instance
 	}
-	return instances
+	return routers
 }
 
-func newRouter(kind string, settings config.Router, link vrrp.Link) router {
-	return router{Instance: vrrp.Instance{
+func newRouter(kind, setting string, settings config.Router, link vrrp.Link) router {
+	return router{setting: setting, Instance: vrrp.Instance{
 		Name: fmt.Sprintf("%s_%d", kind, settings.RouterID), RouterID: settings.RouterID, AdvertInterval: settings.AdvertInterval, Link: link,
 	}}
+}
+
+func (in inputs) serviceRouter(kind, setting string, settings config.Router) router {
+	r := newRouter(kind, setting, settings, in.serviceLink)
+	r.balanced, r.Unfit, r.Unconfirmed = true, in.unheard, in.unconfirmed
+	return r
+}
+
+// mayServe reports whether an address in a Service's status can be a VIP.
+func (in inputs) mayServe(vip netip.Addr) bool {
+	if in.cfg.ControlPlane.HasVIP(vip) || in.serviceLink.Owns(vip) || in.nodeAddresses[vip] {
+		return false
+	}
+	return !in.unconfirmed || slices.Contains(in.held, vip)
 }
 
 func desire(in inputs) desired {
 	d := desired{traffic: ipvs.Desired{Servers: slices.Clone(in.planeServers)}}
 	for i, instance := range in.cfg.ControlPlane.Instances {
-		r := newRouter("control_plane", instance.Router, in.planeLinks[i])
+		r := newRouter(kindControlPlane, fmt.Sprintf("controlPlane.vrrpInstances[%d].routerID", i), instance.Router, in.planeLinks[i])
 		r.VIPs = instance.VirtualIPs
 		for _, vip := range r.VIPs {
 			if slices.ContainsFunc(in.planeServers, func(s ipvs.Server) bool { return s.Address.Addr() == vip }) {
@@ -76,8 +105,7 @@ func (d *desired) addServices(in inputs) {
 		d.traffic.Sync = ipvs.SyncGroup{Interface: in.serviceLink.Name, ID: cfg.VRRP.RouterID, IPv6: in.serviceLink.IPv6}
 	}
 	// The shared instance exists even without a VIP, so that the first finds a master.
-	shared := newRouter("services", cfg.VRRP, in.serviceLink)
-	shared.balanced = true
+	shared := in.serviceRouter(kindShared, "vrrp.routerID", cfg.VRRP)
 	routerOf, routerIDs := map[netip.Addr]uint8{}, map[uint8]bool{}
 	for _, service := range in.services.Services {
 		own, snat := &shared, cfg.Traffic.SNAT
@@ -87,12 +115,13 @@ func (d *desired) addServices(in inputs) {
 			}
 			settings := cfg.VRRP
 			settings.RouterID, routerIDs[service.RouterID] = service.RouterID, true
-			local := newRouter("local", settings, in.serviceLink)
-			local.balanced, local.Unfit, own, snat = true, !service.Served, &local, ipvs.KeepClient
+			local := in.serviceRouter(kindLocal, "vrrp.localRouterIDs", settings)
+			local.Unfit = local.Unfit || !service.Served
+			own, snat = &local, ipvs.KeepClient
 		}
 		for _, vip := range service.VIPs {
 			id, seen := routerOf[vip]
-			if seen && id != service.RouterID || cfg.ControlPlane.HasVIP(vip) || in.serviceLink.Owns(vip) {
+			if seen && id != service.RouterID || !in.mayServe(vip) {
 				continue
 			}
 			if !seen {

@@ -6,7 +6,6 @@ import (
 	"os"
 	"strconv"
 	"strings"
-	"syscall"
 )
 
 const capNetAdmin = 12
@@ -24,8 +23,4 @@ func checkCapabilities() error {
 		}
 	}
 	return errors.New("the agent lacks the capability CAP_NET_ADMIN")
-}
-
-func tryLock(file *os.File) error {
-	return syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
 }

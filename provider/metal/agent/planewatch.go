@@ -39,12 +39,17 @@ type planeWatch struct {
 
 type monitorKey struct{ server, backend netip.AddrPort }
 
-func newPlaneWatch(stateDir string, board *board, changed func()) (*planeWatch, error) {
-	w := &planeWatch{board: board, changed: changed, monitors: map[monitorKey]*monitor{}, cancel: func() {}}
-	w.file.path = filepath.Join(stateDir, "apiservers.json")
+func apiServersFile(stateDir string) stateFile[[]netip.AddrPort] {
+	return stateFile[[]netip.AddrPort]{path: filepath.Join(stateDir, "apiservers.json")}
+}
+
+func newPlaneWatch(stateDir string, board *board, changed func()) *planeWatch {
+	w := &planeWatch{board: board, changed: changed, file: apiServersFile(stateDir), monitors: map[monitorKey]*monitor{}, cancel: func() {}}
 	known, _, err := w.file.load()
+	board.lostState(err)
+	known = slices.DeleteFunc(known, func(server netip.AddrPort) bool { return !server.IsValid() })
 	w.known.Store(&known)
-	return w, err
+	return w
 }
 
 func (w *planeWatch) stop() {

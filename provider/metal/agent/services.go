@@ -20,6 +20,8 @@ import (
 type serviceState struct {
 	// Known is false until the API server has answered since the node booted.
 	Known bool `json:"-"`
+	// Listed is false while the state is only what the last process saved.
+	Listed bool `json:"-"`
 	// Services holds the oldest first.
 	Services []service `json:"services"`
 }
@@ -68,7 +70,7 @@ func stateOf(node string, services []*v1.Service, slicesOf func(*v1.Service) []*
 			former[port.Key] = port.Backends
 		}
 	}
-	state := serviceState{Known: true}
+	state := serviceState{Known: true, Listed: true}
 	for _, s := range services {
 		assignment, pods := record.Read(s), endpoints{service: s, slices: slicesOf(s)}
 		next := service{Name: s.Namespace + "/" + s.Name, VIPs: assignment.Addresses, RouterID: assignment.RouterID, Persistence: persistenceOf(s)}

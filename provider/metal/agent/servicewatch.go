@@ -32,13 +32,17 @@ type serviceWatch struct {
 	started bool
 }
 
-func newServiceWatch(opts Options, board *board, changed func()) (*serviceWatch, error) {
-	w := &serviceWatch{opts: opts, board: board, changed: changed}
-	w.file.path = filepath.Join(opts.RunDir, "services.json")
+func servicesFile(runDir string) stateFile[serviceState] {
+	return stateFile[serviceState]{path: filepath.Join(runDir, "services.json")}
+}
+
+func newServiceWatch(opts Options, board *board, changed func()) *serviceWatch {
+	w := &serviceWatch{opts: opts, board: board, changed: changed, file: servicesFile(opts.RunDir)}
 	state, found, err := w.file.load()
+	board.lostState(err)
 	state.Known = found
 	w.state.Store(&state)
-	return w, err
+	return w
 }
 
 func (w *serviceWatch) current() serviceState { return *w.state.Load() }
@@ -47,16 +51,10 @@ func (w *serviceWatch) current() serviceState { return *w.state.Load() }
 func (w *serviceWatch) active() bool { return w.started || w.current().Known }
 
 func (w *serviceWatch) start(ctx context.Context, workers *sync.WaitGroup) {
-	if w.started {
-		return
-	}
 	w.started = true
 	w.board.problem(topicServices, errors.New("the API server has not listed the Services yet"))
 	workers.Go(func() {
 		stayConnected(ctx, w.opts.Kubeconfig, func(err error) { w.board.problem(topicAPI, err) }, func(ctx context.Context, client kubernetes.Interface) {
-			if w.opts.LeaseNamespace != "" {
-				workers.Go(func() { publish(ctx, client.CoordinationV1().Leases(w.opts.LeaseNamespace), w.board) })
-			}
 			if err := w.watch(ctx, client); err != nil {
 				w.board.problem(topicServices, err)
 			}

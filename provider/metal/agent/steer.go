@@ -2,10 +2,16 @@ package agent
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
 	"github.com/holdfast-lb/holdfast/loadbalancer/vrrp"
+	"github.com/holdfast-lb/holdfast/provider/metal/internal/config"
+	"github.com/holdfast-lb/holdfast/provider/metal/internal/record"
 )
 
 const (
@@ -18,34 +24,19 @@ const (
 
 // steerTraffic keeps the kernel in step, and only then lets VRRP have the VIPs.
 // The two loops are apart so that a slow reload never holds up a drain.
-func (a *agent) steerTraffic(ctx context.Context) {
-	var failingSince time.Time
+func (a *agent) steerTraffic(ctx context.Context, startWatches func()) {
 	var inForce placement
+	servedAt := time.Now()
 	for ctx.Err() == nil {
-		a.board.problem(topicConfig, a.file.Fault())
-		cfg := a.file.Current()
-		// Pools that are gone from the file take no address from a Service.
-		if len(cfg.Pools) > 0 || len(a.services.current().Services) > 0 {
-			a.services.start(ctx, &a.workers)
-		}
-		// A file that does not fit this node is as bad as one with a fault.
 		held := vrrp.ConfiguredVIPs(a.opts.RunDir)
-		placed, err := a.links.place(cfg, a.services.active(), held)
-		if a.board.problem(topicNetwork, err); err == nil {
-			inForce = placed
-		}
-
-		if inForce.cfg != nil {
-			a.controlPlane.follow(ctx, inForce.cfg.ControlPlane)
-			want := desire(inputs{placement: inForce, services: a.services.current(), planeServers: a.controlPlane.servers(), held: held})
-			report := a.syncTraffic(ctx, want.traffic)
-			if report.Serving {
-				failingSince = time.Time{}
-			} else if failingSince.IsZero() {
-				failingSince = time.Now()
+		inForce = a.configure(inForce, held, startWatches)
+		if inForce.cfg != nil && !a.wouldDropServices(inForce.cfg, held) {
+			routers, serving := a.pass(ctx, inForce, held)
+			if serving {
+				servedAt = time.Now()
 			}
-			if report.Serving || time.Since(failingSince) >= unfitAfter {
-				a.offer(want.instances(report, held))
+			if serving || time.Since(servedAt) >= unfitAfter {
+				a.offer(routers)
 			}
 		}
 		select {
@@ -54,6 +45,67 @@ func (a *agent) steerTraffic(ctx context.Context) {
 		case <-time.After(trafficPoll):
 		}
 	}
+}
+
+// configure returns the placement to work from. A file that does not fit this
+// node is as bad as one with a fault: the last good one stays, or comes back.
+func (a *agent) configure(inForce placement, held []netip.Addr, startWatches func()) placement {
+	place := func(cfg *config.Config) (placement, error) {
+		// Pools that are gone from the file take no address from a Service.
+		if len(cfg.Pools) > 0 || len(a.services.current().Services) > 0 {
+			startWatches()
+		}
+		return a.links.place(cfg, a.services.active(), held)
+	}
+	a.board.problem(topicConfig, a.file.Fault())
+	placed, err := place(a.config())
+	a.board.problem(topicNetwork, err)
+	if err != nil && inForce.cfg == nil && a.lastGood != nil {
+		placed, err = place(a.lastGood)
+	}
+	if err != nil {
+		return inForce
+	}
+	if current, text := a.file.CurrentText(); placed.cfg == current && current != a.lastGood {
+		a.lastGood = placed.cfg
+		a.board.note(topicSaving, a.lastGoodFile.save(text))
+	}
+	return placed
+}
+
+// wouldDropServices reports whether the node serves Services that the agent
+// knows nothing of, as when their file was lost. It then waits for the API server.
+func (a *agent) wouldDropServices(cfg *config.Config, held []netip.Addr) bool {
+	isService := func(vip netip.Addr) bool { return !cfg.ControlPlane.HasVIP(vip) }
+	return a.services.active() && !a.services.current().Known && slices.ContainsFunc(held, isService)
+}
+
+// pass syncs the kernel once, and returns the routers that may follow.
+func (a *agent) pass(ctx context.Context, placed placement, held []netip.Addr) (routers []router, serving bool) {
+	now, view, services, own := time.Now(), a.cluster.current(), a.services.current(), a.board.instances()
+	unheard := view.unheard(placed.serviceLink, now)
+	a.board.problem(topicUnicast, unheard)
+	a.controlPlane.follow(ctx, placed.cfg.ControlPlane)
+	want := desire(inputs{
+		placement: placed, services: services, planeServers: a.controlPlane.servers(), held: held, nodeAddresses: view.nodeAddresses,
+		unconfirmed: !services.Listed || !view.nodesSettled || !view.leasesSettled, unheard: unheard != nil,
+	})
+	kernel := a.syncTraffic(ctx, want.traffic)
+	a.board.note(topicBackends, unansweredError(want.traffic, kernel))
+
+	routers = want.allowedBy(kernel, held)
+	withdrawal, handoverErr := withdrawalOf(view.node)
+	if kept := view.withdraw(withdrawal, routers, own, now); len(kept) > 0 && view.self.Withdrawing != "" {
+		handoverErr = errors.Join(handoverErr, fmt.Errorf("this node keeps %s, which no other director can serve", listOf(kept)))
+	}
+	a.board.note(topicHandover, errors.Join(handoverErr, a.strandedFile.save(view.stranded(own, now))))
+	a.board.edit(func(status *record.Director) {
+		status.Withdrawing = withdrawal.cause
+		status.WithoutBackends = namesOf(services.Services, func(s service) bool { return s.withoutBackends(kernel) })
+		status.Unanswered = namesOf(services.Services, func(s service) bool { return s.unanswered(kernel) })
+		status.UnicastSource, status.UnicastPeers = placed.serviceLink.Source, placed.serviceLink.Peers
+	})
+	return routers, kernel.Serving
 }
 
 func (a *agent) syncTraffic(ctx context.Context, want ipvs.Desired) ipvs.Report {
@@ -76,29 +128,45 @@ func (a *agent) syncTraffic(ctx context.Context, want ipvs.Desired) ipvs.Report 
 }
 
 // offer replaces whatever the VRRP loop has not picked up yet.
-func (a *agent) offer(instances []vrrp.Instance) {
+func (a *agent) offer(routers []router) {
 	select {
-	case <-a.instances:
+	case <-a.routers:
 	default:
 	}
-	a.instances <- instances
+	a.routers <- routers
 }
 
 func (a *agent) steerVRRP(ctx context.Context) {
-	var wanted []vrrp.Instance
+	var wanted []router
 	var poll <-chan time.Time
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case wanted = <-a.instances:
+		case wanted = <-a.routers:
 		case <-poll:
 		}
-		report, err := a.keepalived.Sync(ctx, wanted)
+		instances := make([]vrrp.Instance, len(wanted))
+		for i, r := range wanted {
+			instances[i] = r.Instance
+		}
+		report, err := a.keepalived.Sync(ctx, instances)
 		if ctx.Err() == nil {
 			a.board.problem(topicVRRP, err)
+			a.board.problem(topicRouterID, foreignMasters(wanted, report.Foreign))
 			a.board.observedVRRP(report)
 		}
 		poll = time.After(vrrpPoll)
 	}
+}
+
+func foreignMasters(routers []router, foreign []string) error {
+	var errs []error
+	for _, r := range routers {
+		if slices.Contains(foreign, r.Name) {
+			errs = append(errs, fmt.Errorf("router ID %d on %s has a foreign master, which does not serve %s: if another cluster or a router uses that ID, change %s",
+				r.RouterID, r.Link.Name, listOf(r.VIPs), r.setting))
+		}
+	}
+	return errors.Join(errs...)
 }

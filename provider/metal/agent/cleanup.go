@@ -1,0 +1,150 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/cache"
+	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
+	"k8s.io/klog/v2"
+
+	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
+	"github.com/holdfast-lb/holdfast/loadbalancer/vrrp"
+)
+
+// Together these stay within a pod's default grace period of 30 s.
+const (
+	apiPatience        = 3 * time.Second
+	keepalivedPatience = 20 * time.Second
+)
+
+// Cleanup removes all that an agent with these folders has made on the node.
+// It fails, and changes nothing, while that agent or its keepalived runs.
+func Cleanup(ctx context.Context, opts Options) error {
+	unlock, err := lockDir(ctx, opts.RunDir)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if err := vrrp.Cleanup(opts.RunDir); err != nil {
+		return err
+	}
+	return cleanupAfterVRRP(ctx, opts)
+}
+
+// cleanupAfterVRRP comes second, because the packet filter must outlast the VIPs that it closes.
+func cleanupAfterVRRP(ctx context.Context, opts Options) error {
+	logger := klog.FromContext(ctx)
+	err := ipvs.Cleanup(ctx, ipvs.Options{
+		Dir: opts.RunDir, SysctlDir: opts.SysctlDir, OnStep: func(step ipvs.Step) { logger.Info("Applied a step", "step", step.String()) },
+	})
+	if err != nil {
+		return err
+	}
+	lastGood := lastGoodFile(opts)
+	paths := []string{servicesFile(opts.RunDir).path, strandedFile(opts.RunDir).path, lastGood.path}
+	// Two agents can share the state folder, and this file is the control plane's.
+	if cfg, _ := loadConfig(&lastGood); cfg != nil && len(cfg.ControlPlane.VirtualServers) > 0 {
+		paths = append(paths, apiServersFile(opts.StateDir).path)
+	}
+	for _, path := range paths {
+		if removeErr := os.Remove(path); !errors.Is(removeErr, fs.ErrNotExist) {
+			err = errors.Join(err, removeErr)
+		}
+	}
+	// This fails for a mount point, or if someone else has put files there.
+	_ = os.Remove(opts.RunDir)
+	return err
+}
+
+// leave cleans up as soon as keepalived has stopped too. If that does not
+// happen, the node still serves, and only the agent was taken away.
+func (a *agent) leave(ctx context.Context, why string) error {
+	logger := klog.FromContext(ctx)
+	logger.Info("Cleaning up once keepalived has stopped", "cause", why)
+	deadline := time.Now().Add(keepalivedPatience)
+	for err := vrrp.Cleanup(a.opts.RunDir); err != nil; err = vrrp.Cleanup(a.opts.RunDir) {
+		if time.Now().After(deadline) {
+			logger.Error(err, "Left the node as it is. If it is no longer a director, run holdfast-agent cleanup on it")
+			return nil
+		}
+		pause(ctx, vrrpPoll)
+	}
+	if err := cleanupAfterVRRP(ctx, a.opts); err != nil {
+		return fmt.Errorf("clean up: %w", err)
+	}
+	logger.Info("Cleaned up")
+
+	if client := a.cluster.latestClient(); client != nil && a.opts.LeaseNamespace != "" {
+		ctx, cancel := context.WithTimeout(ctx, apiPatience)
+		defer cancel()
+		err := client.CoordinationV1().Leases(a.opts.LeaseNamespace).Delete(ctx, leaseName(a.opts.NodeName), metav1.DeleteOptions{})
+		if err != nil && !apierrors.IsNotFound(err) {
+			logger.Info("Left the Lease to the garbage collector", "cause", err)
+		}
+	}
+	return nil
+}
+
+// whyLeaving is empty unless the DaemonSet will put no new agent on this node.
+// It reads afresh if it can. After an uninstall it cannot, but the watches have told.
+func (w *clusterWatch) whyLeaving(ctx context.Context) string {
+	client := w.latestClient()
+	if client == nil || w.opts.DaemonSet == "" {
+		return ""
+	}
+	ctx, cancel := context.WithTimeout(ctx, apiPatience)
+	defer cancel()
+	namespace, name, _ := cache.SplitMetaNamespaceKey(w.opts.DaemonSet) // Run has checked it.
+	daemonSets, daemonSetErr := client.AppsV1().DaemonSets(namespace).List(ctx, named(name))
+	nodes, nodeErr := client.CoreV1().Nodes().List(ctx, named(w.opts.NodeName))
+	view := w.current()
+	if daemonSetErr == nil {
+		view.setDaemonSet(firstOf(daemonSets.Items))
+	}
+	if nodeErr == nil {
+		view.setNode(firstOf(nodes.Items))
+	}
+	return view.whyLeaving(klog.FromContext(ctx))
+}
+
+func firstOf[T any](items []T) *T {
+	if len(items) == 0 {
+		return nil
+	}
+	return &items[0]
+}
+
+func (v clusterView) whyLeaving(logger klog.Logger) string {
+	switch {
+	case v.daemonSetDeleted:
+		return "the DaemonSet is deleted"
+	case v.nodeDeleted:
+		return "the Node is deleted"
+	case v.daemonSet == nil || v.node == nil:
+		return ""
+	}
+	pod := v.daemonSet.Spec.Template.Spec
+	if matches, err := nodeaffinity.GetRequiredNodeAffinity(&v1.Pod{Spec: pod}).Match(v.node); err == nil && !matches {
+		return "the DaemonSet no longer selects the Node"
+	}
+	evicted := slices.ContainsFunc(v.node.Spec.Taints, func(taint v1.Taint) bool {
+		// Kubernetes lets the pods of every DaemonSet tolerate its own taints.
+		return taint.Effect == v1.TaintEffectNoExecute && !strings.HasPrefix(taint.Key, "node.kubernetes.io/") &&
+			!corev1helpers.TolerationsTolerateTaint(logger, pod.Tolerations, &taint, true)
+	})
+	if evicted {
+		return "the DaemonSet does not tolerate a taint of the Node"
+	}
+	return ""
+}
