@@ -275,6 +275,11 @@ spec:
                 fieldRef: {fieldPath: status.podIP}
           ports:
             - {name: http, containerPort: 10270}
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 90
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5

@@ -16,6 +16,8 @@ import (
 	"k8s.io/client-go/util/retry"
 	servicehelpers "k8s.io/cloud-provider/service/helpers"
 	"k8s.io/utils/ptr"
+
+	metalinspect "github.com/holdfast-lb/holdfast/provider/metal/inspect"
 )
 
 // metalLease is the default name of the bare-metal controller's Lease.
@@ -52,6 +54,9 @@ func (c *cli) release(ctx context.Context, yes bool) error {
 	if len(chosen) > 0 && !metal {
 		return errors.New("release is for bare metal: on GCE, a Service without its finalizer leaks its load balancer. If this is bare metal, give --cloud-provider=metal")
 	}
+	if err := c.checkNoDirector(ctx); err != nil {
+		return err
+	}
 	if err := c.awaitNoController(ctx); err != nil {
 		return err
 	}
@@ -84,6 +89,17 @@ func isOurCondition(condition metav1.Condition) bool {
 
 func isProxied(ingress v1.LoadBalancerIngress) bool {
 	return ptr.Deref(ingress.IPMode, "") == v1.LoadBalancerIPModeProxy
+}
+
+// checkNoDirector fails while agents serve, since they stop serving a Service that is released.
+func (c *cli) checkNoDirector(ctx context.Context) error {
+	directors, err := metalinspect.Directors(ctx, c.client)
+	for _, director := range directors {
+		if len(director.Held()) > 0 {
+			return fmt.Errorf("%s held VIPs within the last minute: uninstall Holdfast first, or wait for its Lease to run out", director.Node)
+		}
+	}
+	return err
 }
 
 // awaitNoController waits for the Lease of a controller that has just stopped to

@@ -69,3 +69,10 @@ func TestRelease(t *testing.T) {
 		})
 	}
 }
+
+func TestReleaseRefusesWhileADirectorServes(t *testing.T) {
+	cluster, _ := metalCluster(t)
+	if _, err := runOn(t, cluster, "", "release", "--yes"); err == nil || !strings.Contains(err.Error(), "one held VIPs") {
+		t.Errorf("got %v", err)
+	}
+}

@@ -21,6 +21,12 @@ spec:
         - --run-dir=/run/holdfast-control-plane
         - --sysctl-dir=/host/proc/sys/net
         - --listen=127.0.0.1:10271
+      # It starts together with the API server, which can leave it little processor time.
+      startupProbe:
+        httpGet: {host: 127.0.0.1, path: /healthz, port: 10271}
+        periodSeconds: 5
+        timeoutSeconds: 5
+        failureThreshold: 60
       livenessProbe:
         httpGet: {host: 127.0.0.1, path: /healthz, port: 10271}
         timeoutSeconds: 5

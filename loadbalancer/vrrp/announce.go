@@ -21,7 +21,7 @@ const (
 
 // muter keeps a reload from announcing the addresses that the host has already.
 // keepalived announces all of an instance's whenever it adds one, and has no
-// setting against that, so the surplus is dropped as it leaves the interface.
+// setting against that, so the surplus is diverted as it leaves the interface.
 // Where that cannot be done, the surplus is only noise.
 type muter struct {
 	table string

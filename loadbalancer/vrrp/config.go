@@ -28,6 +28,7 @@ const (
 	// reloadFile is deleted by keepalived when it has read its configuration.
 	reloadFile  = "reload.running"
 	trackSuffix = ".track"
+	quietPrefix = "quiet_"
 )
 
 // Bounds of an advert interval in VRRPv3.
@@ -54,6 +55,8 @@ type Instance struct {
 	VIPs           []netip.Addr
 	// Unfit gives the VIPs up, without a reload.
 	Unfit bool
+	// Yielding is Unfit for as long as another host answers for the VIPs.
+	Yielding bool
 	// Unconfirmed keeps an instance out if it is out now, or new. It is for when the
 	// caller knows enough to go on serving, but not to start. keepalived's command
 	// line puts every instance out, so that it never acts on an old file by itself.
@@ -71,7 +74,7 @@ func (i Instance) placeholder() netip.Addr {
 }
 
 func (i Instance) unfitFile() string { return i.Name + trackSuffix }
-func quietFile(link string) string   { return "quiet_" + link + trackSuffix }
+func quietFile(link string) string   { return quietPrefix + link + trackSuffix }
 
 func (i Instance) check() error {
 	switch {

@@ -10,6 +10,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -54,6 +56,8 @@ type Report struct {
 	Maintenance bool
 	// Foreign names the instances whose master has none of their VIPs.
 	Foreign []string
+	// TakenBack names the yielding instances whose VIPs no other host served.
+	TakenBack []string
 }
 
 // Keepalived is not safe for concurrent use.
@@ -65,6 +69,7 @@ type Keepalived struct {
 	muter    muter
 	foreign  foreignWatch
 	tracking trackingWatch
+	yield    yieldWatch
 }
 
 // traffic is what an interface's packet counter has shown.
@@ -105,6 +110,20 @@ func ConfiguredVIPs(dir string) []netip.Addr {
 	return vips
 }
 
+// EligibleInstances names the folder's instances that no track file keeps out.
+func EligibleInstances(dir string) []string {
+	tracks, _ := filepath.Glob(filepath.Join(dir, "*"+trackSuffix)) // The pattern is well formed.
+	var names []string
+	for _, path := range tracks {
+		if strings.TrimSpace(readOrEmpty(path)) == "0" {
+			names = append(names, strings.TrimSuffix(filepath.Base(path), trackSuffix))
+		}
+	}
+	return slices.DeleteFunc(names, func(name string) bool {
+		return name+trackSuffix == maintenanceFile || strings.HasPrefix(name, quietPrefix)
+	})
+}
+
 // Sync takes keepalived one step towards the wanted instances. Call it often.
 func (k *Keepalived) Sync(ctx context.Context, wanted []Instance) (Report, error) {
 	live, err := observe(k.dir, wanted)
@@ -124,6 +143,7 @@ func (k *Keepalived) Sync(ctx context.Context, wanted []Instance) (Report, error
 	live.untracked, trackingErr = k.tracking.look(live)
 	report := live.report()
 	report.Foreign = k.foreign.look(live, report)
+	wanted, report.TakenBack = k.yield.resolve(wanted, live)
 
 	steps, err := plan(wanted, live)
 	if err == nil {

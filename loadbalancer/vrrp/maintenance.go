@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/google/renameio/v2/maybe"
@@ -26,14 +27,19 @@ func Handover(ctx context.Context, dir string) ([]netip.Addr, error) {
 // TryHandover is Handover, but takes the VIPs back and fails unless another host
 // soon answers for them. Until they are back, they are not served.
 func TryHandover(ctx context.Context, dir string) ([]netip.Addr, error) {
+	before := strings.TrimSpace(readOrEmpty(dir, maintenanceFile))
 	held, err := giveUp(ctx, dir)
-	if err != nil {
-		return nil, err
+	if err == nil {
+		err = awaitSuccessors(ctx, held)
 	}
-	if err := awaitSuccessors(ctx, held); err != nil {
-		return nil, errors.Join(err, Resume(dir))
+	if err == nil {
+		return vipsOf(held), nil
 	}
-	return vipsOf(held), nil
+	// A request that keepalived has not acted on must not take effect later, unchecked.
+	if before != "1" && readOrEmpty(dir, maintenanceFile) != "" {
+		err = errors.Join(err, Resume(dir))
+	}
+	return nil, err
 }
 
 func giveUp(ctx context.Context, dir string) ([]configured, error) {
@@ -67,17 +73,16 @@ func awaitSuccessors(ctx context.Context, instances []configured) error {
 			return fmt.Errorf("no other director took over %v, so this node goes on serving", vipsOf(waiting))
 		}
 		var err error
-		ask := func(i configured) bool {
+		for _, i := range waiting {
+			err = errors.Join(err, askAfresh(i))
+		}
+		time.Sleep(successorPoll)
+		waiting = slices.DeleteFunc(waiting, func(i configured) bool {
 			answered, askErr := anyAnswers(i.link, i.sample())
 			err = errors.Join(err, askErr)
 			return answered
-		}
-		for _, i := range waiting {
-			err = errors.Join(err, forgetNeighbours(i.link, i.sample()))
-			ask(i)
-		}
-		time.Sleep(successorPoll)
-		if waiting = slices.DeleteFunc(waiting, ask); err != nil {
+		})
+		if err != nil {
 			return fmt.Errorf("ask who has the VIPs: %w", err)
 		}
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/holdfast-lb/holdfast/provider/internal/stock"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/allocator"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/config"
+	"github.com/holdfast-lb/holdfast/provider/metal/internal/record"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/serving"
 )
 
@@ -64,10 +65,11 @@ func (p *Provider) Build(_ context.Context, manager *appconfig.CompletedConfig) 
 	}
 	balancers := allocator.NewBalancers(file, p.register)
 	start := func(ctx context.Context, client kubernetes.Interface, factory informers.SharedInformerFactory) error {
+		directors := func() []record.Report { return nil }
 		if p.leaseNamespace != "" {
-			serving.Start(ctx, client, factory, p.leaseNamespace)
+			directors = serving.Start(ctx, client, factory, p.leaseNamespace)
 		}
-		return balancers.Start(ctx, client, factory)
+		return balancers.Start(ctx, client, factory, directors)
 	}
 	return cloud{balancers}, map[string]app.ControllerInitFuncConstructor{names.ServiceLBController: stock.ServiceController(start)}, nil
 }

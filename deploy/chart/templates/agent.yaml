@@ -42,6 +42,11 @@ spec:
             {{- end }}
           ports:
             - {name: http, containerPort: {{ $agent.port }}}
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 90
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5

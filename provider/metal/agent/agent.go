@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"time"
 
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
@@ -57,14 +58,17 @@ type agent struct {
 	director *ipvs.Director
 
 	// lastGood is the configuration that was last in force, also before a reboot. It may be nil.
-	lastGood     *config.Config
-	lastGoodFile stateFile[string]
-	strandedFile stateFile[[]netip.Addr]
+	lastGood      *config.Config
+	lastGoodFile  stateFile[string]
+	lastGoodSaved bool
+	strandedFile  stateFile[[]netip.Addr]
 
 	services     *serviceWatch
 	cluster      *clusterWatch
 	controlPlane *planeWatch
 	links        linkCache
+	// withdrawingSince is zero while the Node gives no cause to withdraw.
+	started, withdrawingSince time.Time
 	// changed wakes the traffic loop, and routers carries its results on.
 	changed chan struct{}
 	routers chan []router
@@ -123,7 +127,7 @@ func newAgent(logger klog.Logger, opts Options) (*agent, error) {
 		return nil, fmt.Errorf("--daemon-set is %q: write NAMESPACE/NAME", opts.DaemonSet)
 	}
 	a := &agent{
-		opts: opts, file: config.Follow(opts.Config), board: newBoard(logger, opts.NodeName), links: linkCache{},
+		opts: opts, file: config.Follow(opts.Config), board: newBoard(logger, opts.NodeName), links: linkCache{}, started: time.Now(),
 		lastGoodFile: lastGoodFile(opts), strandedFile: strandedFile(opts.RunDir),
 		changed: make(chan struct{}, 1), routers: make(chan []router, 1),
 	}

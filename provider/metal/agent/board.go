@@ -51,6 +51,7 @@ const (
 	topicUnicast   topic = "unicast"
 	topicRouterID  topic = "router ID"
 	topicHandover  topic = "handover"
+	topicTakenBack topic = "handover undone"
 	topicBackends  topic = "back ends"
 )
 

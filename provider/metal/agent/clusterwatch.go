@@ -27,6 +27,7 @@ type clusterView struct {
 	// node is this one. It is nil if there is none, and nodeDeleted says that there was.
 	node          *v1.Node
 	nodeDeleted   bool
+	nodes         []*v1.Node
 	nodeAddresses map[netip.Addr]bool
 	// self is this director's Lease, as the others see it.
 	self  record.Report
@@ -64,6 +65,7 @@ func (w *clusterWatch) latestClient() kubernetes.Interface {
 func (w *clusterWatch) edit(change func(*clusterView)) {
 	w.mu.Lock()
 	change(&w.view)
+	w.view.findNodeAddresses()
 	w.mu.Unlock()
 	w.changed()
 }
@@ -118,13 +120,19 @@ func (w *clusterWatch) watchNodes(ctx context.Context, client kubernetes.Interfa
 	update := func() {
 		all, _ := nodes.Lister().List(labels.Everything()) // A lister does not fail.
 		own, _ := nodes.Lister().Get(w.opts.NodeName)
-		addresses := record.NodeAddresses(all)
 		w.edit(func(v *clusterView) {
 			v.setNode(own)
-			v.nodesSettled, v.nodeAddresses = true, addresses
+			v.nodesSettled, v.nodes = true, all
 		})
 	}
 	w.follow(ctx, topicNodes, factory, nodes.Informer(), update, func() { w.edit(func(v *clusterView) { v.nodesSettled = true }) })
+}
+
+// findNodeAddresses waits for the Leases, which say which of a Node's addresses are VIPs.
+func (v *clusterView) findNodeAddresses() {
+	if v.leasesSettled {
+		v.nodeAddresses = record.NodeAddresses(v.nodes, append([]record.Report{v.self}, v.peers...))
+	}
 }
 
 func (v *clusterView) setNode(node *v1.Node) {
@@ -161,7 +169,7 @@ func (w *clusterWatch) watchDaemonSet(ctx context.Context, client kubernetes.Int
 }
 
 func (v *clusterView) setDaemonSet(found *appsv1.DaemonSet) {
-	v.daemonSetDeleted = found == nil || found.DeletionTimestamp != nil
+	v.daemonSetDeleted = found == nil && v.daemonSet != nil || found != nil && found.DeletionTimestamp != nil
 	if found != nil {
 		v.daemonSet = found
 	}

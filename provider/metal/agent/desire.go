@@ -76,7 +76,8 @@ func (in inputs) mayServe(vip netip.Addr) bool {
 	if in.cfg.ControlPlane.HasVIP(vip) || in.serviceLink.Owns(vip) || in.nodeAddresses[vip] {
 		return false
 	}
-	return !in.unconfirmed || slices.Contains(in.held, vip)
+	// If keepalived's file is lost, what was saved is all that is known.
+	return !in.unconfirmed || len(in.held) == 0 || slices.Contains(in.held, vip)
 }
 
 func desire(in inputs) desired {

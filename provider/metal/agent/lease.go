@@ -19,7 +19,9 @@ const (
 	// Other directors decide on handovers by the Lease, so it follows quickly.
 	publishPoll = 250 * time.Millisecond
 	// slowPublish paces retries, and the connection counts of drains, which change all the time.
-	slowPublish   = 2 * time.Second
+	slowPublish = 2 * time.Second
+	// firstPublish is the longest that an agent without any VRRP instance stays unseen.
+	firstPublish  = 10 * time.Second
 	renewInterval = 20 * time.Second
 	leaseSeconds  = 60
 	// maxPublished keeps a vast drain within what an annotation holds.
@@ -33,10 +35,14 @@ func leaseName(node string) string { return "holdfast-director-" + node }
 func (w *clusterWatch) publish(ctx context.Context, leases coordination.LeaseInterface) {
 	var published record.Director
 	var renewed time.Time
-	// The first pause lets the loops look at the node, so that a restart publishes no gap.
-	for delay := slowPublish; pause(ctx, delay); {
+	start := time.Now()
+	for delay := publishPoll; pause(ctx, delay); {
 		delay = publishPoll
 		status, _ := w.board.snapshot()
+		// A restart must not publish that the node has no VIPs, only because it has not looked yet.
+		if len(status.Instances) == 0 && time.Since(start) < firstPublish {
+			continue
+		}
 		status.Draining = status.Draining[:min(len(status.Draining), maxPublished)]
 		status.Problems = status.Problems[:min(len(status.Problems), maxPublished)]
 		compared := status

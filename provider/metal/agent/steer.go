@@ -1,11 +1,13 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
@@ -20,22 +22,26 @@ const (
 	vrrpPoll    = 250 * time.Millisecond
 	// unfitAfter keeps one failed sync from moving the VIPs.
 	unfitAfter = 3 * time.Second
+	// apiDelay is ample for a working API server to answer, or to show a Lease.
+	apiDelay = 5 * time.Second
 )
 
 // steerTraffic keeps the kernel in step, and only then lets VRRP have the VIPs.
 // The two loops are apart so that a slow reload never holds up a drain.
 func (a *agent) steerTraffic(ctx context.Context, startWatches func()) {
 	var inForce placement
-	servedAt := time.Now()
+	var failingSince time.Time
 	for ctx.Err() == nil {
 		held := vrrp.ConfiguredVIPs(a.opts.RunDir)
 		inForce = a.configure(inForce, held, startWatches)
-		if inForce.cfg != nil && !a.wouldDropServices(inForce.cfg, held) {
+		if inForce.cfg != nil && !a.wouldDropServices() {
 			routers, serving := a.pass(ctx, inForce, held)
 			if serving {
-				servedAt = time.Now()
+				failingSince = time.Time{}
+			} else if failingSince.IsZero() {
+				failingSince = time.Now()
 			}
-			if serving || time.Since(servedAt) >= unfitAfter {
+			if serving || time.Since(failingSince) >= unfitAfter {
 				a.offer(routers)
 			}
 		}
@@ -66,18 +72,21 @@ func (a *agent) configure(inForce placement, held []netip.Addr, startWatches fun
 	if err != nil {
 		return inForce
 	}
-	if current, text := a.file.CurrentText(); placed.cfg == current && current != a.lastGood {
-		a.lastGood = placed.cfg
-		a.board.note(topicSaving, a.lastGoodFile.save(text))
+	if current, text := a.file.CurrentText(); placed.cfg == current && (current != a.lastGood || !a.lastGoodSaved) {
+		err := a.lastGoodFile.save(text)
+		a.lastGood, a.lastGoodSaved = current, err == nil
+		a.board.note(topicSaving, err)
 	}
 	return placed
 }
 
 // wouldDropServices reports whether the node serves Services that the agent
 // knows nothing of, as when their file was lost. It then waits for the API server.
-func (a *agent) wouldDropServices(cfg *config.Config, held []netip.Addr) bool {
-	isService := func(vip netip.Addr) bool { return !cfg.ControlPlane.HasVIP(vip) }
-	return a.services.active() && !a.services.current().Known && slices.ContainsFunc(held, isService)
+func (a *agent) wouldDropServices() bool {
+	if !a.services.active() || a.services.current().Known {
+		return false
+	}
+	return slices.ContainsFunc(vrrp.EligibleInstances(a.opts.RunDir), func(name string) bool { return !strings.HasPrefix(name, kindControlPlane) })
 }
 
 // pass syncs the kernel once, and returns the routers that may follow.
@@ -86,26 +95,50 @@ func (a *agent) pass(ctx context.Context, placed placement, held []netip.Addr) (
 	unheard := view.unheard(placed.serviceLink, now)
 	a.board.problem(topicUnicast, unheard)
 	a.controlPlane.follow(ctx, placed.cfg.ControlPlane)
+	unconfirmed := !services.Listed || !view.nodesSettled || !view.leasesSettled
 	want := desire(inputs{
-		placement: placed, services: services, planeServers: a.controlPlane.servers(), held: held, nodeAddresses: view.nodeAddresses,
-		unconfirmed: !services.Listed || !view.nodesSettled || !view.leasesSettled, unheard: unheard != nil,
+		placement: placed, services: services, planeServers: a.controlPlane.servers(), held: held,
+		nodeAddresses: view.nodeAddresses, unconfirmed: unconfirmed, unheard: unheard != nil,
 	})
 	kernel := a.syncTraffic(ctx, want.traffic)
 	a.board.note(topicBackends, unansweredError(want.traffic, kernel))
 
 	routers = want.allowedBy(kernel, held)
-	withdrawal, handoverErr := withdrawalOf(view.node)
-	if kept := view.withdraw(withdrawal, routers, own, now); len(kept) > 0 && view.self.Withdrawing != "" {
-		handoverErr = errors.Join(handoverErr, fmt.Errorf("this node keeps %s, which no other director can serve", listOf(kept)))
+	// After a restart, the control plane's instances too wait to hear whether the Node
+	// withdraws. But not for long, since the API server may be behind their VIPs.
+	if unconfirmed && services.Known && now.Sub(a.started) < apiDelay {
+		for i := range routers {
+			routers[i].Unconfirmed = true
+		}
 	}
+	cause, handoverErr := a.withdraw(view, routers, own, now)
 	a.board.note(topicHandover, errors.Join(handoverErr, a.strandedFile.save(view.stranded(own, now))))
 	a.board.edit(func(status *record.Director) {
-		status.Withdrawing = withdrawal.cause
+		status.Withdrawing = cause
 		status.WithoutBackends = namesOf(services.Services, func(s service) bool { return s.withoutBackends(kernel) })
 		status.Unanswered = namesOf(services.Services, func(s service) bool { return s.unanswered(kernel) })
 		status.UnicastSource, status.UnicastPeers = placed.serviceLink.Source, placed.serviceLink.Peers
 	})
 	return routers, kernel.Serving
+}
+
+// withdraw applies the Node's withdrawal to the routers. It returns its cause, and what keeps it from being whole.
+func (a *agent) withdraw(view clusterView, routers []router, own []vrrp.Status, now time.Time) (cause string, err error) {
+	w, err := withdrawalOf(view.node)
+	if w.cause == "" {
+		a.withdrawingSince = time.Time{}
+		return "", err
+	}
+	a.withdrawingSince = cmp.Or(a.withdrawingSince, now)
+	w.recent = now.Sub(a.withdrawingSince) < apiDelay
+	switch kept := view.withdraw(w, routers, own, now); {
+	case len(kept) == 0:
+	case view.self.Withdrawing != "":
+		err = errors.Join(err, fmt.Errorf("this node keeps %s, which no other director can serve", listOf(kept)))
+	case !w.recent:
+		err = errors.Join(err, fmt.Errorf("this node keeps %s: without the directors' Leases, it cannot tell who else can serve", listOf(kept)))
+	}
+	return w.cause, err
 }
 
 func (a *agent) syncTraffic(ctx context.Context, want ipvs.Desired) ipvs.Report {
@@ -154,6 +187,8 @@ func (a *agent) steerVRRP(ctx context.Context) {
 		if ctx.Err() == nil {
 			a.board.problem(topicVRRP, err)
 			a.board.problem(topicRouterID, foreignMasters(wanted, report.Foreign))
+			a.board.note(topicTakenBack, errorIf(len(report.TakenBack) > 0,
+				fmt.Sprintf("this node serves %s again, because no other director did", strings.Join(report.TakenBack, ", "))))
 			a.board.observedVRRP(report)
 		}
 		poll = time.After(vrrpPoll)

@@ -17,6 +17,8 @@ import (
 type withdrawal struct {
 	cause  string
 	forced bool
+	// recent says that the director's own Lease cannot be expected to tell of it yet.
+	recent bool
 }
 
 // withdrawalOf also returns what is wrong with the annotation, which is then ignored.
@@ -42,7 +44,7 @@ func withdrawalOf(node *v1.Node) (withdrawal, error) {
 	return withdrawal{}, err
 }
 
-// withdraw marks the instances that other directors can serve as unfit. own is
+// withdraw marks the instances that other directors can serve as yielding. own is
 // their state on this node. It returns the VIPs that the node has to keep.
 func (v clusterView) withdraw(w withdrawal, routers []router, own []vrrp.Status, now time.Time) (kept []netip.Addr) {
 	if w.cause == "" {
@@ -55,11 +57,11 @@ func (v clusterView) withdraw(w withdrawal, routers []router, own []vrrp.Status,
 		case w.forced:
 			instance.Unfit = true
 		case v.self.Withdrawing != "" && v.hasSuccessor(status, now):
-			instance.Unfit = true
+			instance.Yielding = true
 		default:
 			// Of two directors that withdraw at once, each must not count on the other.
 			// So nothing changes before this one's Lease tells of it.
-			instance.Unconfirmed = instance.Unconfirmed || v.self.Withdrawing == ""
+			instance.Unconfirmed = instance.Unconfirmed || v.self.Withdrawing == "" && w.recent
 			if status.State == vrrp.Master {
 				kept = append(kept, status.VIPs...)
 			}
@@ -78,6 +80,9 @@ func (v clusterView) hasSuccessor(own vrrp.Status, now time.Time) bool {
 			return false
 		case own.State == vrrp.Master:
 			return willing && !slices.ContainsFunc(own.VIPs, func(vip netip.Addr) bool { return !slices.Contains(theirs.VIPs, vip) })
+		case own.State == vrrp.Backup:
+			// A master that withdraws may be counting on this node.
+			return willing
 		default:
 			return willing || theirs.State == vrrp.Master
 		}

@@ -3,6 +3,9 @@ package agent
 import (
 	"fmt"
 	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -57,6 +60,7 @@ func TestWhenADirectorWithdraws(t *testing.T) {
 		"the other lacks the VIP":       {annotated, vrrp.Master, peer("", shared(vrrp.Backup)), keeps},
 		"the other is silent":           {annotated, vrrp.Master, silent, keeps},
 		"the other withdraws too":       {annotated, vrrp.Master, peer("why", shared(vrrp.Backup, vip(10))), keeps},
+		"a backup, and the master too":  {annotated, vrrp.Backup, peer("why", shared(vrrp.Master, vip(10))), "unfit=false []"},
 		"forced":                        {forced, vrrp.Master, silent, goes},
 		"out, and the other has to":     {annotated, vrrp.Fault, peer("why", shared(vrrp.Master, vip(10))), goes},
 		"out, and no one is left":       {annotated, vrrp.Fault, peer("", shared(vrrp.Stopped, vip(10))), "unfit=false []"},
@@ -65,14 +69,18 @@ func TestWhenADirectorWithdraws(t *testing.T) {
 		w, err := withdrawalOf(object[v1.Node](t, c.node))
 		view, routers := clusterView{self: peer(w.cause, nil), peers: []record.Report{c.peer}}, []router{{Instance: vrrp.Instance{Name: "services_100"}}}
 		kept := view.withdraw(w, routers, shared(c.own, vip(10)), now)
-		if got := fmt.Sprintf("unfit=%t %v", routers[0].Unfit, kept); got != c.want || err != nil {
+		if got := fmt.Sprintf("unfit=%t %v", routers[0].Unfit || routers[0].Yielding, kept); got != c.want || err != nil {
 			t.Errorf("%s: %s, want %s: %v", name, got, c.want, err)
 		}
 	}
 
-	unannounced, routers := clusterView{peers: []record.Report{backup}}, []router{{Instance: vrrp.Instance{Name: "services_100"}}}
-	if unannounced.withdraw(withdrawal{cause: "why"}, routers, shared(vrrp.Master, vip(10)), now); routers[0].Unfit || !routers[0].Unconfirmed {
-		t.Errorf("before its own Lease tells of it, the director goes to %+v", routers[0])
+	// Until its own Lease tells of it, a director stays as it is. Without a Lease, it does not wait for ever.
+	for _, recent := range []bool{true, false} {
+		unannounced, routers := clusterView{peers: []record.Report{backup}}, []router{{Instance: vrrp.Instance{Name: "services_100"}}}
+		unannounced.withdraw(withdrawal{cause: "why", recent: recent}, routers, shared(vrrp.Master, vip(10)), now)
+		if routers[0].Yielding || routers[0].Unconfirmed != recent {
+			t.Errorf("recent: %t: the director goes to %+v", recent, routers[0])
+		}
 	}
 	if w, err := withdrawalOf(object[v1.Node](t, "metadata: {annotations: {holdfast-lb.io/handover: now}}")); w.cause != "" || err == nil {
 		t.Errorf("a bad value gives %+v: %v", w, err)
@@ -122,6 +130,24 @@ func TestWhichAddressesAreNotRaised(t *testing.T) {
 	}
 }
 
+func TestWhenLostStateMakesTheAgentWait(t *testing.T) {
+	for track, want := range map[string]bool{
+		"services_100.track 0": true, "local_101.track 0": true,
+		// Nothing of the Services' is served, so the control plane's VIP must not wait.
+		"services_100.track 1": false, "control_plane_51.track 0": false, "quiet_eth0.track 0": false, "maintenance.track 0": false,
+	} {
+		opts := Options{RunDir: t.TempDir()}
+		name, value, _ := strings.Cut(track, " ")
+		if err := os.WriteFile(filepath.Join(opts.RunDir, name), []byte(value+"\n"), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		a := agent{opts: opts, services: newServiceWatch(opts, newBoard(logr.Discard(), "a"), nil)}
+		if a.services.started = true; a.wouldDropServices() != want {
+			t.Errorf("with %s, it waits: %t", track, !want)
+		}
+	}
+}
+
 func TestWhichStopsAreForGood(t *testing.T) {
 	const director = "metadata: {labels: {director: 'true'}}\n"
 	daemonSet := object[appsv1.DaemonSet](t, "spec: {template: {spec: {nodeSelector: {director: 'true'}, tolerations: [{key: ours, operator: Exists}]}}}")
@@ -134,6 +160,7 @@ func TestWhichStopsAreForGood(t *testing.T) {
 	}{
 		"a restart":          {func(*clusterView) {}, false},
 		"nothing is known":   {func(v *clusterView) { *v = clusterView{} }, false},
+		"no such DaemonSet":  {func(v *clusterView) { v.daemonSet = nil; v.setDaemonSet(nil) }, false},
 		"there is no Node":   {func(v *clusterView) { *v = clusterView{daemonSet: daemonSet}; v.setNode(nil) }, false},
 		"a drain":            {node(director + "spec: {taints: [{key: any, effect: NoSchedule}]}"), false},
 		"not ready":          {node(director + "spec: {taints: [{key: node.kubernetes.io/not-ready, effect: NoExecute}]}"), false},

@@ -98,7 +98,11 @@ func Open(ctx context.Context, client kubernetes.Interface, services []*v1.Servi
 			used[addr] = true
 		}
 	}
-	c.Pools, c.rehearsal = allocator.UsageOf(file.Current().Pools, maps.Keys(used)), allocator.NewRehearsal(file.Current(), services, nodes)
+	var reports []record.Report
+	for _, director := range directors {
+		reports = append(reports, record.Report{Director: director})
+	}
+	c.Pools, c.rehearsal = allocator.UsageOf(file.Current().Pools, maps.Keys(used)), allocator.NewRehearsal(file.Current(), services, record.NodeAddresses(nodes, reports))
 	return c, nil
 }
 

@@ -39,11 +39,12 @@ type Balancers struct {
 	desk  desk
 	locks keymutex.KeyMutex
 
-	client   kubernetes.Interface
-	recorder events.EventRecorder
-	services listers.ServiceLister
-	nodes    listers.NodeLister
-	indexer  cache.Indexer
+	client    kubernetes.Interface
+	recorder  events.EventRecorder
+	services  listers.ServiceLister
+	nodes     listers.NodeLister
+	indexer   cache.Indexer
+	directors func() []record.Report
 	// queue holds the Services that need a sync which the stock controller will not ask for.
 	queue workqueue.TypedRateLimitingInterface[cache.ObjectName]
 }
@@ -59,7 +60,8 @@ func NewBalancers(file *config.File, register func(...metrics.Registerable)) *Ba
 }
 
 // Start does not block, and must come before the informers are started. All work ends with ctx.
-func (b *Balancers) Start(ctx context.Context, client kubernetes.Interface, factory informers.SharedInformerFactory) error {
+func (b *Balancers) Start(ctx context.Context, client kubernetes.Interface, factory informers.SharedInformerFactory, directors func() []record.Report) error {
+	b.directors = directors
 	services, nodes := factory.Core().V1().Services(), factory.Core().V1().Nodes()
 	b.client, b.desk.client, b.recorder = client, client, report.NewRecorder(ctx, client)
 	b.services, b.nodes, b.indexer = services.Lister(), nodes.Lister(), services.Informer().GetIndexer()
@@ -116,7 +118,7 @@ func (b *Balancers) nodeChanged(before, after any) {
 	if old, existed := before.(*v1.Node); existed && slices.Equal(old.Status.Addresses, node.Status.Addresses) {
 		return
 	}
-	nodeIPs := record.NodeAddresses([]*v1.Node{node})
+	nodeIPs := record.NodeAddresses([]*v1.Node{node}, nil)
 	services, _ := b.services.List(labels.Everything()) // A lister does not fail.
 	for _, service := range services {
 		if slices.ContainsFunc(record.Read(service).Addresses, func(addr netip.Addr) bool { return nodeIPs[addr] }) {
@@ -148,7 +150,7 @@ func (b *Balancers) work(ctx context.Context) bool {
 
 func (b *Balancers) offer() offer {
 	nodes, _ := b.nodes.List(labels.Everything()) // A lister does not fail.
-	return newOffer(b.file.Current(), nodes, b.indexer)
+	return newOffer(b.file.Current(), record.NodeAddresses(nodes, b.directors()), b.indexer)
 }
 
 func (b *Balancers) lock(service *v1.Service) (unlock func()) {

@@ -38,9 +38,10 @@ const twoPools = `pools:
 type rig struct {
 	*testing.T
 	*Balancers
-	api  *kubefake.Clientset
-	path string
-	stop context.CancelFunc
+	api     *kubefake.Clientset
+	path    string
+	stop    context.CancelFunc
+	reports []record.Report
 }
 
 func inRig(t *testing.T, test func(*rig)) {
@@ -73,7 +74,7 @@ func (r *rig) restart() {
 	ctx, r.stop = context.WithCancel(klog.NewContext(r.Context(), logr.Discard()))
 	factory := informers.NewSharedInformerFactory(r.api, 0)
 	r.Balancers = NewBalancers(file, metrics.NewKubeRegistry().MustRegister)
-	r.must(r.Start(ctx, r.api, factory))
+	r.must(r.Start(ctx, r.api, factory, func() []record.Report { return r.reports }))
 	factory.Start(ctx.Done())
 	time.Sleep(time.Second)
 }

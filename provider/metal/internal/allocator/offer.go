@@ -26,8 +26,8 @@ type offer struct {
 	services cache.Indexer
 }
 
-func newOffer(cfg *config.Config, nodes []*v1.Node, services cache.Indexer) offer {
-	o := offer{cfg: cfg, nodeIPs: record.NodeAddresses(nodes), services: services}
+func newOffer(cfg *config.Config, nodeIPs map[netip.Addr]bool, services cache.Indexer) offer {
+	o := offer{cfg: cfg, nodeIPs: nodeIPs, services: services}
 	o.hostIPs = maps.Clone(o.nodeIPs)
 	// A Node may not report these: they can be on a second interface.
 	for _, addr := range cfg.HostAddresses() {

@@ -1,6 +1,8 @@
 package allocator
 
 import (
+	"net/netip"
+
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/cache"
 
@@ -16,12 +18,12 @@ type Rehearsal struct {
 }
 
 // NewRehearsal starts from what the Services' status shows.
-func NewRehearsal(cfg *config.Config, services []*v1.Service, nodes []*v1.Node) *Rehearsal {
+func NewRehearsal(cfg *config.Config, services []*v1.Service, nodeIPs map[netip.Addr]bool) *Rehearsal {
 	indexer := cache.NewIndexer(cache.MetaNamespaceKeyFunc, otherUseIndex())
 	for _, service := range services {
 		_ = indexer.Add(service) // It fails only for an object without a name.
 	}
-	o := newOffer(cfg, nodes, indexer)
+	o := newOffer(cfg, nodeIPs, indexer)
 	return &Rehearsal{book: loadBook(o, services), offer: o}
 }
 

@@ -1,6 +1,7 @@
 package allocator
 
 import (
+	"net/netip"
 	"slices"
 	"testing"
 	"time"
@@ -8,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/holdfast-lb/holdfast/loadbalancer/vrrp"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/record"
 )
 
@@ -81,6 +83,18 @@ func TestAServiceLeavesAnAddressThatANodeJoinsWith(t *testing.T) {
 		if r.must(err); !slices.ContainsFunc(events.Items, func(e v1.Event) bool { return e.Type == "Warning" && e.Reason == "IPLost" }) {
 			r.Errorf("events: %v", events.Items)
 		}
+	})
+}
+
+func TestAVIPThatItsHolderReportsIsKept(t *testing.T) {
+	inRig(t, func(r *rig) {
+		r.apply("web")
+		instance := vrrp.Status{State: vrrp.Backup, VIPs: []netip.Addr{netip.MustParseAddr("192.0.2.10")}}
+		r.reports = []record.Report{{Director: record.Director{Node: "192.0.2.10", Instances: []vrrp.Status{instance}}}}
+		r.addNode("192.0.2.10")
+		r.restart()
+		r.apply("web")
+		r.want("web", "[192.0.2.10] 0 InSync")
 	})
 }
 

@@ -2,6 +2,7 @@ package record
 
 import (
 	"net/netip"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
 )
@@ -13,12 +14,19 @@ const (
 	AnnotationHandover = "holdfast-lb.io/handover"
 )
 
-// NodeAddresses returns the addresses that the Nodes report as their own.
-func NodeAddresses(nodes []*v1.Node) map[netip.Addr]bool {
+// NodeAddresses returns the addresses that the Nodes report as their own. A kubelet
+// can report a VIP that its node holds, so those of a director's own report are left out.
+func NodeAddresses(nodes []*v1.Node, directors []Report) map[netip.Addr]bool {
+	vips := map[string][]netip.Addr{}
+	for _, director := range directors {
+		for _, instance := range director.Instances {
+			vips[director.Node] = append(vips[director.Node], instance.VIPs...)
+		}
+	}
 	addresses := map[netip.Addr]bool{}
 	for _, node := range nodes {
 		for _, address := range node.Status.Addresses {
-			if addr, err := netip.ParseAddr(address.Address); err == nil {
+			if addr, err := netip.ParseAddr(address.Address); err == nil && !slices.Contains(vips[node.Name], addr) {
 				addresses[addr.Unmap()] = true
 			}
 		}

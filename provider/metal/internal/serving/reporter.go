@@ -33,6 +33,8 @@ const (
 	interval = time.Second
 	// grace keeps a new Service and a failover from being reported as faults.
 	grace = 10 * time.Second
+	// listPatience bounds the wait for Leases that the controller's role may forbid.
+	listPatience = 5 * time.Second
 )
 
 type reporter struct {
@@ -44,9 +46,9 @@ type reporter struct {
 	differsSince map[types.UID]time.Time
 }
 
-// Start does not block, and must come before the factory is started. While the
-// controller may not read the Leases in the namespace, no condition is written.
-func Start(ctx context.Context, client kubernetes.Interface, factory informers.SharedInformerFactory, namespace string) {
+// Start must come before the factory is started. It waits briefly for the Leases in
+// the namespace, and returns a way to read them. Until they can be read, no condition is written.
+func Start(ctx context.Context, client kubernetes.Interface, factory informers.SharedInformerFactory, namespace string) (directors func() []record.Report) {
 	services, nodes := factory.Core().V1().Services(), factory.Core().V1().Nodes()
 	r := &reporter{client: client, recorder: report.NewRecorder(ctx, client), services: services.Lister(), nodes: nodes.Lister()}
 	leaseFactory := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithNamespace(namespace),
@@ -65,6 +67,13 @@ func Start(ctx context.Context, client kubernetes.Interface, factory informers.S
 			}
 		}, interval)
 	}()
+	listCtx, cancel := context.WithTimeout(ctx, listPatience)
+	defer cancel()
+	cache.WaitForCacheSync(listCtx.Done(), leases.Informer().HasSynced)
+	return func() []record.Report {
+		all, _ := leases.Lister().List(labels.Everything()) // A lister does not fail.
+		return record.ReadLeases(all)
+	}
 }
 
 func (r *reporter) report(ctx context.Context, leases []*coordinationv1.Lease) error {
