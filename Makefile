@@ -20,22 +20,26 @@ build: ## Build every program into bin/.
 	go build -o bin/ ./cmd/...
 
 .PHONY: lint
-lint: ## Run gofmt, go vet and golangci-lint.
+lint: ## Run gofmt, go vet and golangci-lint, and check that nothing released is broken.
 	@hack/lint.sh
 
 .PHONY: test
 test: ## Run every test. With CI=true a skip is a failure.
-	@$(WITH_CONTROL_PLANE) HELM="$$(hack/helm.sh)" hack/test.sh -skip $(SWEEPS) $(SLOWEST) $$(go list ./... | grep -v '/e2e/metal$$')
+	@$(WITH_CONTROL_PLANE) HELM="$$(hack/helm.sh)" hack/test.sh -skip $(SWEEPS) $(SLOWEST) $$(go list ./... | grep -vE '/e2e/(metal|images)$$')
 	@GOGC=400 go test -run $(SWEEPS) ./provider/gce/internal/services
 	@hack/lab.sh test
 
 .PHONY: e2e-metal
 e2e-metal: ## Test Services on real keepalived and IPVS, under QEMU if this kernel will not do.
-	@hack/lab.sh test -test.run='TestAgent|TestServices'
+	@hack/lab.sh test -test.run='TestAgent|TestServices|TestVRRP'
 
 .PHONY: e2e-control-plane
 e2e-control-plane: ## Test the control plane's VIP in the same lab.
 	@hack/lab.sh test -test.run=TestControlPlane
+
+.PHONY: e2e-cluster
+e2e-cluster: ## Install the images on real kubelets, under QEMU. It needs root.
+	@hack/cluster.sh
 
 .PHONY: bench-metal
 bench-metal: ## Measure handovers and failovers in the same lab.
@@ -63,6 +67,10 @@ generate: ## Rewrite the plain manifests and docs/reference.md.
 .PHONY: dist
 dist: ## Build static programs into dist/. PLATFORMS=linux/amd64 builds fewer; VERSION=v1.2.3 is their stamp.
 	@hack/dist.sh
+
+.PHONY: images
+images: ## Build both images as archives in dist/. VERSION=v1.2.3 is their tag; REGISTRY=host/path pushes them.
+	@hack/images.sh
 
 .PHONY: clean
 clean: ## Remove bin/ and dist/.

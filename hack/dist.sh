@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
 # Builds static programs into dist/OS_ARCH/, and their checksums into
-# dist/SHA256SUMS. PLATFORMS and VERSION override the defaults below.
+# dist/SHA256SUMS. PLATFORMS, VERSION and DIST override the defaults below.
 set -euo pipefail
 source "$(dirname "$0")/lib.sh"
 cd "$(dirname "$0")/.."
 
+dist=${DIST:-dist}
 platforms=${PLATFORMS:-linux/amd64 linux/arm64 darwin/amd64 darwin/arm64}
 commit=$(git rev-parse HEAD)
 tree=clean
@@ -25,10 +26,10 @@ for stamp in "gitVersion=$version" "gitMajor=${BASH_REMATCH[1]}" "gitMinor=${BAS
 	ldflags+=" -X k8s.io/component-base/version.$stamp -X k8s.io/client-go/pkg/version.$stamp"
 done
 
-rm -rf dist
+rm -rf "$dist"/{linux,darwin}_* "$dist"/holdfast-*.tar
 for platform in $platforms; do
 	os=${platform%/*} arch=${platform#*/}
-	folder=dist/${os}_$arch
+	folder=$dist/${os}_$arch
 	commands=(./cmd/holdfast)
 	[[ $os != linux ]] || commands+=(./cmd/cloud-controller-manager ./cmd/holdfast-agent)
 	say "Building $version into $folder; a first build takes several minutes."
@@ -38,5 +39,5 @@ done
 
 checksum=(sha256sum)
 have sha256sum || checksum=(shasum -a 256)
-(cd dist && "${checksum[@]}" -- */* >SHA256SUMS)
-cat dist/SHA256SUMS
+(cd "$dist" && "${checksum[@]}" -- */* >SHA256SUMS)
+cat "$dist"/SHA256SUMS

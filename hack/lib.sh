@@ -42,3 +42,26 @@ from_debian() {
 	apt-get update -qq >&2 &&
 		DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >&2
 }
+
+# own_buildah is buildah with a store of its own, and without a container runtime.
+own_buildah() {
+	BUILDAH_ISOLATION=chroot buildah --root "$cache/containers" --runroot "${XDG_RUNTIME_DIR:-/run}/holdfast-containers" "$@"
+}
+
+# first_release is the commit whose API, flags and files every later one must keep.
+first_release=6a972597fb13
+
+# released_tree COMMIT prints a folder with the files of a commit.
+released_tree() {
+	local folder="$cache/tree-$1"
+	if [[ ! -e $folder/.complete ]]; then
+		if ! git cat-file -e "$1^{commit}" 2>/dev/null; then
+			say "This checkout lacks the released commit $1. In a shallow clone: git fetch --unshallow"
+			return 1
+		fi
+		mkdir -p "$folder"
+		git archive "$1" | tar -x -C "$folder" || return
+		touch "$folder/.complete"
+	fi
+	echo "$folder"
+}
