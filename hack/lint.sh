@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs gofmt, go vet and golangci-lint, which it fetches if need be.
+# Runs gofmt, go vet, the check of compatibility and golangci-lint, which it fetches if need be.
 set -euo pipefail
 source "$(dirname "$0")/lib.sh"
 cd "$(dirname "$0")/.."
@@ -24,8 +24,9 @@ fi
 # The command line and the demo are for macOS too.
 for os in linux darwin; do
 	say "go vet for $os"
-	GOOS=$os go vet ./...
+	GOOS=$os go vet -tags cluster ./...
 done
+hack/compatibility.sh
 say "golangci-lint"
 status=0
 findings=$("$folder/golangci-lint" run ./...) || status=$?

@@ -65,6 +65,8 @@ func TestPlainManifestsInstall(t *testing.T) {
 			{false, controller, "patch", "", "nodes", "", "node-0"},
 			{false, controller, "update", leases, "leases", system, "cloud-controller-manager"},
 			{false, agent, "patch", leases, "leases", system, "kube-scheduler"},
+			{false, agent, "patch", "", "nodes", "", "node-0"},
+			{false, controller, "delete", leases, "leases", system, "kube-scheduler"},
 			{false, agent, "patch", "", "services", "default", "web"},
 		},
 	} {

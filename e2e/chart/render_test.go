@@ -43,15 +43,25 @@ func TestBadValuesAreRefusedByName(t *testing.T) {
 	}
 }
 
+// The schema refuses a value that the chart has dropped.
+func TestValuesOfVersion1(t *testing.T) {
+	for _, provider := range []string{"gce", "metal"} {
+		text := run(t, helm(t), "template", chart, "--values=testdata/version1/values.yaml", "--set=provider="+provider)
+		if image := workload(t, text, manifest.Controller).Containers[0].Image; image != "registry.example/holdfast-controller:v1" {
+			t.Errorf("the controller for %s has the image %s", provider, image)
+		}
+	}
+}
+
 func TestValuesReachThePods(t *testing.T) {
 	text := run(t, helm(t), "template", chart, "--namespace=edge", "--values=testdata/every-value.yaml")
 	controller, agent, keepalived := workload(t, text, manifest.Controller), workload(t, text, manifest.Agent), workload(t, text, manifest.Keepalived)
-	for _, arg := range []string{"--leader-elect-resource-namespace=edge", "--secure-port=11258", "--v=2"} {
+	for _, arg := range []string{"--leader-elect-resource-namespace=edge", "--secure-port=11258", "--director-lease-namespace=edge", "--v=2"} {
 		if !slices.Contains(controller.Args(), arg) {
 			t.Errorf("the controller lacks %s: %q", arg, controller.Args())
 		}
 	}
-	for _, arg := range []string{"--lease-namespace=edge", "--listen=[$(NODE_IP)]:11270", "--v=3"} {
+	for _, arg := range []string{"--lease-namespace=edge", "--daemon-set=edge/holdfast-agent", "--listen=[$(NODE_IP)]:11270", "--v=3"} {
 		if !slices.Contains(agent.Args(), arg) {
 			t.Errorf("the agent lacks %s: %q", arg, agent.Args())
 		}

@@ -26,10 +26,15 @@ func read(t *testing.T, path string) string {
 	return string(text)
 }
 
-func TestReferenceIsFresh(t *testing.T) {
+// readSources moves to the repository's root, where the reference is made.
+func readSources(t *testing.T) {
 	t.Chdir(repository)
 	// go test reuses a result until a file that the test has looked at changes.
 	must(t, filepath.WalkDir("cmd", func(_ string, _ fs.DirEntry, err error) error { return err }))
+}
+
+func TestReferenceIsFresh(t *testing.T) {
+	readSources(t)
 	page, err := render(t.Context())
 	must(t, err)
 	if diff := cmp.Diff(read(t, pagePath), page); diff != "" {

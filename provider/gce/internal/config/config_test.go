@@ -31,6 +31,16 @@ func sample(tb testing.TB) string {
 	return string(data)
 }
 
+// The file has every key of the first release.
+func TestKeysOfVersion1(t *testing.T) {
+	if _, unknown, err := read("testdata/version1/gce.conf"); err != nil || len(unknown) > 0 {
+		t.Errorf("these are no longer known: %v: %v", unknown, err)
+	}
+	if _, err := Load("testdata/version1/gce.conf"); err != nil {
+		t.Error(err)
+	}
+}
+
 func TestSpellingsGiveOneResult(t *testing.T) {
 	want := &File{
 		Project: "acme", NetworkProject: "host", Zone: "us-central1-a", MultiZone: true,
