@@ -4,6 +4,7 @@
 #   hack/lab.sh test [-test.run=PATTERN ...]
 #   hack/lab.sh bench [-rounds=N] [-clients=N]
 #
+# The tests that need no IPVS run on this kernel in any case, if the user is root.
 # The programs' logs are left in bin/lab/logs.
 set -euo pipefail
 source "$(dirname "$0")/lib.sh"
@@ -17,6 +18,8 @@ out="${LAB_DIR:-$PWD/bin/lab}"
 # Without these the emulated guest reads its clock from a device, and translates
 # a program anew each time that it is run at another address.
 quick='tsc=reliable norandmaps mitigations=off init_on_alloc=0 apparmor=0 audit=0'
+
+with_ipvs='^Test(Agent|ControlPlane|Services)'
 
 skip() {
 	echo "--- SKIP: the bare-metal lab: $*"
@@ -76,13 +79,33 @@ done
 ((missing == 0)) || skip "the programs named above are missing"
 assets=$(hack/control-plane.sh)
 
-rm -rf "$out/logs"
+# unpack NAME turns an image's archive into a folder and a file with its configuration.
+unpack() {
+	local archive="$out/dist/$1.tar" manifest layer
+	manifest=$(tar -xOf "$archive" manifest.json)
+	mkdir -p "$out/images/$1"
+	tar -xOf "$archive" "$(grep -oE '[0-9a-f]{64}\.json' <<<"$manifest")" >"$out/images/$1.json"
+	for layer in $(grep -oE '[0-9a-f]{64}\.tar' <<<"$manifest"); do
+		tar -xOf "$archive" "$layer" | tar -x -C "$out/images/$1"
+	done
+}
+
+images=
+rm -rf "$out/logs" "$out/images"
 mkdir -p "$out/logs"
 go build -o "$out/" ./cmd/cloud-controller-manager ./cmd/holdfast-agent
 case $mode in
 test)
+	go build -o "$out/" ./e2e/cmd/confine
 	go test -c -o "$out/suite" ./e2e/metal
-	command=("$out/suite" -test.v -test.timeout=25m "$@")
+	command=("$out/suite" -test.v -test.timeout=25m -test.parallel=16 "$@")
+	# Others have no way to unpack or enter an image, and the tests of images then skip.
+	if [[ $EUID -eq 0 ]]; then
+		DIST=$out/dist BASE=${BASE:-none} VERSION='' REGISTRY='' hack/images.sh
+		unpack holdfast-agent
+		unpack holdfast-controller
+		images=$out/images
+	fi
 	;;
 bench)
 	go build -o "$out/" ./e2e/cmd/bench-metal
@@ -94,7 +117,8 @@ bench)
 	;;
 esac
 # Emulated, waking a thread is dear.
-environment=(env GOMAXPROCS=1 GOGC=400 "PATH=$PATH" "KUBEBUILDER_ASSETS=$assets" "HOLDFAST_LAB_PROGRAMS=$out")
+environment=(env GOMAXPROCS=1 GOGC=400 "PATH=$PATH" "KUBEBUILDER_ASSETS=$assets" "HOLDFAST_LAB_PROGRAMS=$out"
+	"HOLDFAST_LAB_IMAGES=$images" "HOLDFAST_LAB_DEPLOY=$PWD/deploy")
 
 run() {
 	if host_will_do; then
@@ -109,6 +133,13 @@ run() {
 	local machine=(tcg 'qemu64,+aes,+pclmulqdq,+ssse3,+sse4.1,+sse4.2,+popcnt')
 	kvm_works && machine=(kvm host)
 	say "Running the lab in a guest, with ${machine[0]}"
+	local beside=
+	if [[ $mode == test && $EUID -eq 0 ]]; then
+		# These mostly wait, so they cost the guest little.
+		unshare --net "${environment[@]}" "HOLDFAST_LAB_LOGS=$out/logs" "${command[@]}" -test.skip="$with_ipvs" &>"$out/beside" &
+		beside=$!
+		command+=(-test.skip=^TestVRRP)
+	fi
 	printf '%q ' "${environment[@]}" HOLDFAST_LAB_LOGS=/run/exchange/logs "${command[@]}" >"$out/command"
 	local attempt status
 	for attempt in 1 2 3; do
@@ -120,10 +151,28 @@ run() {
 		fi
 		say "That was attempt $attempt of 3."
 	done
+	if [[ -n $beside ]]; then
+		wait "$beside" || status=1
+		cat "$out/beside"
+	fi
 	return $status
 }
 
-run | tee "$out/output"
+# The controller's image listens on every address, so it gets a network of its own.
+# The API server wants a default route there.
+controller_image() {
+	[[ $mode == test && $# -eq 0 ]] || return 0
+	go test -c -o "$out/images-suite" ./e2e/images
+	local isolated=()
+	[[ $EUID -ne 0 ]] || isolated=(unshare --net sh -ec 'ip link set lo up; ip link add lan up type bridge
+		ip address add 192.0.2.1/24 dev lan; ip route add default via 192.0.2.254; exec "$@"' -)
+	(cd e2e/images && "${isolated[@]}" "${environment[@]}" GOMAXPROCS= "$out/images-suite" -test.v)
+}
+
+{
+	controller_image "$@"
+	run
+} | tee "$out/output"
 if grep -q '^ *--- SKIP' "$out/output"; then
 	say "Some tests were skipped."
 	[[ ${CI:-} != true ]]

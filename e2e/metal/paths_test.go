@@ -136,16 +136,26 @@ func (c *cluster) sourceRanges(t *testing.T) {
 }
 
 func (c *cluster) otherPorts(t *testing.T) {
-	const ssh = 22
 	master := c.master(t)
-	server, err := metal.Serve(t.Context(), master.Host, ssh)
-	must(t, err)
-	defer server.Close()
+	listenOnSSH(t, master)
 	c.answer(t, c.Client, netlab.TCP, netip.AddrPortFrom(master.IPv4, ssh))
-	if conn, err := traffic.Dial(t.Context(), c.Client, "tcp", netip.AddrPortFrom(c.web.VIP(), ssh), silence); err == nil {
-		_ = conn.Close()
-		t.Error("the node's own port is open on the VIP")
+	must(t, closed(t, c.Client, netip.AddrPortFrom(c.web.VIP(), ssh)))
+}
+
+const ssh = 22
+
+func listenOnSSH(t *testing.T, d *metal.Director) {
+	server, err := metal.Serve(t.Context(), d.Host, ssh)
+	must(t, err)
+	t.Cleanup(server.Close)
+}
+
+// closed returns an error if a connection can be made.
+func closed(t *testing.T, from traffic.Dialer, to netip.AddrPort) error {
+	if conn, err := traffic.Dial(t.Context(), from, "tcp", to, silence); err == nil {
+		return errors.Join(fmt.Errorf("%s is open", to), conn.Close())
 	}
+	return nil
 }
 
 // hostPort has the rules of CNI's portmap plugin, which take a port on every local address.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -19,6 +20,7 @@ import (
 func (c *cluster) tap(t *testing.T) func() map[string]netlab.Writes {
 	taps := map[string]*netlab.Tap{}
 	for _, d := range c.Directors {
+		awaitQuiet(t, d)
 		tap, err := d.Tap()
 		must(t, err)
 		t.Cleanup(func() { must(t, tap.Close()) })
@@ -136,15 +138,18 @@ func (c *cluster) apiServerAway(t *testing.T) {
 		awaitReady(t, c.Directors...)
 	}()
 	// An agent that starts now knows of no Service, and must not take that for none.
-	master.Agent.Kill()
-	must(t, master.StartAgent(t.Context()))
-	eventually(t, func() error {
-		_, _, err := master.Get(bounded(t), "/healthz")
-		return err
-	})
-	throughout(t, election, func() error {
-		return errors.Join(heldBy(c.Lab, c.web.VIP(), master)(), hasDestinations(c.Directors, netlab.TCP, c.web.Address(), serving(c.pods...))())
-	})
+	for _, corrupt := range [][]string{nil, {"services.json", "ipvs.json"}} {
+		master.Agent.Kill()
+		for _, file := range corrupt {
+			must(t, metal.WriteFile(filepath.Join(master.RunDir(), file), []byte(`{"version": 1, "sta`)))
+		}
+		must(t, master.StartAgent(t.Context()))
+		awaitProblem(t, master, "has not listed")
+		throughout(t, election, func() error {
+			return errors.Join(heldBy(c.Lab, c.web.VIP(), master)(), hasDestinations(c.Directors, netlab.TCP, c.web.Address(), serving(c.pods...))())
+		})
+	}
+	awaitNote(t, master, "services.json")
 	c.servers(t, c.Client, c.web.Address(), 10)
 	c.requireCrowd(t)
 }
@@ -187,6 +192,7 @@ func (c *cluster) flush(t *testing.T) {
 	defer run(t, master.Host, fmt.Sprintf("ipvsadm -D -t %s", foreign))
 	run(t, master.Host, fmt.Sprintf("ipvsadm -a -t %s -r %s -m -w 0", foreign, c.first.Address()))
 
+	awaitQuiet(t, master)
 	rules := run(t, master.Host, "nft list ruleset")
 	if !strings.Contains(rules, c.web.VIP().String()) {
 		t.Fatalf("the ruleset lacks the VIP:\n%s", rules)

@@ -46,6 +46,13 @@ func must(t *testing.T, err error) {
 	}
 }
 
+func errorIf(condition bool, format string, args ...any) error {
+	if condition {
+		return fmt.Errorf(format, args...)
+	}
+	return nil
+}
+
 // bounded returns a context for one wait. It works during cleanup too.
 func bounded(t *testing.T) context.Context {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), patience)
@@ -114,6 +121,34 @@ func awaitProblem(t *testing.T, d *metal.Director, words string) {
 	eventually(t, func() error {
 		if err := d.Ready(bounded(t)); err == nil || !strings.Contains(err.Error(), words) {
 			return fmt.Errorf("/readyz of %s does not name %q: %w", d, words, err)
+		}
+		return nil
+	})
+}
+
+// awaitNote waits until /readyz says something that need not make the agent unready.
+func awaitNote(t *testing.T, d *metal.Director, words string) {
+	t.Helper()
+	eventually(t, func() error {
+		_, body, err := d.Get(bounded(t), "/readyz")
+		if err == nil && !strings.Contains(body, words) {
+			return fmt.Errorf("/readyz of %s does not say %q: %s", d, words, body)
+		}
+		return err
+	})
+}
+
+// awaitQuiet waits until an agent has done all that follows a reload or a new VIP.
+func awaitQuiet(t *testing.T, d *metal.Director) {
+	t.Helper()
+	eventually(t, func() error {
+		if tables := run(t, d.Host, "nft list tables netdev"); tables != "" {
+			return fmt.Errorf("%s still has %s", d, tables)
+		}
+		for line := range strings.Lines(run(t, d.Host, "ip -oneline -4 address show to 192.0.2.0/24")) {
+			if strings.Contains(line, "/32") && !strings.Contains(line, "deprecated") {
+				return fmt.Errorf("a VIP on %s is not deprecated: %s", d, line)
+			}
 		}
 		return nil
 	})

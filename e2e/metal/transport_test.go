@@ -5,6 +5,7 @@ package metal_test
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"testing"
 	"time"
 
@@ -48,6 +49,33 @@ func (c *cluster) unicast(t *testing.T) {
 	must(t, old.Handover(bounded(t)))
 	c.successor(t, old)
 	must(t, old.Resume(bounded(t)))
+	awaitEligible(t, old)
+	c.unlistedDirector(t, old)
+}
+
+// unlistedDirector starts a director, with nothing left from before, that the shared list lacks.
+func (c *cluster) unlistedDirector(t *testing.T, newcomer *metal.Director) {
+	master := c.master(t)
+	stop(t, newcomer)
+	must(t, newcomer.Command(bounded(t), "cleanup"))
+	reloads := master.Reloads()
+	c.reconfigure(t, func(config *metal.Config) {
+		config.VRRP.UnicastPeers = slices.DeleteFunc(slices.Clone(config.VRRP.UnicastPeers), func(a netip.Addr) bool { return a == newcomer.IPv4 })
+	})
+	eventually(t, func() error { return errorIf(master.Reloads() == reloads, "the master has not reloaded") })
+	earlier := len(newcomer.Transitions())
+	must(t, newcomer.Start(t.Context()))
+	awaitProblem(t, newcomer, "add its address on eth0 to vrrp.unicastPeers")
+	eventually(t, func() error { return newcomer.Knows(c.web.VIP()) })
+	throughout(t, election, heldBy(c.Lab, c.web.VIP(), master))
+	if all := newcomer.Transitions()[earlier:]; slices.ContainsFunc(all, func(to metal.Transition) bool { return to.State == "MASTER" }) {
+		t.Errorf("the newcomer went through %v", all)
+	}
+
+	must(t, c.Configure(c.config))
+	awaitReady(t, newcomer)
+	awaitEligible(t, newcomer)
+	throughout(t, election, heldBy(c.Lab, c.web.VIP(), master))
 }
 
 // ipv6AndBothRoles sends adverts and connection sync over IPv6, and gives the

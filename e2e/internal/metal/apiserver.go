@@ -73,7 +73,7 @@ func (l *Lab) StartAPIServer(ctx context.Context, m *netlab.Machine) (*APIServer
 		"--enable-priority-and-fairness=false", "--profiling=false", "--watch-cache=false",
 		"--disable-admission-plugins=ValidatingAdmissionPolicy,MutatingAdmissionPolicy,MutatingAdmissionWebhook,ValidatingAdmissionWebhook,"+
 			"RuntimeClass,DefaultStorageClass,PersistentVolumeClaimResize,Priority,ResourceQuota,PodSecurity",
-		"--runtime-config=apps/v1=false,autoscaling/v1=false,autoscaling/v2=false,batch/v1=false,certificates.k8s.io/v1=false,"+
+		"--runtime-config=autoscaling/v1=false,autoscaling/v2=false,batch/v1=false,certificates.k8s.io/v1=false,"+
 			"policy/v1=false,resource.k8s.io/v1=false,storage.k8s.io/v1=false,node.k8s.io/v1=false,admissionregistration.k8s.io/v1=false")
 	return server, err
 }

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net/netip"
 	"path/filepath"
+	"strconv"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,6 +18,9 @@ import (
 
 	"github.com/holdfast-lb/holdfast/e2e/internal/netlab"
 )
+
+// DirectorLabel is how the chart chooses directors.
+const DirectorLabel = "holdfast-lb.io/director"
 
 // StartCluster starts etcd and one API server on Control, registers the nodes
 // and installs Holdfast's roles.
@@ -38,7 +42,7 @@ func (l *Lab) StartCluster(ctx context.Context) (err error) {
 	var nodes []v1.Node
 	for _, m := range machines {
 		nodes = append(nodes, v1.Node{
-			ObjectMeta: metav1.ObjectMeta{Name: m.Name},
+			ObjectMeta: metav1.ObjectMeta{Name: m.Name, Labels: map[string]string{DirectorLabel: strconv.FormatBool(m != l.Worker && m != l.Overlaid)}},
 			Status:     v1.NodeStatus{Addresses: []v1.NodeAddress{{Type: v1.NodeInternalIP, Address: m.IPv4.String()}}},
 		})
 	}
@@ -46,6 +50,7 @@ func (l *Lab) StartCluster(ctx context.Context) (err error) {
 	return errors.Join(
 		createAll(ctx, l.API.CoreV1().Nodes().Create, nodes...),
 		Authorize(ctx, l.API),
+		createAll(ctx, l.API.AppsV1().DaemonSets(in.namespace).Create, in.daemonSets...),
 		l.Authority.writeKubeconfig(l.Path("controller.conf"), address, in.user(in.controller)),
 		l.Authority.writeKubeconfig(l.Path("kube-proxy.conf"), address, pkix.Name{CommonName: "system:kube-proxy"}),
 		l.WriteAgentKubeconfig(l.Path("agent.conf"), address),

@@ -28,6 +28,7 @@ type Pool struct {
 type VRRP struct {
 	VirtualIPs     []netip.Addr `json:"virtualIPs,omitempty"`
 	Interface      string       `json:"interface,omitempty"`
+	RouterID       uint8        `json:"routerID,omitempty"`
 	IPFamily       string       `json:"ipFamily,omitempty"`
 	AdvertInterval string       `json:"advertInterval,omitempty"`
 	UnicastPeers   []netip.Addr `json:"unicastPeers,omitempty"`
@@ -43,10 +44,10 @@ type Traffic struct {
 // ControlPlane is the controlPlane section.
 type ControlPlane struct {
 	VRRPInstances  []VRRP           `json:"vrrpInstances"`
-	VirtualServers []VirtualServer  `json:"virtualServers"`
-	Backends       []netip.AddrPort `json:"backends"`
-	CAFile         string           `json:"caFile"`
-	Kubeconfig     string           `json:"kubeconfig"`
+	VirtualServers []VirtualServer  `json:"virtualServers,omitempty"`
+	Backends       []netip.AddrPort `json:"backends,omitempty"`
+	CAFile         string           `json:"caFile,omitempty"`
+	Kubeconfig     string           `json:"kubeconfig,omitempty"`
 }
 
 // VirtualServer is an entry of virtualServers.
@@ -81,10 +82,13 @@ func (l *Lab) ControlPlaneConfig(backends ...netip.AddrPort) Config {
 func (l *Lab) ConfigFile() string { return l.Path("config", "holdfast.yaml") }
 
 // Configure writes the file.
-func (l *Lab) Configure(config Config) error {
+func (l *Lab) Configure(config Config) error { return config.Write(l.ConfigFile()) }
+
+// Write replaces a file.
+func (config Config) Write(path string) error {
 	text, err := yaml.Marshal(config)
 	if err != nil {
 		return fmt.Errorf("encode the configuration: %w", err)
 	}
-	return WriteFile(l.ConfigFile(), text)
+	return WriteFile(path, text)
 }

@@ -18,6 +18,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/holdfast-lb/holdfast/e2e/internal/confine"
+	"github.com/holdfast-lb/holdfast/e2e/internal/image"
 	"github.com/holdfast-lb/holdfast/e2e/internal/netlab"
 )
 
@@ -29,6 +31,10 @@ type Director struct {
 
 	// Agent and Keepalived are the latest processes of each.
 	Agent, Keepalived *Program
+	// ConfigFile is the lab's, unless a test gives the director another.
+	ConfigFile string
+	// KeepalivedImage runs the chart's container in place of this machine's keepalived.
+	KeepalivedImage bool
 
 	lab         *Lab
 	client      *http.Client
@@ -37,13 +43,16 @@ type Director struct {
 
 func newDirector(l *Lab, m *netlab.Machine) *Director {
 	transport := &http.Transport{DialContext: m.DialContext, DisableKeepAlives: true, DisableCompression: true}
-	return &Director{Machine: m, lab: l, client: &http.Client{Transport: transport, Timeout: 10 * time.Second}}
+	return &Director{Machine: m, ConfigFile: l.ConfigFile(), lab: l, client: &http.Client{Transport: transport, Timeout: 10 * time.Second}}
 }
 
 func (d *Director) String() string { return d.Name }
 
 // RunDir returns the folder that the agent and keepalived share.
 func (d *Director) RunDir() string { return d.lab.Path(d.Name, "run") }
+
+// StateDir returns the folder that outlasts a reboot.
+func (d *Director) StateDir() string { return d.lab.Path(d.Name, "state") }
 
 // AgentProgram returns the path of holdfast-agent.
 func (l *Lab) AgentProgram() string { return filepath.Join(l.env.Programs, "holdfast-agent") }
@@ -58,8 +67,8 @@ func (d *Director) Start(ctx context.Context) error {
 // StartAgent starts the agent, through a wrapping command if one is given.
 func (d *Director) StartAgent(ctx context.Context, wrapper ...string) (err error) {
 	command := append(append(wrapper, d.lab.AgentProgram()), install().agentFlags...)
-	command = append(command, "--config="+d.lab.ConfigFile(), "--node-name="+d.Name, "--listen="+agentAddress,
-		"--run-dir="+d.RunDir(), "--state-dir="+d.lab.Path(d.Name, "state"))
+	command = append(command, "--config="+d.ConfigFile, "--node-name="+d.Name, "--listen="+agentAddress,
+		"--run-dir="+d.RunDir(), "--state-dir="+d.StateDir())
 	if d.lab.server != nil {
 		command = append(command, "--kubeconfig="+d.lab.Path("agent.conf"))
 	}
@@ -67,16 +76,21 @@ func (d *Director) StartAgent(ctx context.Context, wrapper ...string) (err error
 	return err
 }
 
-// StartKeepalived starts keepalived as its unit does.
-func (d *Director) StartKeepalived(ctx context.Context) (err error) {
-	file := func(name string) string { return filepath.Join(d.RunDir(), name) }
-	if _, err := os.Stat(file("keepalived.conf")); err != nil {
-		if err := WriteFile(file("keepalived.conf"), nil); err != nil {
-			return err
-		}
+// StartKeepalived runs the chart's command line on the director's own folder,
+// through a wrapping command if one is given.
+func (d *Director) StartKeepalived(ctx context.Context, wrapper ...string) (err error) {
+	if err := os.MkdirAll(d.RunDir(), 0o700); err != nil {
+		return err
 	}
-	d.Keepalived, err = d.lab.Start(ctx, d.Host, "keepalived", "-n", "-l", "-G", "-P",
-		"-f", file("keepalived.conf"), "-p", file("keepalived.pid"), "-r", file("vrrp.pid"))
+	command, container := slices.Clone(wrapper), install().keepalivedPod.Containers[0]
+	for _, word := range slices.Concat(container.Command, container.Args) {
+		command = append(command, strings.ReplaceAll(word, "/run/holdfast", d.RunDir()))
+	}
+	if d.KeepalivedImage {
+		d.Keepalived, err = d.startKeepalivedContainer(ctx, command)
+	} else {
+		d.Keepalived, err = d.lab.Start(ctx, d.Host, command[0], command[1:]...)
+	}
 	if err != nil {
 		return err
 	}
@@ -88,14 +102,29 @@ func (d *Director) StartKeepalived(ctx context.Context) (err error) {
 	return nil
 }
 
+func (d *Director) startKeepalivedContainer(ctx context.Context, command []string) (*Program, error) {
+	spec, err := d.lab.Node(d.Machine).Pod(install().keepalivedPod)
+	if err != nil {
+		return nil, err
+	}
+	spec.Command, spec.Mounts = command, append(spec.Mounts, confine.Mount{Source: d.RunDir(), Target: d.RunDir()})
+	return d.lab.StartConfined(ctx, d.Host, spec)
+}
+
+// Node returns a machine as a host of containers and units.
+func (l *Lab) Node(m *netlab.Machine) image.Node {
+	return image.Node{Name: m.Name, IP: m.IPv4.String(), Dir: l.Path(m.Name, "root")}
+}
+
 // Handover asks the director to give its VIPs up.
-func (d *Director) Handover(ctx context.Context) error { return d.command(ctx, "handover") }
+func (d *Director) Handover(ctx context.Context) error { return d.Command(ctx, "handover") }
 
 // Resume undoes Handover.
-func (d *Director) Resume(ctx context.Context) error { return d.command(ctx, "resume") }
+func (d *Director) Resume(ctx context.Context) error { return d.Command(ctx, "resume") }
 
-func (d *Director) command(ctx context.Context, name string) error {
-	_, err := d.Run(ctx, d.lab.AgentProgram(), name, "--run-dir="+d.RunDir())
+// Command runs a subcommand of holdfast-agent on the director's folders.
+func (d *Director) Command(ctx context.Context, args ...string) error {
+	_, err := d.Run(ctx, d.lab.AgentProgram(), append(args, "--run-dir="+d.RunDir(), "--state-dir="+d.StateDir())...)
 	return err
 }
 

@@ -5,6 +5,8 @@ package metal
 import (
 	"errors"
 
+	appsv1 "k8s.io/api/apps/v1"
+	v1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 
 	"github.com/holdfast-lb/holdfast/e2e/internal/manifest"
@@ -18,6 +20,9 @@ type installation struct {
 	controller, agent string
 	// The lab appends the flags that name its own files and addresses.
 	controllerFlags, agentFlags []string
+	keepalivedPod               v1.PodSpec
+	// No controller acts on these. The agents watch their own.
+	daemonSets []appsv1.DaemonSet
 
 	clusterRoles        []rbacv1.ClusterRole
 	clusterRoleBindings []rbacv1.ClusterRoleBinding
@@ -31,14 +36,17 @@ func install() installation {
 	objects, loadErr := manifest.Load("metal")
 	controller, controllerErr := objects.Workload(manifest.Controller)
 	agent, agentErr := objects.Workload(manifest.Agent)
-	if err := errors.Join(loadErr, controllerErr, agentErr); err != nil {
+	keepalived, keepalivedErr := objects.Workload(manifest.Keepalived)
+	if err := errors.Join(loadErr, controllerErr, agentErr, keepalivedErr); err != nil {
 		panic(err)
 	}
 	return installation{
 		namespace: agent.Namespace, controller: controller.ServiceAccountName, agent: agent.ServiceAccountName,
 		controllerFlags: controller.Args(),
 		// No container stands between this agent and the settings.
-		agentFlags: append(agent.Args(), "--sysctl-dir=/proc/sys/net"),
+		agentFlags:    append(agent.Args(), "--sysctl-dir=/proc/sys/net"),
+		keepalivedPod: keepalived.PodSpec,
+		daemonSets:    manifest.All[appsv1.DaemonSet](objects),
 
 		clusterRoles:        manifest.All[rbacv1.ClusterRole](objects),
 		clusterRoleBindings: manifest.All[rbacv1.ClusterRoleBinding](objects),

@@ -17,6 +17,7 @@ import (
 
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/holdfast-lb/holdfast/e2e/internal/confine"
 	"github.com/holdfast-lb/holdfast/e2e/internal/controlplane"
 	"github.com/holdfast-lb/holdfast/e2e/internal/netlab"
 	"github.com/holdfast-lb/holdfast/e2e/internal/process"
@@ -28,6 +29,8 @@ type Environment struct {
 	Programs, Assets string
 	// Logs receives a lab's files when it closes.
 	Logs string
+	// Deploy is the repository's folder of that name.
+	Deploy string
 }
 
 // FindEnvironment returns the environment, or says how to get one.
@@ -35,6 +38,7 @@ func FindEnvironment() (Environment, error) {
 	env := Environment{
 		Programs: os.Getenv("HOLDFAST_LAB_PROGRAMS"),
 		Logs:     os.Getenv("HOLDFAST_LAB_LOGS"),
+		Deploy:   os.Getenv("HOLDFAST_LAB_DEPLOY"),
 	}
 	if env.Programs == "" || env.Logs == "" {
 		return env, errors.New("this needs the bare-metal lab: run make e2e-metal, e2e-control-plane or bench-metal")
@@ -96,6 +100,9 @@ func (l *Lab) build() (err error) {
 	return netlab.RoutePods(l.Overlaid, machines[:4]...)
 }
 
+// Switch returns the host whose bridge joins the machines.
+func (l *Lab) Switch() *netlab.Host { return l.network.Switch() }
+
 // Path returns the path of one of the lab's files.
 func (l *Lab) Path(name ...string) string { return filepath.Join(l.dir, filepath.Join(name...)) }
 
@@ -142,6 +149,24 @@ func (l *Lab) Start(ctx context.Context, host *netlab.Host, program string, args
 	}
 	l.programs = append(l.programs, p)
 	return p, nil
+}
+
+// StartConfined starts a container or a unit on a host.
+func (l *Lab) StartConfined(ctx context.Context, host *netlab.Host, spec confine.Spec) (*Program, error) {
+	spec.Env = append(slices.Clone(spec.Env), "GOGC=400", "GOMAXPROCS=1")
+	return l.Start(ctx, host, l.confine(), spec.Argument())
+}
+
+// RunConfined runs a command to its end.
+func (l *Lab) RunConfined(ctx context.Context, host *netlab.Host, spec confine.Spec) (string, error) {
+	return host.Run(ctx, l.confine(), spec.Argument())
+}
+
+func (l *Lab) confine() string { return filepath.Join(l.env.Programs, "confine") }
+
+// Deployed returns a file of the repository's folder deploy.
+func (l *Lab) Deployed(path string) ([]byte, error) {
+	return os.ReadFile(filepath.Join(l.env.Deploy, path))
 }
 
 // Signal sends a signal, and does not wait.

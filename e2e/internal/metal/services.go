@@ -12,6 +12,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
@@ -133,6 +134,19 @@ func (s *Service) VIP() netip.Addr { return s.VIPs[0] }
 // Address returns the first address with the first port.
 func (s *Service) Address() netip.AddrPort {
 	return netip.AddrPortFrom(s.VIP(), uint16(s.object.Spec.Ports[0].Port))
+}
+
+// Serving returns an error unless that condition has a reason, and a message with some words.
+func (s *Service) Serving(ctx context.Context, reason, words string) error {
+	object, err := s.lab.services().Get(ctx, s.object.Name, metav1.GetOptions{})
+	if err != nil {
+		return fmt.Errorf("get the Service %s: %w", s.object.Name, err)
+	}
+	got := meta.FindStatusCondition(object.Status.Conditions, "holdfast-lb.io/Serving")
+	if got == nil || got.Reason != reason || !strings.Contains(got.Message, words) || (got.Status == metav1.ConditionTrue) != (reason == "Serving") {
+		return fmt.Errorf("the Service %s has the condition %v, want %s and %q", s.object.Name, got, reason, words)
+	}
+	return nil
 }
 
 // Patch applies a JSON merge patch.

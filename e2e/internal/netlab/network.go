@@ -73,6 +73,9 @@ func (n *Network) addHost(name string) (*Host, error) {
 	return host, err
 }
 
+// Switch returns the host that has the bridge.
+func (n *Network) Switch() *Host { return n.fabric }
+
 // Close lets go of every namespace.
 func (n *Network) Close() error {
 	var errs []error

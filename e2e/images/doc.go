@@ -1,0 +1,2 @@
+// Package images tests the controller's image, and the programs' versions. hack/lab.sh runs it.
+package images
