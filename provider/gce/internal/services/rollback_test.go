@@ -77,13 +77,18 @@ func TestWhatWeCreatePassesUpstreamsComparisons(t *testing.T) {
 	})
 }
 
-// obstacles returns what plan --rollback finds. It reads as the command line does.
-func (r *rig) obstacles(name string) []gce.Obstacle {
+// reader reads the cloud as the command line does.
+func (r *rig) reader() *gce.Reconciler {
 	cfg := r.opts.Cloud
 	cfg.ClusterID = testID
 	reader := gce.NewReconciler(cfg, r.operator, r.cluster)
 	r.must(reader.Reload(r.ctx))
-	obstacles, err := reader.Rollback(r.ctx, r.service(name))
+	return reader
+}
+
+// obstacles returns what plan --rollback finds.
+func (r *rig) obstacles(name string) []gce.Obstacle {
+	obstacles, err := r.reader().Rollback(r.ctx, r.service(name))
 	r.must(err)
 	return obstacles
 }
