@@ -26,8 +26,9 @@ lint: ## Run gofmt, go vet and golangci-lint, and check that nothing released is
 .PHONY: test
 test: ## Run every test. With CI=true a skip is a failure.
 	@$(WITH_CONTROL_PLANE) HELM="$$(hack/helm.sh)" hack/test.sh -skip $(SWEEPS) $(SLOWEST) $$(go list ./... | grep -vE '/e2e/(metal|images)$$')
-	@GOGC=400 go test -run $(SWEEPS) ./provider/gce/internal/services
-	@hack/lab.sh test
+	@# The sweeps run on virtual time, so they can take what the lab leaves of the processor.
+	@GOGC=400 nice -n 19 go test -timeout=30m -run $(SWEEPS) ./provider/gce/internal/services & \
+		status=0; hack/lab.sh test || status=$$?; wait $$!; exit $$status
 
 .PHONY: e2e-metal
 e2e-metal: ## Test Services on real keepalived and IPVS, under QEMU if this kernel will not do.

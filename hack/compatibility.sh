@@ -17,6 +17,9 @@ export GOOS=linux
 
 # Every commit on main counts as released, so this is held to the latest one too.
 latest=$(git merge-base HEAD origin/main 2>/dev/null || echo $first_release)
+if git diff --quiet "$latest" 2>/dev/null; then
+	latest=$first_release
+fi
 for commit in $(printf '%.12s\n' $first_release "$latest" | uniq); do
 	say "Comparing the Go API with that of $commit"
 	tree=$(released_tree "$commit")

@@ -120,10 +120,22 @@ esac
 environment=(env GOMAXPROCS=1 GOGC=400 "PATH=$PATH" "KUBEBUILDER_ASSETS=$assets" "HOLDFAST_LAB_PROGRAMS=$out"
 	"HOLDFAST_LAB_IMAGES=$images" "HOLDFAST_LAB_DEPLOY=$PWD/deploy")
 
+# The controller's image listens on every address, so it gets a network of its own.
+# The API server wants a default route there.
+controller_image() {
+	[[ $mode == test && $# -eq 0 ]] || return 0
+	nice go test -c -o "$out/images-suite" ./e2e/images
+	local isolated=()
+	[[ $EUID -ne 0 ]] || isolated=(unshare --net sh -ec 'ip link set lo up; ip link add lan up type bridge
+		ip address add 192.0.2.1/24 dev lan; ip route add default via 192.0.2.254; exec "$@"' -)
+	(cd e2e/images && nice "${isolated[@]}" "${environment[@]}" GOMAXPROCS= "$out/images-suite" -test.v)
+}
+
 run() {
 	if host_will_do; then
 		say "Running the lab on this kernel, $(uname -r)"
 		unshare --net "${environment[@]}" "HOLDFAST_LAB_LOGS=$out/logs" "${command[@]}"
+		controller_image "$@"
 		return
 	fi
 	[[ $(uname -m) == x86_64 ]] || skip "it needs root and IPVS, or else an x86-64 host for its guest"
@@ -133,13 +145,17 @@ run() {
 	local machine=(tcg 'qemu64,+aes,+pclmulqdq,+ssse3,+sse4.1,+sse4.2,+popcnt')
 	kvm_works && machine=(kvm host)
 	say "Running the lab in a guest, with ${machine[0]}"
-	local beside=
+	local on_host=(true)
 	if [[ $mode == test && $EUID -eq 0 ]]; then
-		# These mostly wait, so they cost the guest little.
-		unshare --net "${environment[@]}" "HOLDFAST_LAB_LOGS=$out/logs" "${command[@]}" -test.skip="$with_ipvs" &>"$out/beside" &
-		beside=$!
+		on_host=(unshare --net "${environment[@]}" "HOLDFAST_LAB_LOGS=$out/logs" "${command[@]}" -test.skip="$with_ipvs")
 		command+=(-test.skip=^TestVRRP)
 	fi
+	# The guest mostly waits, and leaves time for these.
+	{
+		"${on_host[@]}"
+		controller_image "$@"
+	} &>"$out/beside" &
+	local beside=$!
 	printf '%q ' "${environment[@]}" HOLDFAST_LAB_LOGS=/run/exchange/logs "${command[@]}" >"$out/command"
 	local attempt status
 	for attempt in 1 2 3; do
@@ -151,28 +167,12 @@ run() {
 		fi
 		say "That was attempt $attempt of 3."
 	done
-	if [[ -n $beside ]]; then
-		wait "$beside" || status=1
-		cat "$out/beside"
-	fi
+	wait "$beside" || status=1
+	cat "$out/beside"
 	return $status
 }
 
-# The controller's image listens on every address, so it gets a network of its own.
-# The API server wants a default route there.
-controller_image() {
-	[[ $mode == test && $# -eq 0 ]] || return 0
-	go test -c -o "$out/images-suite" ./e2e/images
-	local isolated=()
-	[[ $EUID -ne 0 ]] || isolated=(unshare --net sh -ec 'ip link set lo up; ip link add lan up type bridge
-		ip address add 192.0.2.1/24 dev lan; ip route add default via 192.0.2.254; exec "$@"' -)
-	(cd e2e/images && "${isolated[@]}" "${environment[@]}" GOMAXPROCS= "$out/images-suite" -test.v)
-}
-
-{
-	controller_image "$@"
-	run
-} | tee "$out/output"
+run "$@" | tee "$out/output"
 if grep -q '^ *--- SKIP' "$out/output"; then
 	say "Some tests were skipped."
 	[[ ${CI:-} != true ]]

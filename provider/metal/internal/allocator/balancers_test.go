@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -23,6 +24,7 @@ import (
 	"k8s.io/component-base/metrics"
 	"k8s.io/component-base/metrics/testutil"
 	"k8s.io/klog/v2"
+	"k8s.io/utils/ptr"
 
 	"github.com/holdfast-lb/holdfast/loadbalancer"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/config"
@@ -41,7 +43,7 @@ type rig struct {
 	api     *kubefake.Clientset
 	path    string
 	stop    context.CancelFunc
-	reports []record.Report
+	reports atomic.Pointer[[]record.Report]
 }
 
 func inRig(t *testing.T, test func(*rig)) {
@@ -74,7 +76,7 @@ func (r *rig) restart() {
 	ctx, r.stop = context.WithCancel(klog.NewContext(r.Context(), logr.Discard()))
 	factory := informers.NewSharedInformerFactory(r.api, 0)
 	r.Balancers = NewBalancers(file, metrics.NewKubeRegistry().MustRegister)
-	r.must(r.Start(ctx, r.api, factory, func() []record.Report { return r.reports }))
+	r.must(r.Start(ctx, r.api, factory, func() []record.Report { return ptr.Deref(r.reports.Load(), nil) }))
 	factory.Start(ctx.Done())
 	time.Sleep(time.Second)
 }

@@ -90,7 +90,7 @@ func TestAVIPThatItsHolderReportsIsKept(t *testing.T) {
 	inRig(t, func(r *rig) {
 		r.apply("web")
 		instance := vrrp.Status{State: vrrp.Backup, VIPs: []netip.Addr{netip.MustParseAddr("192.0.2.10")}}
-		r.reports = []record.Report{{Director: record.Director{Node: "192.0.2.10", Instances: []vrrp.Status{instance}}}}
+		r.reports.Store(&[]record.Report{{Director: record.Director{Node: "192.0.2.10", Instances: []vrrp.Status{instance}}}})
 		r.addNode("192.0.2.10")
 		r.restart()
 		r.apply("web")
