@@ -41,7 +41,8 @@ func newLaptop(t *testing.T, r *rig) laptop {
 		fmt.Fprint(w, `{"access_token": "users-token", "expires_in": 3600}`)
 	}))
 	t.Cleanup(func() {
-		if google.Close(); probes.Load() > 0 {
+		google.Close()
+		if probes.Load() > 0 {
 			t.Errorf("the metadata server was asked %d times", probes.Load())
 		}
 	})
@@ -82,7 +83,8 @@ func (l laptop) readOnly(t *testing.T, look func()) {
 		return all
 	}
 	writes, before := len(l.writes()), versions()
-	if look(); len(l.writes()) != writes || !slices.Equal(before, versions()) {
+	look()
+	if len(l.writes()) != writes || !slices.Equal(before, versions()) {
 		t.Errorf("the command line wrote: %v", l.writes()[writes:])
 	}
 }

@@ -63,7 +63,8 @@ func (c *crash) interrupt(t *testing.T, change func(), done func() error, observ
 
 	change()
 	err := victim.Await(bounded(t), done)
-	if c.hit = errors.Is(err, manager.ErrEnded) && writes.Load() >= int64(c.after); c.hit {
+	c.hit = errors.Is(err, manager.ErrEnded) && writes.Load() >= int64(c.after)
+	if c.hit {
 		c.start(t)
 		return
 	}

@@ -97,7 +97,8 @@ func startDemo(t *testing.T, args ...string) demo {
 	started, err := process.Start(cmd, t.TempDir())
 	must(t, err)
 	t.Cleanup(func() {
-		if started.Kill(); t.Failed() {
+		started.Kill()
+		if t.Failed() {
 			t.Logf("The demo printed:\n%s", started.Output())
 		}
 	})
@@ -109,7 +110,8 @@ func (d demo) await(t *testing.T, pattern string) (match []string) {
 	t.Helper()
 	wanted := regexp.MustCompile(pattern)
 	must(t, poll.Until(bounded(t), func() error {
-		if match = wanted.FindStringSubmatch(d.Output()); match == nil {
+		match = wanted.FindStringSubmatch(d.Output())
+		if match == nil {
 			return fmt.Errorf("the demo has not printed %q", pattern)
 		}
 		return nil

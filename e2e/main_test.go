@@ -28,7 +28,8 @@ func buildAndRun(m *testing.M) (code int, err error) {
 	if _, missing := controlplane.Assets(); missing != nil {
 		return m.Run(), nil // Each test reports it.
 	}
-	if programDir, err = os.MkdirTemp("", "holdfast-e2e-"); err != nil {
+	programDir, err = os.MkdirTemp("", "holdfast-e2e-")
+	if err != nil {
 		return 0, fmt.Errorf("create a folder for the programs: %w", err)
 	}
 	defer os.RemoveAll(programDir)

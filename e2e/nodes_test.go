@@ -74,7 +74,8 @@ func testNewNode(t *testing.T, opts gce.Options) {
 func (r *rig) awaitNode(t *testing.T, name string, ready func(*v1.Node) bool) (node *v1.Node) {
 	t.Helper()
 	r.eventually(t, func() (err error) {
-		if node, err = r.Client.CoreV1().Nodes().Get(t.Context(), name, metav1.GetOptions{}); err == nil && !ready(node) {
+		node, err = r.Client.CoreV1().Nodes().Get(t.Context(), name, metav1.GetOptions{})
+		if err == nil && !ready(node) {
 			return fmt.Errorf("the Node has the spec %v and the status %v", node.Spec, node.Status)
 		}
 		return err

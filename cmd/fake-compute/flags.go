@@ -53,7 +53,8 @@ func parseFlags(args []string, out io.Writer) (config, error) {
 		return cfg, fmt.Errorf("unexpected argument %q; see --help", flags.Arg(0))
 	}
 	var err error
-	if cfg.listen, err = parseListenAddress(*listen); err != nil {
+	cfg.listen, err = parseListenAddress(*listen)
+	if err != nil {
 		return cfg, err
 	}
 	return cfg, cfg.validate()

@@ -90,10 +90,12 @@ func (c *cli) applied(live, edits []*v1.Service) (all, edited []*v1.Service, err
 		if slices.Contains(touched, at) {
 			return nil, nil, fmt.Errorf("the Service %s is given twice", nameOf(edit))
 		}
-		if all[at], err = c.merge(all[at], edit); err != nil {
+		all[at], err = c.merge(all[at], edit)
+		if err != nil {
 			return nil, nil, fmt.Errorf("apply %s: %w", nameOf(edit), err)
 		}
-		if touched = append(touched, at); concernsController(all[at]) {
+		touched = append(touched, at)
+		if concernsController(all[at]) {
 			edited = append(edited, all[at])
 		}
 	}
@@ -161,7 +163,8 @@ func (c *cli) fillIn(service, live *v1.Service) {
 	if spec.ExternalTrafficPolicy != v1.ServiceExternalTrafficPolicyLocal || !loadbalancer.WantedBy(service) {
 		return
 	}
-	if spec.HealthCheckNodePort = cmp.Or(spec.HealthCheckNodePort, live.Spec.HealthCheckNodePort); spec.HealthCheckNodePort == 0 {
+	spec.HealthCheckNodePort = cmp.Or(spec.HealthCheckNodePort, live.Spec.HealthCheckNodePort)
+	if spec.HealthCheckNodePort == 0 {
 		spec.HealthCheckNodePort = unassignedNodePort
 		c.warn(fmt.Sprintf("%s: port %d stands for the healthCheckNodePort that the API server will choose", nameOf(service), unassignedNodePort))
 	}

@@ -114,7 +114,8 @@ func TestStatusOnBareMetal(t *testing.T) {
 		`"holders": [ "one" ]`:                                 {"status", "-o", "json"},
 	} {
 		output, err := runOn(t, cluster, "", args...)
-		if wantAll(t, output, want); err != nil {
+		wantAll(t, output, want)
+		if err != nil {
 			t.Error(err)
 		}
 	}

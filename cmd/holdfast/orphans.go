@@ -31,7 +31,8 @@ func (c *cli) orphansCommand(name string) *cobra.Command {
 			if err == nil {
 				err = c.printOrphans(orphans)
 			}
-			if orphans = slices.DeleteFunc(orphans, func(o gce.Orphan) bool { return !o.Proven }); err != nil || !remove || len(orphans) == 0 {
+			orphans = slices.DeleteFunc(orphans, func(o gce.Orphan) bool { return !o.Proven })
+			if err != nil || !remove || len(orphans) == 0 {
 				return err
 			}
 			if !yes && !c.confirm(cmd.Context(), fmt.Sprintf("Delete %s for good, and release the IPs?", count(len(orphans), "proven orphan"))) {

@@ -102,7 +102,8 @@ func plansOnGCE(ctx context.Context, reconciler *gce.Reconciler, services []*v1.
 			var earlier []gce.Preview
 			for _, i := range queue {
 				preview, err := reconciler.Preview(ctx, services[i], earlier...)
-				if plans[i], err = planOfPreview(services[i], preview, err); err != nil {
+				plans[i], err = planOfPreview(services[i], preview, err)
+				if err != nil {
 					return err
 				}
 				earlier = append(earlier, preview)
@@ -162,12 +163,14 @@ func (c *cli) planCommand(name string) *cobra.Command {
 			}
 			all, chosen := live, live
 			if len(files) > 0 {
-				if all, chosen, err = c.applied(live, edits); err != nil {
+				all, chosen, err = c.applied(live, edits)
+				if err != nil {
 					return err
 				}
 			}
 			if len(files) == 0 || len(args) > 0 {
-				if chosen, err = c.choose(chosen, args); err != nil {
+				chosen, err = c.choose(chosen, args)
+				if err != nil {
 					return err
 				}
 			}
@@ -195,16 +198,19 @@ func (c *cli) plan(ctx context.Context, live, all, chosen []*v1.Service) (change
 	var plans []servicePlan
 	if c.onMetal(ctx) {
 		var cluster *metalinspect.Cluster
-		if cluster, err = metalinspect.Open(ctx, c.client, live, c.gce.CloudConfig); err == nil {
+		cluster, err = metalinspect.Open(ctx, c.client, live, c.gce.CloudConfig)
+		if err == nil {
 			plans, err = forEach(ctx, chosen, 1, func(_ context.Context, s *v1.Service) (servicePlan, error) { return planOnMetal(cluster, s) })
 		}
 	} else {
 		var reconciler *gce.Reconciler
-		if reconciler, err = c.openGCE(ctx, all); err == nil {
+		reconciler, err = c.openGCE(ctx, all)
+		if err == nil {
 			plans, err = plansOnGCE(ctx, reconciler, chosen)
 		}
 	}
-	if c.progress.stop(); err != nil {
+	c.progress.stop()
+	if err != nil {
 		return false, err
 	}
 

@@ -52,7 +52,8 @@ func printable(text string) string {
 }
 
 func (p *printer) styled(s style, text string) string {
-	if text = printable(text); p.colour && s != plain {
+	text = printable(text)
+	if p.colour && s != plain {
 		return "\x1b[" + string(s) + "m" + text + "\x1b[0m"
 	}
 	return text

@@ -34,7 +34,8 @@ func (p *progress) disable() {
 func (p *progress) begin(activity string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.activity = activity; p.enabled && p.timer == nil {
+	p.activity = activity
+	if p.enabled && p.timer == nil {
 		p.began, p.timer = time.Now(), time.AfterFunc(progressTick, p.draw)
 	}
 }

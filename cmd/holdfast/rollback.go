@@ -35,7 +35,8 @@ func (c *cli) planRollback(ctx context.Context, all, chosen []*v1.Service) (foun
 		}
 		return serviceObstacles{Service: nameOf(service), Obstacles: obstacles}, nil
 	})
-	if c.progress.stop(); err != nil {
+	c.progress.stop()
+	if err != nil {
 		return false, err
 	}
 	results = slices.DeleteFunc(results, func(r serviceObstacles) bool { return len(r.Obstacles) == 0 })

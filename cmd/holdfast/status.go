@@ -110,7 +110,8 @@ func (c *cli) statusOnGCE(ctx context.Context, all, chosen []*v1.Service) (statu
 			reasons = append(reasons, count(len(plan.Steps), "step")+" to take")
 		}
 		result := serviceStatus{Service: nameOf(service), Reason: strings.Join(reasons, "; ")}
-		if result.InSync = result.Reason == ""; err == nil {
+		result.InSync = result.Reason == ""
+		if err == nil {
 			result.Description, err = reconciler.Describe(ctx, service, budget)
 		}
 		if errors.Is(err, gce.ErrElsewhere) {
@@ -133,7 +134,8 @@ func (c *cli) statusOnMetal(ctx context.Context, all, chosen []*v1.Service) (sta
 	for _, service := range chosen {
 		s := serviceStatus{Service: nameOf(service), Description: cluster.Describe(service), Reason: "the controller has not seen it"}
 		if condition := meta.FindStatusCondition(service.Status.Conditions, loadbalancer.ConditionInSync); condition != nil {
-			if s.InSync, s.Reason = condition.Status == metav1.ConditionTrue, condition.Reason+": "+condition.Message; s.InSync {
+			s.InSync, s.Reason = condition.Status == metav1.ConditionTrue, condition.Reason+": "+condition.Message
+			if s.InSync {
 				s.Reason = ""
 			}
 		}

@@ -71,7 +71,8 @@ func TestTheControllersImageServesOnTheFake(t *testing.T) {
 	must(t, err)
 	var ip netip.Addr
 	if err := poll.Until(ctx, func() error {
-		if service, err = services.Get(ctx, "web", metav1.GetOptions{}); err == nil {
+		service, err = services.Get(ctx, "web", metav1.GetOptions{})
+		if err == nil {
 			ip, err = controlplane.ServedIP(service)
 		}
 		return err

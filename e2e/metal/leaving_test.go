@@ -106,7 +106,8 @@ func (c *cluster) leaving(t *testing.T) {
 		t.Errorf("the node has:\n%s\nwant:\n%s", got, want)
 	}
 	leases, err := c.API.CoordinationV1().Leases("").List(bounded(t), metav1.ListOptions{LabelSelector: metal.DirectorLabel})
-	if must(t, err); len(leases.Items) != len(c.Directors)-1 {
+	must(t, err)
+	if len(leases.Items) != len(c.Directors)-1 {
 		t.Errorf("there are %d Leases", len(leases.Items))
 	}
 	// Its own clients now reach the VIP's holder.

@@ -54,7 +54,8 @@ func (c *cluster) reachesAll(t *testing.T, from traffic.Dialer, protocol netlab.
 		if err != nil {
 			return fmt.Errorf("after answers from %v: %w", seen, err)
 		}
-		if seen[answer.Server] = true; len(seen) == len(c.pods) {
+		seen[answer.Server] = true
+		if len(seen) == len(c.pods) {
 			return nil
 		}
 	}

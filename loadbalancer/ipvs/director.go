@@ -166,17 +166,20 @@ func (d *Director) claim(want Desired, live observed) error {
 func (d *Director) observe(want Desired, wanted map[Key]bool) (live observed, err error) {
 	ours := d.ledger.current()
 	live = observed{now: time.Now(), sysctls: map[string]string{}, ownDaemons: ours.SyncDaemons}
-	if live.servers, err = d.kernel.servers(func(key Key) bool { return wanted[key] || ours.has(key) }); err != nil {
+	live.servers, err = d.kernel.servers(func(key Key) bool { return wanted[key] || ours.has(key) })
+	if err != nil {
 		return live, fmt.Errorf("read the IPVS table: %w", err)
 	}
-	if live.daemons, err = d.kernel.syncDaemons(); err != nil {
+	live.daemons, err = d.kernel.syncDaemons()
+	if err != nil {
 		return live, fmt.Errorf("read the IPVS sync daemons: %w", err)
 	}
 	if d.unreadable != nil && want.Sync != (SyncGroup{}) {
 		// Without the record, daemons with our settings are taken for ours.
 		live.ownDaemons = live.daemons[sending] == want.Sync
 	}
-	if live.revision, err = d.kernel.filterRevision(); err != nil {
+	live.revision, err = d.kernel.filterRevision()
+	if err != nil {
 		return live, fmt.Errorf("read the nftables table: %w", err)
 	}
 	for _, setting := range sysctlsFor(want) {
@@ -184,7 +187,8 @@ func (d *Director) observe(want Desired, wanted map[Key]bool) (live observed, er
 		live.sysctls[setting.name], _ = d.kernel.sysctl(setting.name)
 	}
 
-	if live.local, err = d.kernel.localAddresses(); err != nil {
+	live.local, err = d.kernel.localAddresses()
+	if err != nil {
 		return live, fmt.Errorf("read the host's addresses: %w", err)
 	}
 	for _, vip := range want.VIPs {

@@ -108,7 +108,8 @@ func (k *fakeKernel) forgetFlows(key destinationKey) error {
 func (k *fakeKernel) removeDestination(key destinationKey) error {
 	defer k.lock()()
 	_, found := k.table[key.server].destinations[key.address]
-	if delete(k.table[key.server].destinations, key.address); k.sysctls[expireOrphans] == "1" {
+	delete(k.table[key.server].destinations, key.address)
+	if k.sysctls[expireOrphans] == "1" {
 		k.ended = append(k.ended, key.address)
 	}
 	if k.afterRemoval != nil {

@@ -33,7 +33,8 @@ func TestASyncDoesNotWaitForTheTableOfConnections(t *testing.T) {
 
 		_, _ = io.WriteString(lines, oneConnection)
 		_ = lines.Close()
-		if synctest.Wait(); len(h.tracked) != 1 || len(h.director.ledger.current().Held) != 1 {
+		synctest.Wait()
+		if len(h.tracked) != 1 || len(h.director.ledger.current().Held) != 1 {
 			h.Errorf("conntrack was given %v", h.tracked)
 		}
 	})
@@ -63,11 +64,13 @@ func TestAnEvictionThatIsKilledLeavesNoSettingRaised(t *testing.T) {
 			// As with SIGKILL, nothing after this call runs.
 			h.afterRemoval = runtime.Goexit
 			go h.director.execute(h.Context(), Action{op: evictDestination, key: destinationKey{webKey(), pod(2)}}) //nolint:errcheck // It does not return.
-			if synctest.Wait(); h.sysctls[expireOrphans] != "1" {
+			synctest.Wait()
+			if h.sysctls[expireOrphans] != "1" {
 				h.Fatal("the eviction did not raise the setting")
 			}
 			h.restart()
-			if h.sync(); h.sysctls[expireOrphans] != before {
+			h.sync()
+			if h.sysctls[expireOrphans] != before {
 				h.Errorf("the setting is %s, and was %s", h.sysctls[expireOrphans], before)
 			}
 		})
@@ -84,7 +87,8 @@ func TestACorruptLedgerIsReportedAndRebuilt(t *testing.T) {
 		if report := h.sync(); report.Unreadable == nil || !report.Serving || h.steps.Load() != 0 {
 			h.Errorf("%d steps, and the report %+v", h.steps.Load(), report)
 		}
-		if h.restart(); h.director.unreadable != nil || !reflect.DeepEqual(h.director.ledger.current(), before) {
+		h.restart()
+		if h.director.unreadable != nil || !reflect.DeepEqual(h.director.ledger.current(), before) {
 			h.Errorf("the ledger is %+v, and was %+v: %v", h.director.ledger.current(), before, h.director.unreadable)
 		}
 	})

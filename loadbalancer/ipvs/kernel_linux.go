@@ -64,7 +64,8 @@ func (k *linuxKernel) connect() error {
 	if err := unix.Access(filepath.Join(k.sysctlDir, expireOrphans), unix.W_OK); err != nil {
 		return fmt.Errorf("the settings in %s cannot be written: %w", k.sysctlDir, err)
 	}
-	if k.netlink, err = genetlink.Dial(nil); err == nil {
+	k.netlink, err = genetlink.Dial(nil)
+	if err == nil {
 		k.family, err = k.netlink.GetFamily("IPVS")
 	}
 	if err != nil {

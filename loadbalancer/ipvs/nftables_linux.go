@@ -37,7 +37,8 @@ type nftTable struct {
 
 func openTable(dir string) (t *nftTable, err error) {
 	t = &nftTable{name: nft.TableName(dir)}
-	if t.writer, err = knftables.New(knftables.InetFamily, t.name); err == nil {
+	t.writer, err = knftables.New(knftables.InetFamily, t.name)
+	if err == nil {
 		t.reader, err = nftables.New(nftables.AsLasting())
 	}
 	if err == nil {

@@ -220,7 +220,8 @@ func (p *planner) putDestination(key destinationKey, weight uint32, after []load
 	}
 	step := destinationStep(loadbalancer.Update, key)
 	step.Action.op, step.Action.exists, step.Action.weight = putDestination, exists, weight
-	if step.Differences = loadbalancer.Compare(live, destination{Weight: weight, NAT: true}); !exists {
+	step.Differences = loadbalancer.Compare(live, destination{Weight: weight, NAT: true})
+	if !exists {
 		step.Verb, step.Differences = loadbalancer.Create, []loadbalancer.Difference{{Field: "weight", New: fmt.Sprint(weight)}}
 	}
 	return []loadbalancer.StepID{p.steps.Add(step, after...)}

@@ -80,7 +80,8 @@ type weights = map[netip.AddrPort]uint32
 
 func TestARestartTakesNoStep(t *testing.T) {
 	onHost(t, func(h *host, _ *Server) {
-		if h.restart(); !h.sync().Serving || h.steps.Load() != 0 || len(h.daemons) != 2 {
+		h.restart()
+		if !h.sync().Serving || h.steps.Load() != 0 || len(h.daemons) != 2 {
 			h.Errorf("%d steps, daemons %v", h.steps.Load(), h.daemons)
 		}
 	})
@@ -99,7 +100,8 @@ func TestADrainEndsWithItsConnections(t *testing.T) {
 		}
 
 		server.Backends = []netip.AddrPort{pod(1), pod(2)}
-		if h.syncsTo(weights{pod(1): 1, pod(2): 1}); h.steps.Load() != 1 {
+		h.syncsTo(weights{pod(1): 1, pod(2): 1})
+		if h.steps.Load() != 1 {
 			h.Errorf("coming back took %d steps", h.steps.Load())
 		}
 		// Even without connections it first gets weight 0, as one may be arriving.
@@ -118,7 +120,8 @@ func TestADrainTimeoutEndsTheConnections(t *testing.T) {
 			h.syncsTo(weights{pod(1): 1, pod(2): 0})
 			time.Sleep(6 * time.Second)
 		}
-		if h.syncsTo(weights{pod(1): 1}); !slices.Equal(h.ended, []netip.AddrPort{pod(2)}) || h.sysctls[expireOrphans] != "0" {
+		h.syncsTo(weights{pod(1): 1})
+		if !slices.Equal(h.ended, []netip.AddrPort{pod(2)}) || h.sysctls[expireOrphans] != "0" {
 			h.Errorf("ended %v, and left the setting at %s", h.ended, h.sysctls[expireOrphans])
 		}
 		if !slices.Equal(h.forgotten, h.ended) {
@@ -222,7 +225,8 @@ func TestAFormerMasterForgetsItsConnectionsOnce(t *testing.T) {
 		for i, holds := range []bool{false, true, true, false, false} {
 			h.restart()
 			h.local = map[netip.Addr]bool{vip: holds}
-			if h.sync(); len(h.forgottenVIPs) != i/3 {
+			h.sync()
+			if len(h.forgottenVIPs) != i/3 {
 				h.Fatalf("after look %d, conntrack has forgotten %v", i, h.forgottenVIPs)
 			}
 		}

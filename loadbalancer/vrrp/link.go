@@ -50,7 +50,8 @@ func (l Link) priority() int {
 func (l Link) Find(vips []netip.Addr) (Link, error) {
 	if l.Name == "" {
 		var err error
-		if l.Name, err = defaultInterface(); err != nil {
+		l.Name, err = defaultInterface()
+		if err != nil {
 			return Link{}, err
 		}
 	}
@@ -69,7 +70,8 @@ func (l Link) Find(vips []netip.Addr) (Link, error) {
 func listAddresses(device netlink.Link) (addresses []netlink.Addr, err error) {
 	const attempts = 5
 	for range attempts {
-		if addresses, err = netlink.AddrList(device, familyAll); !dumpInterrupted(err) {
+		addresses, err = netlink.AddrList(device, familyAll)
+		if !dumpInterrupted(err) {
 			break
 		}
 	}

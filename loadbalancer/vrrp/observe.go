@@ -32,7 +32,8 @@ type observed struct {
 
 func observe(dir string, wanted []Instance) (live observed, err error) {
 	live = observed{dir: dir, tracks: map[string]bool{}, quiet: map[string]bool{}}
-	if live.config, err = os.ReadFile(filepath.Join(dir, configFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	live.config, err = os.ReadFile(filepath.Join(dir, configFile))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return live, fmt.Errorf("read keepalived's configuration: %w", err)
 	}
 	live.instances = parse(live.config)

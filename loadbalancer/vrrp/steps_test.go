@@ -130,7 +130,8 @@ func TestADaemonOutOfSightIsNotTakenForStopped(t *testing.T) {
 		{filepath.Join(proc, "7", "cmdline"), "keepalived\x00-f\x00" + filepath.Join(dir, configFile), starting},
 		{filepath.Join(proc, "7", "status"), "SigBlk:\t0000000000004a03\n", running},
 	} {
-		if write(step.path, step.text); findDaemon(proc, dir).state != step.want {
+		write(step.path, step.text)
+		if findDaemon(proc, dir).state != step.want {
 			t.Errorf("after %s, the state is %d, want %d", step.path, findDaemon(proc, dir).state, step.want)
 		}
 	}

@@ -36,7 +36,8 @@ func (w *yieldWatch) resolve(wanted []Instance, live observed) (resolved []Insta
 			// This outlasts a failover among the others.
 			stayIn[i.Name] = now.Sub(answered[i.Name]) > 2*yieldPoll+4*i.AdvertInterval
 		}
-		if stayIn[i.Name] = stayIn[i.Name] || w.takenBack[i.Name]; stayIn[i.Name] {
+		stayIn[i.Name] = stayIn[i.Name] || w.takenBack[i.Name]
+		if stayIn[i.Name] {
 			takenBack = append(takenBack, i.Name)
 		}
 		resolved[n].Unfit = !stayIn[i.Name]

@@ -86,7 +86,8 @@ func awaitBothServers(ctx context.Context, lab *metal.Lab) error {
 		if err != nil {
 			return err
 		}
-		if seen[server] = true; len(seen) < 2 {
+		seen[server] = true
+		if len(seen) < 2 {
 			return fmt.Errorf("only %s answers", server)
 		}
 		return nil

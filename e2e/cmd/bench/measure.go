@@ -108,7 +108,8 @@ func (b *bench) timeStart(ctx context.Context, flags ...string) (cost, error) {
 func (b *bench) account(ctx context.Context, since time.Time, took time.Duration) (cost, error) {
 	var all []fake.Call
 	err := b.controller.Await(ctx, func() error {
-		if all = b.Cloud.Calls(); len(all) > 0 && time.Since(all[len(all)-1].Time) < quiet {
+		all = b.Cloud.Calls()
+		if len(all) > 0 && time.Since(all[len(all)-1].Time) < quiet {
 			return fmt.Errorf("the controller still calls %s", all[len(all)-1].Method)
 		}
 		return nil

@@ -48,7 +48,8 @@ func enter(spec confine.Spec) error {
 	trees := make([]int, len(spec.Mounts))
 	for i, mount := range spec.Mounts {
 		var err error
-		if trees[i], err = unix.OpenTree(unix.AT_FDCWD, mount.Source, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE); err != nil {
+		trees[i], err = unix.OpenTree(unix.AT_FDCWD, mount.Source, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE)
+		if err != nil {
 			return fmt.Errorf("open %s: %w", mount.Source, err)
 		}
 	}

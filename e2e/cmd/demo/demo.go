@@ -184,7 +184,8 @@ func (d *demo) stayUp(ctx context.Context) error {
 	}
 	defer stopEvents()
 	// The end of ctx kills the controller.
-	if <-d.controller.Done(); ctx.Err() == nil {
+	<-d.controller.Done()
+	if ctx.Err() == nil {
 		return fmt.Errorf("%w\n%s", manager.ErrEnded, process.Tail(d.controller.Output(), 10))
 	}
 	return nil

@@ -76,13 +76,16 @@ func (c *ControlPlane) configure() error {
 	etcd := &envtest.Etcd{DataDir: filepath.Join(c.dir, "data"), StartTimeout: startTimeout}
 	server := &envtest.APIServer{CertDir: c.dir, StartTimeout: startTimeout, StopTimeout: startTimeout}
 	server.Configure().Set("service-cluster-ip-range", serviceRange)
-	if etcd.Path, err = process.Tether(filepath.Join(assets, "etcd"), c.dir); err != nil {
+	etcd.Path, err = process.Tether(filepath.Join(assets, "etcd"), c.dir)
+	if err != nil {
 		return err
 	}
-	if server.Path, err = process.Tether(filepath.Join(assets, "kube-apiserver"), c.dir); err != nil {
+	server.Path, err = process.Tether(filepath.Join(assets, "kube-apiserver"), c.dir)
+	if err != nil {
 		return err
 	}
-	if c.log, err = os.Create(filepath.Join(c.dir, "control-plane.log")); err != nil {
+	c.log, err = os.Create(filepath.Join(c.dir, "control-plane.log"))
+	if err != nil {
 		return fmt.Errorf("create the control plane's log: %w", err)
 	}
 	etcd.Out, etcd.Err, server.Out, server.Err = c.log, c.log, c.log, c.log
@@ -96,7 +99,8 @@ func (c *ControlPlane) connect(ctx context.Context) error {
 		return err
 	}
 	config.QPS, config.WarningHandler = -1, rest.NoWarnings{}
-	if c.Client, err = kubernetes.NewForConfig(config); err != nil {
+	c.Client, err = kubernetes.NewForConfig(config)
+	if err != nil {
 		return fmt.Errorf("create the administrator's client: %w", err)
 	}
 	c.Kubeconfig = path

@@ -38,16 +38,19 @@ type Cloud struct {
 func startCloud(ctx context.Context, opts fake.Options) (*Cloud, error) {
 	c := &Cloud{}
 	var err error
-	if opts.ExternalRange, err = c.claimRange(ctx); err != nil {
+	opts.ExternalRange, err = c.claimRange(ctx)
+	if err != nil {
 		return nil, err
 	}
-	if opts.InternalRange, err = c.claimRange(ctx); err != nil {
+	opts.InternalRange, err = c.claimRange(ctx)
+	if err != nil {
 		c.releaseRanges()
 		return nil, err
 	}
 	c.Cloud = fake.New(opts)
 	c.server = httptest.NewServer(c.Cloud)
-	if c.API, err = compute.NewService(ctx, option.WithHTTPClient(c.Client())); err != nil {
+	c.API, err = compute.NewService(ctx, option.WithHTTPClient(c.Client()))
+	if err != nil {
 		c.close()
 		return nil, fmt.Errorf("create a Compute client: %w", err)
 	}
@@ -62,7 +65,8 @@ func (c *Cloud) claimRange(ctx context.Context) (netip.Prefix, error) {
 	for octet := byte(first); octet <= last; octet++ {
 		gateway := netip.AddrFrom4([4]byte{127, octet, 0, 1})
 		var claim net.Listener
-		if claim, err = new(net.ListenConfig).Listen(ctx, "tcp4", netip.AddrPortFrom(gateway, claimPort).String()); err == nil {
+		claim, err = new(net.ListenConfig).Listen(ctx, "tcp4", netip.AddrPortFrom(gateway, claimPort).String())
+		if err == nil {
 			c.claims = append(c.claims, claim)
 			return netip.PrefixFrom(gateway, 16).Masked(), nil
 		}

@@ -68,13 +68,15 @@ func Start(ctx context.Context, opts Options) (*Cluster, error) {
 }
 
 func (c *Cluster) start(ctx context.Context, opts Options) (err error) {
-	if c.Cloud, err = startCloud(ctx, opts.Cloud); err != nil {
+	c.Cloud, err = startCloud(ctx, opts.Cloud)
+	if err != nil {
 		return err
 	}
 	if err := os.WriteFile(c.ConfigFile, fmt.Appendf(nil, configFormat, Project, Region, NodeTag, c.Cloud.server.URL), 0o600); err != nil {
 		return fmt.Errorf("write gce.conf: %w", err)
 	}
-	if c.ControlPlane, err = controlplane.Start(ctx, c.dir); err != nil {
+	c.ControlPlane, err = controlplane.Start(ctx, c.dir)
+	if err != nil {
 		return err
 	}
 	access, flags, err := installation(opts.ServiceAccounts)

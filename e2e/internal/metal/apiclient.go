@@ -36,7 +36,8 @@ func (l *Lab) NewAPIClient(from *netlab.Host) (*APIClient, error) {
 		return nil, err
 	}
 	c := &APIClient{Host: from}
-	if c.http, err = rest.HTTPClientFor(config); err != nil {
+	c.http, err = rest.HTTPClientFor(config)
+	if err != nil {
 		return nil, fmt.Errorf("create a client: %w", err)
 	}
 	noting := &http.Client{Transport: roundTripper(func(request *http.Request) (*http.Response, error) {
@@ -46,7 +47,8 @@ func (l *Lab) NewAPIClient(from *netlab.Host) (*APIClient, error) {
 		}
 		return response, err
 	})}
-	if c.Interface, err = kubernetes.NewForConfigAndClient(config, noting); err != nil {
+	c.Interface, err = kubernetes.NewForConfigAndClient(config, noting)
+	if err != nil {
 		return nil, fmt.Errorf("create a client: %w", err)
 	}
 	return c, nil

@@ -60,7 +60,8 @@ func (l *Lab) StartAPIServer(ctx context.Context, m *netlab.Machine) (*APIServer
 	if err != nil {
 		return nil, err
 	}
-	if server.Client, err = kubernetes.NewForConfig(config); err != nil {
+	server.Client, err = kubernetes.NewForConfig(config)
+	if err != nil {
 		return nil, fmt.Errorf("create a client: %w", err)
 	}
 	server.Program, err = l.Start(ctx, m.Host, filepath.Join(l.env.Assets, "kube-apiserver"),

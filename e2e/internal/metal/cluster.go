@@ -28,7 +28,8 @@ func (l *Lab) StartCluster(ctx context.Context) (err error) {
 	if err := l.StartEtcd(ctx); err != nil {
 		return err
 	}
-	if l.server, err = l.StartAPIServer(ctx, l.Control); err != nil {
+	l.server, err = l.StartAPIServer(ctx, l.Control)
+	if err != nil {
 		return err
 	}
 	if err := l.server.AwaitReady(ctx); err != nil {

@@ -72,7 +72,8 @@ func New(env Environment, name string) (*Lab, error) {
 		return nil, fmt.Errorf("make the lab's folder: %w", err)
 	}
 	l := &Lab{env: env, name: name, dir: dir}
-	if l.network, err = netlab.New(); err != nil {
+	l.network, err = netlab.New()
+	if err != nil {
 		return nil, errors.Join(err, os.RemoveAll(dir))
 	}
 	if err := l.build(); err != nil {
@@ -94,7 +95,8 @@ func (l *Lab) build() (err error) {
 	for _, machine := range machines[:3] {
 		l.Directors = append(l.Directors, newDirector(l, machine))
 	}
-	if l.Authority, err = newAuthority(); err != nil {
+	l.Authority, err = newAuthority()
+	if err != nil {
 		return err
 	}
 	return netlab.RoutePods(l.Overlaid, machines[:4]...)

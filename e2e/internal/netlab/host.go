@@ -33,7 +33,8 @@ type Host struct {
 func newHost(name string) (*Host, error) {
 	h := &Host{Name: name}
 	err := onOwnThread(func() (err error) {
-		if h.namespace, err = netns.New(); err != nil {
+		h.namespace, err = netns.New()
+		if err != nil {
 			return err
 		}
 		h.links, err = netlink.NewHandle(unix.NETLINK_ROUTE)

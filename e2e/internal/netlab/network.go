@@ -54,7 +54,8 @@ type Machine struct {
 func New() (*Network, error) {
 	n := &Network{}
 	var err error
-	if n.fabric, err = n.addHost("switch"); err != nil {
+	n.fabric, err = n.addHost("switch")
+	if err != nil {
 		return nil, err
 	}
 	// With no querier, snooping would drop the groups of VRRP and of connection sync.

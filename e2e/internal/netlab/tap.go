@@ -46,7 +46,8 @@ func (t *Tap) open() error {
 		return err
 	}
 	t.ipvs = family.ID
-	if t.socket, err = unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0); err != nil {
+	t.socket, err = unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
 		return err
 	}
 	// The kernel holds the record until Writes reads it.

@@ -26,7 +26,8 @@ func LongestGap(flow *Conn, interval time.Duration, event func() error) (time.Du
 	running.Go(func() {
 		for last := time.Now(); ; {
 			_, err := flow.Receive(10 * interval)
-			if longest = max(longest, time.Since(last)); err == nil {
+			longest = max(longest, time.Since(last))
+			if err == nil {
 				last = time.Now()
 			}
 			select {

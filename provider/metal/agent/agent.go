@@ -133,7 +133,8 @@ func newAgent(logger klog.Logger, opts Options) (*agent, error) {
 	}
 	a.cluster = &clusterWatch{opts: opts, board: a.board, changed: a.wake}
 	var err error
-	if a.lastGood, err = loadConfig(&a.lastGoodFile); a.config() == nil {
+	a.lastGood, err = loadConfig(&a.lastGoodFile)
+	if a.config() == nil {
 		return nil, errors.Join(a.file.Fault(), err)
 	}
 	a.board.lostState(err)

@@ -145,7 +145,8 @@ func (b *board) observedTraffic(report ipvs.Report) {
 		b.logger.Info("Something else deleted our virtual servers", "count", len(report.Vanished), "first", report.Vanished[0].String())
 	}
 	b.mu.Lock()
-	if b.status.Draining = report.Draining; report.KubeProxyIPVS {
+	b.status.Draining = report.Draining
+	if report.KubeProxyIPVS {
 		b.kubeProxySeen = time.Now()
 	}
 	recently := time.Since(b.kubeProxySeen) < kubeProxyMemory

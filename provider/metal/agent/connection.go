@@ -85,7 +85,8 @@ func (w *witness) RoundTrip(request *http.Request) (*http.Response, error) {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.failures[resource] = nil; failure != nil {
+	w.failures[resource] = nil
+	if failure != nil {
 		w.failures[resource] = fmt.Errorf("cannot read %s, so the last state stays in force: %w", resource, failure)
 	}
 	var all []error

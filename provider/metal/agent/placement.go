@@ -47,7 +47,8 @@ func (c linkCache) find(router config.Router, vips, held []netip.Addr) (link vrr
 	key := fmt.Sprintf("%+v", want)
 	link, found := c[key]
 	if !found {
-		if link, err = want.Find(held); err != nil {
+		link, err = want.Find(held)
+		if err != nil {
 			return link, err
 		}
 	}

@@ -65,7 +65,8 @@ func (w *planeWatch) stop() {
 func (w *planeWatch) follow(ctx context.Context, cfg config.ControlPlane) {
 	if !reflect.DeepEqual(cfg, w.cfg) {
 		w.stop()
-		if w.cfg = cfg; len(cfg.VirtualServers) > 0 {
+		w.cfg = cfg
+		if len(cfg.VirtualServers) > 0 {
 			var watchCtx context.Context
 			watchCtx, w.cancel = context.WithCancel(ctx)
 			// Before the first probe, or that would take a restart for a missing CA.
@@ -87,7 +88,8 @@ func (w *planeWatch) follow(ctx context.Context, cfg config.ControlPlane) {
 	for _, server := range cfg.VirtualServers {
 		for _, backend := range slices.Concat(w.candidates(server)) {
 			key := monitorKey{server.Address, backend}
-			if wanted[key] = true; w.monitors[key] == nil {
+			wanted[key] = true
+			if w.monitors[key] == nil {
 				w.monitors[key] = w.startMonitor(ctx, server, backend)
 			}
 		}
@@ -133,7 +135,8 @@ func planeServer(cfg config.VirtualServer, first, rest []netip.AddrPort, stateOf
 		return slices.DeleteFunc(slices.Clone(backends), func(b netip.AddrPort) bool { return !slices.Contains(states, stateOf(b)) })
 	}
 	all := slices.Concat(first, rest)
-	if server.Backends = in(first, probe.Ready, probe.Listening); len(server.Backends) == 0 {
+	server.Backends = in(first, probe.Ready, probe.Listening)
+	if len(server.Backends) == 0 {
 		server.Backends = in(rest, probe.Ready, probe.Listening)
 	}
 	// After a restart, the kernel knows better than a probe that is still under way.

@@ -142,7 +142,8 @@ func TestWhenLostStateMakesTheAgentWait(t *testing.T) {
 			t.Fatal(err)
 		}
 		a := agent{opts: opts, services: newServiceWatch(opts, newBoard(logr.Discard(), "a"), nil)}
-		if a.services.started = true; a.wouldDropServices() != want {
+		a.services.started = true
+		if a.wouldDropServices() != want {
 			t.Errorf("with %s, it waits: %t", track, !want)
 		}
 	}

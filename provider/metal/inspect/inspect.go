@@ -167,7 +167,8 @@ func (c *Cluster) Describe(service *v1.Service) loadbalancer.Description {
 		for _, port := range service.Spec.Ports {
 			server := loadbalancer.Part{Kind: "virtual server", Name: fmt.Sprintf("%s %s", port.Protocol, netip.AddrPortFrom(vip, uint16(port.Port&0xffff)))}
 			for _, backend := range c.backends(service, assignment, vip, port.Name, holders) {
-				if server.Parts = append(server.Parts, loadbalancer.Part{Kind: "endpoint", Name: backend.String(), Detail: "serving"}); i == 0 {
+				server.Parts = append(server.Parts, loadbalancer.Part{Kind: "endpoint", Name: backend.String(), Detail: "serving"})
+				if i == 0 {
 					serving[backend.Addr()] = true
 				}
 			}

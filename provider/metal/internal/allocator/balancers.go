@@ -217,7 +217,8 @@ func (b *Balancers) publish(ctx context.Context, service *v1.Service, a record.A
 	}
 	told := b.lostToNodes(service, a)
 	if set(report.ConditionInSync, !state.Reason.Warns(), state) {
-		if told = append(told, notices...); state.Reason.Warns() {
+		told = append(told, notices...)
+		if state.Reason.Warns() {
 			told = append(told, state)
 		}
 	}

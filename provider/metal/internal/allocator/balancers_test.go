@@ -58,7 +58,8 @@ func inRig(t *testing.T, test func(*rig)) {
 }
 
 func (r *rig) must(err error) {
-	if r.Helper(); err != nil {
+	r.Helper()
+	if err != nil {
 		r.Fatal(err)
 	}
 }
@@ -232,7 +233,8 @@ func TestTheOldestWaitingServiceGetsTheNextAddress(t *testing.T) {
 		}
 		r.want("older", "[] 0 PoolExhausted")
 		events, err := r.api.CoreV1().Events("default").List(r.Context(), metav1.ListOptions{})
-		if r.must(err); !slices.ContainsFunc(events.Items, func(e v1.Event) bool { return e.Type == "Warning" && e.Reason == "PoolExhausted" }) {
+		r.must(err)
+		if !slices.ContainsFunc(events.Items, func(e v1.Event) bool { return e.Type == "Warning" && e.Reason == "PoolExhausted" }) {
 			r.Errorf("events: %v", events.Items)
 		}
 		r.delete("b")

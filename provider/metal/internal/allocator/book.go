@@ -46,12 +46,14 @@ func (h holding) assignments() []record.Assignment {
 func (b *book) put(uid types.UID, h holding) {
 	for _, old := range b.holdings[uid].assignments() {
 		for _, addr := range old.Addresses {
-			if b.holders[addr] = slices.DeleteFunc(b.holders[addr], func(holder types.UID) bool { return holder == uid }); len(b.holders[addr]) == 0 {
+			b.holders[addr] = slices.DeleteFunc(b.holders[addr], func(holder types.UID) bool { return holder == uid })
+			if len(b.holders[addr]) == 0 {
 				delete(b.holders, addr)
 			}
 		}
 	}
-	if delete(b.holdings, uid); len(h.Addresses) == 0 {
+	delete(b.holdings, uid)
+	if len(h.Addresses) == 0 {
 		return
 	}
 	b.holdings[uid] = h
@@ -85,13 +87,15 @@ func (b *book) assign(o offer, r request) error {
 			next.Addresses = append(next.Addresses, addr)
 		}
 	}
-	if next.Pool = poolOf(o.cfg, next.Addresses[0]).Name; slices.Contains(old.Addresses, next.Addresses[0]) {
+	next.Pool = poolOf(o.cfg, next.Addresses[0]).Name
+	if slices.Contains(old.Addresses, next.Addresses[0]) {
 		// The name under which it was given stays, so that editing pools moves nothing.
 		next.Pool = cmp.Or(r.pool, old.Pool, next.Pool)
 	}
 	if r.local {
 		var found bool
-		if next.RouterID, found = b.routerID(o.cfg, r.uid); !found {
+		next.RouterID, found = b.routerID(o.cfg, r.uid)
+		if !found {
 			return loadbalancer.Refusef(loadbalancer.ReasonPoolExhausted,
 				"every router ID in vrrp.localRouterIDs is taken: widen the range, or use externalTrafficPolicy Cluster")
 		}

@@ -69,7 +69,8 @@ func (d *desk) assign(ctx context.Context, service *v1.Service, r request, refus
 		d.book.load(o, service, false)
 	}
 	d.book.dropNodeIPs(o, r.uid)
-	if delete(d.waiting, r.uid); refusal == nil {
+	delete(d.waiting, r.uid)
+	if refusal == nil {
 		refusal = d.book.assign(o, r)
 	}
 	if refusal != nil {

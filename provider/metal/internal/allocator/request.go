@@ -78,7 +78,8 @@ func requestOf(service *v1.Service) (request, error) {
 func (r *request) readAddresses(field, list string) error {
 	for text := range strings.FieldsSeq(strings.ReplaceAll(list, ",", " ")) {
 		addr, err := netip.ParseAddr(text)
-		if addr = addr.Unmap(); err != nil || addr.Zone() != "" {
+		addr = addr.Unmap()
+		if err != nil || addr.Zone() != "" {
 			return invalid("%s has %q, which is not an IP address", field, text)
 		}
 		family := familyOf(addr)

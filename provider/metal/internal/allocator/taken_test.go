@@ -80,7 +80,8 @@ func TestAServiceLeavesAnAddressThatANodeJoinsWith(t *testing.T) {
 		r.want("any", "[192.0.2.11] 0 InSync")
 		r.want("named", "[] 0 AddressUnavailable")
 		events, err := r.api.CoreV1().Events("default").List(r.Context(), metav1.ListOptions{})
-		if r.must(err); !slices.ContainsFunc(events.Items, func(e v1.Event) bool { return e.Type == "Warning" && e.Reason == "IPLost" }) {
+		r.must(err)
+		if !slices.ContainsFunc(events.Items, func(e v1.Event) bool { return e.Type == "Warning" && e.Reason == "IPLost" }) {
 			r.Errorf("events: %v", events.Items)
 		}
 	})

@@ -71,12 +71,14 @@ func (c *ControlPlane) readVirtualServer(f field) {
 			})
 		},
 		"persistenceTimeout": func(f field) {
-			if server.PersistenceTimeout = f.duration(31 * day); server.PersistenceTimeout%time.Second != 0 {
+			server.PersistenceTimeout = f.duration(31 * day)
+			if server.PersistenceTimeout%time.Second != 0 {
 				f.fail("IPVS counts in whole seconds")
 			}
 		},
 		"checkInterval": func(f field) {
-			if server.CheckInterval = cmp.Or(f.duration(time.Hour), defaultCheckInterval); server.CheckInterval < minCheckInterval {
+			server.CheckInterval = cmp.Or(f.duration(time.Hour), defaultCheckInterval)
+			if server.CheckInterval < minCheckInterval {
 				f.fail("must be at least %s", minCheckInterval)
 			}
 		},

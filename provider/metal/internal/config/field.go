@@ -63,7 +63,8 @@ func (f field) visit(path string, node *yaml.Node, read func(field)) {
 	if node.Kind == yaml.AliasNode {
 		node = node.Alias
 	}
-	if f.values++; f.values == maxValues {
+	f.values++
+	if f.values == maxValues {
 		f.failAt("", "the file has more than %d values", maxValues)
 	}
 	if node.ShortTag() != nullTag && f.values < maxValues {

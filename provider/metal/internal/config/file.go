@@ -85,7 +85,8 @@ func (f *File) load(r reading) {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.loaded, f.fault = r, err; err == nil {
+	f.loaded, f.fault = r, err
+	if err == nil {
 		f.current, f.text = parsed, r.text
 	}
 }
@@ -102,7 +103,8 @@ func (f *File) Watch(ctx context.Context, changed func()) {
 		// Half of a file that is being saved can be valid, so it must hold still.
 		now := f.read()
 		if now == previous && now != f.loaded {
-			if f.load(now); f.Fault() != nil {
+			f.load(now)
+			if f.Fault() != nil {
 				logger.Error(f.Fault(), "The configuration is refused, and the old one stays in force")
 			} else {
 				logger.Info("Loaded a new configuration", "file", f.path)

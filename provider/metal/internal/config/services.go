@@ -47,7 +47,8 @@ func parseRange(text string) (netipx.IPRange, bool) {
 		first, last := prefix.Addr(), netipx.PrefixLastIP(prefix)
 		// No host may have a subnet's first address, nor, in IPv4, its last.
 		if first.BitLen()-prefix.Bits() >= subnetBits {
-			if first = first.Next(); last.Is4() {
+			first = first.Next()
+			if last.Is4() {
 				last = last.Prev()
 			}
 		}
@@ -71,14 +72,16 @@ func (r *Router) keys() keys {
 		"unicastSource": func(f field) { r.UnicastSource = f.address() },
 		"unicastPeers":  func(f field) { f.each(func(f field) { r.UnicastPeers = append(r.UnicastPeers, f.address()) }) },
 		"interface": func(f field) {
-			if r.Interface = f.text(); r.Interface != "" {
+			r.Interface = f.text()
+			if r.Interface != "" {
 				if err := vrrp.CheckInterfaceName(r.Interface); err != nil {
 					f.fail("%v", err)
 				}
 			}
 		},
 		"advertInterval": func(f field) {
-			if r.AdvertInterval = cmp.Or(f.duration(vrrp.MaxAdvertInterval), defaultAdvertInterval); r.AdvertInterval%vrrp.MinAdvertInterval != 0 {
+			r.AdvertInterval = cmp.Or(f.duration(vrrp.MaxAdvertInterval), defaultAdvertInterval)
+			if r.AdvertInterval%vrrp.MinAdvertInterval != 0 {
 				f.fail("VRRP counts in steps of %s", vrrp.MinAdvertInterval)
 			}
 		},
@@ -100,7 +103,8 @@ func (r *Router) settleUnicast(f field) {
 	case has6:
 		family = v1.IPv6Protocol
 	}
-	if r.IPFamily = cmp.Or(r.IPFamily, family); family != "" && family != r.IPFamily {
+	r.IPFamily = cmp.Or(r.IPFamily, family)
+	if family != "" && family != r.IPFamily {
 		f.failAt(f.path+".ipFamily", "the unicast peers are %s", family)
 	}
 }

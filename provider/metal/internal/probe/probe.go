@@ -90,7 +90,8 @@ func (p *Prober) Probe(ctx context.Context, credentials *Credentials) Result {
 	if err == nil {
 		return result
 	}
-	if p.Close(); silent(err) {
+	p.Close()
+	if silent(err) {
 		return Result{State: Unreachable, Cause: err.Error()}
 	}
 	return Result{State: NotReady, Cause: err.Error()}

@@ -59,7 +59,8 @@ func Read(service *v1.Service) Assignment {
 	var a Assignment
 	for _, ingress := range service.Status.LoadBalancer.Ingress {
 		addr, err := netip.ParseAddr(ingress.IP)
-		if addr = addr.Unmap(); err != nil || addr.Zone() != "" || !addr.IsGlobalUnicast() || slices.Contains(a.Addresses, addr) {
+		addr = addr.Unmap()
+		if err != nil || addr.Zone() != "" || !addr.IsGlobalUnicast() || slices.Contains(a.Addresses, addr) {
 			continue
 		}
 		a.Addresses, a.Ports = append(a.Addresses, addr), nil

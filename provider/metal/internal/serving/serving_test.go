@@ -167,7 +167,8 @@ func TestOnlyTheSilentLeaseOfAGoneNodeIsForgotten(t *testing.T) {
 			lease("down", "{}", time.Hour), lease("gone", "{}", time.Hour), lease("no-node", "{}", 0))
 		start(t, api)()
 		leases, err := api.CoordinationV1().Leases(namespace).List(t.Context(), metav1.ListOptions{})
-		if must(t, err); len(leases.Items) != 2 || leases.Items[0].Name != "down" || leases.Items[1].Name != "no-node" {
+		must(t, err)
+		if len(leases.Items) != 2 || leases.Items[0].Name != "down" || leases.Items[1].Name != "no-node" {
 			t.Errorf("the Leases are %v", leases.Items)
 		}
 		time.Sleep(time.Minute)
