@@ -19,7 +19,7 @@ import (
 )
 
 func main() {
-	// The file is polled, and a hang-up out of habit must not end the process.
+	// Ignore SIGHUP. The file is polled, and an operator who sends one to reload must not kill the agent.
 	signal.Ignore(syscall.SIGHUP)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := newCommand().ExecuteContext(ctx)
@@ -78,7 +78,7 @@ func newCommand() *cobra.Command {
 	add("check", "Validate the configuration file, and do nothing else", func(context.Context) (string, error) {
 		return "The file is valid.", agent.Check(opts.Config)
 	})
-	// A node can have two run folders, so these say which one they acted on.
+	// A node can have two run folders, so these commands print which one they acted on.
 	var force bool
 	handover := add("handover", "Give this node's VIPs to other directors, until resume", func(ctx context.Context) (string, error) {
 		giveUp := agent.Handover

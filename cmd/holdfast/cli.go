@@ -27,7 +27,7 @@ import (
 const (
 	outputText, outputJSON     = "text", "json"
 	providerGCE, providerMetal = "gce", "metal"
-	// parallelServices keeps a large cluster from taking one round trip at a time.
+	// parallelServices is how many Services are read at a time.
 	parallelServices = 8
 )
 
@@ -151,7 +151,7 @@ func (c *cli) onMetal(ctx context.Context) bool {
 	case c.gce.Project+c.gce.Zone+c.gce.Network != "":
 		return false
 	default:
-		// Someone who may not list Leases can still say --cloud-provider=metal.
+		// Ignore the error: a user who may not list Leases can pass --cloud-provider=metal.
 		directors, _ := metalinspect.Directors(ctx, c.client)
 		return len(directors) > 0
 	}

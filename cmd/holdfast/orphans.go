@@ -59,7 +59,7 @@ func (c *cli) findOrphans(ctx context.Context) (*gce.Reconciler, []gce.Orphan, e
 	if err != nil {
 		return nil, nil, err
 	}
-	// Again, for any Service that came while the project was being listed.
+	// List the Services again, to catch any that were created while the project was being listed.
 	later, err := c.listServices(ctx)
 	if err != nil {
 		return nil, nil, err
@@ -112,8 +112,8 @@ func (c *cli) confirm(ctx context.Context, question string) bool {
 	}
 }
 
-// deleteOrphans looks again, since the question may have stood for long, and
-// deletes only what is still as it was shown.
+// deleteOrphans lists the orphans again, because the prompt may have
+// waited for long, and deletes only those that are unchanged.
 func (c *cli) deleteOrphans(ctx context.Context, agreed []gce.Orphan) error {
 	reconciler, current, err := c.findOrphans(ctx)
 	if err != nil {

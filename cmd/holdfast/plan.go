@@ -57,11 +57,11 @@ func stepOf[A any](s loadbalancer.Step[A], changesIP bool) step {
 	return shown
 }
 
-// planOf sorts a preview's outcome. Only a failure to read is returned as an error.
+// planOf turns a preview's notices and error into a servicePlan. It returns an error only for a failed read.
 func planOf(service *v1.Service, notices []loadbalancer.Notice, err error) (servicePlan, error) {
 	plan := servicePlan{Service: nameOf(service), Steps: []step{}}
 	for _, n := range notices {
-		// The step itself carries that mark.
+		// Skip this notice, because the step is already marked as interrupting.
 		if n.Reason != loadbalancer.ReasonInterrupting {
 			plan.Notices = append(plan.Notices, notice(n))
 		}
@@ -86,8 +86,8 @@ func planOfPreview(service *v1.Service, preview gce.Preview, err error) (service
 	return plan, err
 }
 
-// plansOnGCE plans side by side. Services that name one IP take turns, so that
-// each finds the ports taken that those before it are to have.
+// plansOnGCE plans the Services concurrently. Those that name the same IP are
+// planned in order, so that each sees the ports that the earlier ones will take.
 func plansOnGCE(ctx context.Context, reconciler *gce.Reconciler, services []*v1.Service) ([]servicePlan, error) {
 	queues := map[string][]int{}
 	for i, service := range services {
@@ -152,7 +152,7 @@ func (c *cli) planCommand(name string) *cobra.Command {
 			"Without the controller's file", "plan web -n shop --project acme --zone us-central1-a --network default"),
 		Args: cobra.MaximumNArgs(1), ValidArgsFunction: c.completeService,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			// The files first: a bad one needs no cluster to be reported.
+			// Read the files first, so that a bad one is reported even without a cluster.
 			edits, err := c.readManifests(files)
 			if err != nil {
 				return err
@@ -193,7 +193,8 @@ func (c *cli) planCommand(name string) *cobra.Command {
 	return cmd
 }
 
-// plan prints the plans of the chosen Services, in a cluster that has live and is to have all.
+// plan prints the plans of the chosen Services. live is the cluster's
+// Services now, and all is those after the edits.
 func (c *cli) plan(ctx context.Context, live, all, chosen []*v1.Service) (changes bool, err error) {
 	var plans []servicePlan
 	if c.onMetal(ctx) {

@@ -25,7 +25,7 @@ const (
 	caution style = "33"
 )
 
-// printer is the only way out to the terminal. It takes control codes out of
+// printer writes all terminal output. It escapes control codes in
 // everything that it prints, and only then adds its own colours.
 type printer struct {
 	writer           io.Writer

@@ -55,7 +55,7 @@ func (p *progress) draw() {
 	}
 }
 
-// around prints something else, on a clean line.
+// around clears the progress line while its argument prints.
 func (p *progress) around(show func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -47,7 +47,7 @@ func (c *cli) release(ctx context.Context, yes bool) error {
 		return err
 	}
 	chosen = slices.DeleteFunc(chosen, func(s *v1.Service) bool { return !slices.ContainsFunc(s.Status.Conditions, isOurCondition) })
-	// The directors' Leases go with the install, but only bare metal sets this mode.
+	// An uninstall deletes the directors' Leases, so detect bare metal by ipMode Proxy, which only it sets.
 	metal := c.onMetal(ctx) || c.provider == "" && slices.ContainsFunc(chosen, func(s *v1.Service) bool {
 		return slices.ContainsFunc(s.Status.LoadBalancer.Ingress, isProxied)
 	})
@@ -121,7 +121,7 @@ func (c *cli) awaitNoController(ctx context.Context) error {
 				return fmt.Errorf("the controller still holds the Lease %s/%s: uninstall Holdfast first", lease.Namespace, lease.Name)
 			}
 			first[lease.Namespace] = renewed
-			// By this machine's clock alone, which need not agree with the controller's.
+			// Use only this machine's clock, because the controller's may differ.
 			running = running || time.Since(start) < time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0))*time.Second
 		}
 		if !running {

@@ -19,8 +19,7 @@ import (
 	metalinspect "github.com/holdfast-lb/holdfast/provider/metal/inspect"
 )
 
-// healthReads is what one status may spend on the health of pool members,
-// which the API reports one at a time.
+// healthReads caps the getHealth calls of one status command. The API reports one pool member in each call.
 const healthReads = 1000
 
 type status struct {
@@ -71,7 +70,8 @@ func (c *cli) statusCommand(name string) *cobra.Command {
 				read = c.statusOnMetal
 			}
 			result, err := read(ctx, all, chosen)
-			switch c.progress.stop(); {
+			c.progress.stop()
+			switch {
 			case err != nil:
 				return err
 			case c.output == outputJSON:
@@ -86,8 +86,8 @@ func (c *cli) statusCommand(name string) *cobra.Command {
 	}
 }
 
-// statusOnGCE goes by the plan rather than the condition, so that it is also
-// true while no controller, or another one, runs.
+// statusOnGCE derives the status from a plan, not from the condition, so
+// that it is right even while no controller, or another one, runs.
 func (c *cli) statusOnGCE(ctx context.Context, all, chosen []*v1.Service) (status, error) {
 	reconciler, err := c.openGCE(ctx, all)
 	if err != nil {

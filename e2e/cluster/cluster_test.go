@@ -17,9 +17,9 @@ import (
 
 const (
 	namespace = "--namespace=holdfast-system"
-	// requestPatience lets a request outlast a stall of an emulated node. A lost one still fails.
-	requestPatience = 20 * time.Second
-	cniFormat       = `{"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "cni0", "isDefaultGateway": true,
+	// requestTimeout lets a request outlast a stall of an emulated node. A lost one still fails.
+	requestTimeout = 20 * time.Second
+	cniFormat      = `{"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "cni0", "isDefaultGateway": true,
 		"hairpinMode": true, "ipam": {"type": "host-local", "dataDir": "/run/cni-ipam", "subnet": %q}}]}`
 )
 
@@ -117,7 +117,7 @@ func (c *cluster) awaitServing(t *testing.T, service, reason string) {
 }
 
 func ask(t *testing.T, to netip.AddrPort) (traffic.Answer, error) {
-	return traffic.Ask(t.Context(), &net.Dialer{}, "tcp", to, requestPatience)
+	return traffic.Ask(t.Context(), &net.Dialer{}, "tcp", to, requestTimeout)
 }
 
 // reachesEveryPod waits until each running pod of web has answered at an address.
@@ -174,13 +174,13 @@ func underTraffic(t *testing.T, to netip.AddrPort, event func()) {
 // keepingConnections requires that open connections outlast an event.
 func keepingConnections(t *testing.T, to netip.AddrPort, event func()) {
 	t.Helper()
-	crowd, err := traffic.Gather(t.Context(), traffic.CrowdOptions{
-		From: []traffic.Dialer{&net.Dialer{}}, To: to, Size: 20, Interval: 2 * time.Second, Patience: time.Minute,
+	connGroup, err := traffic.DialGroup(t.Context(), traffic.ConnGroupOptions{
+		From: []traffic.Dialer{&net.Dialer{}}, To: to, Size: 20, Interval: 2 * time.Second, Timeout: time.Minute,
 	})
 	must(t, err)
-	defer crowd.Close()
+	defer connGroup.Close()
 	underTraffic(t, to, event)
-	if lost := crowd.Lost(); len(lost) > 0 {
+	if lost := connGroup.Lost(); len(lost) > 0 {
 		t.Errorf("%d connections were lost, the first with: %v", len(lost), lost[0])
 	}
 }

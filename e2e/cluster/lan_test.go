@@ -20,8 +20,8 @@ import (
 )
 
 const (
-	// patience bounds every wait. Emulated nodes are slow, and nothing here is timed.
-	patience = 10 * time.Minute
+	// waitTimeout bounds every wait. Emulated nodes are slow, and nothing here is timed.
+	waitTimeout = 10 * time.Minute
 	// lanAddress is this process's, and the guests' gateway.
 	lanAddress = "192.0.2.1"
 	repository = "../../"
@@ -36,7 +36,7 @@ func must(t *testing.T, err error) {
 
 func eventually(t *testing.T, check func() error) {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), waitTimeout)
 	defer cancel()
 	must(t, poll.Until(ctx, func() error {
 		err := check()
@@ -102,7 +102,7 @@ func (l *lan) command(ctx context.Context, program string, args ...string) *exec
 }
 
 func (l *lan) try(t *testing.T, program string, args ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), patience)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), waitTimeout)
 	defer cancel()
 	var stderr strings.Builder
 	cmd := l.command(ctx, program, args...)
@@ -167,7 +167,7 @@ func (n *node) try(t *testing.T, script string) (string, error) {
 		return "", err
 	}
 	defer conn.Close()
-	must(t, conn.SetDeadline(time.Now().Add(patience)))
+	must(t, conn.SetDeadline(time.Now().Add(waitTimeout)))
 	const success = "--succeeded--"
 	if _, err := fmt.Fprintf(conn, "bash -ec %s </dev/null 2>&1 && printf %%s %s; exit\n", process.Quote(script), success); err != nil {
 		return "", err

@@ -214,7 +214,7 @@ func (p *plane) agentRestart(t *testing.T) {
 				if got, ok := event.Object.(*v1.ConfigMap); !ok || got.Name != name {
 					t.Fatalf("the watch from %s gave %+v, want %s", host, event, name)
 				}
-			case <-time.After(patience):
+			case <-time.After(waitTimeout):
 				t.Fatalf("the watch from %s did not see %s", host, name)
 			}
 		}
@@ -270,7 +270,7 @@ func (p *plane) keepAsking(t *testing.T) (check func()) {
 	asking.Go(func() {
 		for {
 			for _, client := range lasting {
-				ctx, cancel := context.WithTimeout(t.Context(), patience)
+				ctx, cancel := context.WithTimeout(t.Context(), waitTimeout)
 				_, onOld := client.List(ctx)
 				_, onNew := p.ListAfresh(ctx, client.Host)
 				cancel()

@@ -53,7 +53,7 @@ func (c *cluster) draining(t *testing.T) {
 
 	for pod, conn := range map[*metal.Pod]*traffic.Conn{slow: request, downloading: download} {
 		pod.Release()
-		answer, err := conn.Receive(patience)
+		answer, err := conn.Receive(waitTimeout)
 		must(t, err)
 		if answer.Server != pod.Name {
 			t.Errorf("%s answered in place of %s", answer.Server, pod.Name)
@@ -74,7 +74,7 @@ func (c *cluster) flappingPod(t *testing.T) {
 			c.setEndpoints(t, service, c.second)
 		}
 		awaitDestinations(t, master, netlab.TCP, service.Address(), weights{c.first.Address(): ready, c.second.Address(): true})
-		_, err := conn.Ask(patience)
+		_, err := conn.Ask(waitTimeout)
 		must(t, err)
 	}
 	c.requireOnly(t, service, c.second)
@@ -116,26 +116,26 @@ func (c *cluster) tcpDeadline(t *testing.T) {
 	conn := c.connect(t, netlab.TCP, service)
 	c.setEndpoints(t, service, c.second)
 	awaitDestinations(t, []*metal.Director{c.master(t)}, netlab.TCP, service.Address(), serving(c.second))
-	if _, err := conn.Ask(patience); !errors.Is(err, syscall.ECONNRESET) {
+	if _, err := conn.Ask(waitTimeout); !errors.Is(err, syscall.ECONNRESET) {
 		t.Errorf("a connection past the deadline gives %v, want a reset", err)
 	}
 }
 
-// deletedDestination does what the agent must not do, to show that a crowd would notice.
+// deletedDestination does what the agent must not do, to show that a connection group would notice.
 func (c *cluster) deletedDestination(t *testing.T) {
 	master := c.master(t)
 	service := c.serve(t, nil, c.first)
 	const size = 10
-	crowd, err := traffic.Gather(context.WithoutCancel(t.Context()), traffic.CrowdOptions{
-		From: []traffic.Dialer{c.Client}, To: service.Address(), Size: size, Interval: time.Second, Patience: 3 * silence,
+	connGroup, err := traffic.DialGroup(context.WithoutCancel(t.Context()), traffic.ConnGroupOptions{
+		From: []traffic.Dialer{c.Client}, To: service.Address(), Size: size, Interval: time.Second, Timeout: 3 * silence,
 	})
 	must(t, err)
-	defer crowd.Close()
+	defer connGroup.Close()
 
 	must(t, master.Agent.Signal(syscall.SIGSTOP))
 	defer func() { must(t, master.Agent.Signal(syscall.SIGCONT)) }()
 	run(t, master.Host, fmt.Sprintf("ipvsadm -d -t %s -r %s", service.Address(), c.first.Address()))
-	if lost := crowd.Lost(); len(lost) != size {
-		t.Errorf("the crowd reports %d connections lost, want all %d", len(lost), size)
+	if lost := connGroup.Lost(); len(lost) != size {
+		t.Errorf("the connection group reports %d connections lost, want all %d", len(lost), size)
 	}
 }

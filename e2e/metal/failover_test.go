@@ -19,7 +19,7 @@ import (
 	"github.com/holdfast-lb/holdfast/e2e/internal/traffic"
 )
 
-// successor waits for a director other than old to serve the VIP, and for the crowd to follow.
+// successor waits for a director other than old to serve the VIP, and for the connection group to follow.
 func (c *cluster) successor(t *testing.T, old *metal.Director) *metal.Director {
 	t.Helper()
 	c.master(t, old)
@@ -42,7 +42,7 @@ func (c *cluster) handover(t *testing.T) {
 	first := c.master(t)
 	must(t, first.Handover(bounded(t)))
 	second := c.successor(t, first)
-	c.requireCrowd(t)
+	c.requireConnections(t)
 	c.staysAfterReturn(t, first, second, func() error { return first.Resume(bounded(t)) })
 
 	third := c.Others(first, second)[0]
@@ -76,7 +76,7 @@ func (c *cluster) waitingClients(t *testing.T) {
 	service := c.serve(t, func(spec *v1.ServiceSpec) { spec.IPFamilyPolicy = new(v1.IPFamilyPolicyRequireDualStack) }, pod)
 	var waiting []*traffic.Conn
 	for _, vip := range service.VIPs {
-		conn, err := traffic.Dial(t.Context(), c.Client, "tcp", netip.AddrPortFrom(vip, 80), patience)
+		conn, err := traffic.Dial(t.Context(), c.Client, "tcp", netip.AddrPortFrom(vip, 80), waitTimeout)
 		must(t, err)
 		defer conn.Close()
 		must(t, conn.Send(traffic.Slow))
@@ -87,7 +87,7 @@ func (c *cluster) waitingClients(t *testing.T) {
 	c.successor(t, old)
 	pod.Release()
 	for _, conn := range waiting {
-		if _, err := conn.Receive(patience); err != nil {
+		if _, err := conn.Receive(waitTimeout); err != nil {
 			t.Errorf("the answer did not arrive: %v", err)
 		}
 	}
@@ -103,7 +103,7 @@ func (c *cluster) cutOff(t *testing.T) {
 	must(t, old.Detach())
 	defer old.Attach() //nolint:errcheck // Only a failed test needs it.
 	master := c.successor(t, old)
-	_, err := conn.Ask(patience)
+	_, err := conn.Ask(waitTimeout)
 	must(t, err)
 	eventually(t, old.Demoted)
 	c.staysAfterReturn(t, old, master, old.Attach)

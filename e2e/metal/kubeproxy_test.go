@@ -38,7 +38,7 @@ func (c *cluster) kubeProxy(t *testing.T) {
 		t.Helper()
 		awaitDestinations(t, c.Directors, netlab.TCP, c.web.Address(), serving(c.pods...))
 		must(t, c.reachesAll(t, c.Client, netlab.TCP, c.web.Address()))
-		c.requireCrowd(t)
+		c.requireConnections(t)
 	}
 
 	restart := func(mode string, directors ...*metal.Director) {

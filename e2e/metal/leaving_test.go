@@ -57,7 +57,7 @@ func (c *cluster) withdrawal(t *testing.T) {
 	// It goes as soon as there is somewhere to go.
 	setNetwork(first, "False")
 	eventually(t, heldBy(c.Lab, c.web.VIP(), first))
-	c.requireCrowd(t)
+	c.requireConnections(t)
 
 	// If that one is lost, the others do not wait for its Lease to run out.
 	must(t, first.Unplug())

@@ -76,7 +76,7 @@ func (c *cluster) narrowPath(t *testing.T) {
 	for _, vip := range service.VIPs {
 		to := netip.AddrPortFrom(vip, 80)
 		c.answer(t, far, netlab.TCP, to)
-		conn, err := traffic.Dial(t.Context(), far, "tcp", to, patience)
+		conn, err := traffic.Dial(t.Context(), far, "tcp", to, waitTimeout)
 		must(t, err)
 		must(t, conn.Send(traffic.Bulk))
 		if _, err := conn.Receive(20 * silence); err != nil {

@@ -18,9 +18,9 @@ import (
 	"github.com/holdfast-lb/holdfast/e2e/internal/traffic"
 )
 
-const crowdSize = 200
+const connGroupSize = 200
 
-// cluster is a lab that serves web, with a crowd of connections to it.
+// cluster is a lab that serves web, with a group of connections to it.
 type cluster struct {
 	*metal.Lab
 
@@ -31,12 +31,12 @@ type cluster struct {
 	pods []*metal.Pod
 	// first and second are on the worker, for other Services.
 	first, second *metal.Pod
-	crowd         *traffic.Crowd
+	connGroup     *traffic.ConnGroup
 	created       int
 }
 
 // TestServices shares one cluster, which is slow to start. Each scenario can be
-// run alone, and none may cost the crowd a connection unless it disperses it first.
+// run alone, and none may cost the connection group a connection unless it disperses it first.
 func TestServices(t *testing.T) {
 	c := startCluster(t)
 	for _, scenario := range []struct {
@@ -87,10 +87,10 @@ func TestServices(t *testing.T) {
 					must(t, c.SaveLogs())
 				}
 			})
-			if c.crowd == nil {
+			if c.connGroup == nil {
 				c.gather(t)
 			}
-			defer c.requireCrowd(t)
+			defer c.requireConnections(t)
 			scenario.run(t)
 		})
 	}
@@ -140,27 +140,27 @@ func (c *cluster) master(t *testing.T, except ...*metal.Director) *metal.Directo
 func (c *cluster) gather(t *testing.T) {
 	c.answer(t, c.Client, netlab.TCP, c.web.Address())
 	var err error
-	c.crowd, err = traffic.Gather(context.WithoutCancel(t.Context()), traffic.CrowdOptions{
-		From: []traffic.Dialer{c.Client}, To: c.web.Address(), Size: crowdSize, Interval: 5 * time.Second, Patience: patience,
+	c.connGroup, err = traffic.DialGroup(context.WithoutCancel(t.Context()), traffic.ConnGroupOptions{
+		From: []traffic.Dialer{c.Client}, To: c.web.Address(), Size: connGroupSize, Interval: 5 * time.Second, Timeout: waitTimeout,
 	})
 	must(t, err)
 }
 
 func (c *cluster) disperse() {
-	if c.crowd != nil {
-		c.crowd.Close()
-		c.crowd = nil
+	if c.connGroup != nil {
+		c.connGroup.Close()
+		c.connGroup = nil
 	}
 }
 
-// requireCrowd fails if a connection was lost. The next scenario then gets a new crowd.
-func (c *cluster) requireCrowd(t *testing.T) {
+// requireConnections fails if a connection was lost. The next scenario then gets a new connection group.
+func (c *cluster) requireConnections(t *testing.T) {
 	t.Helper()
-	if c.crowd == nil {
+	if c.connGroup == nil {
 		return
 	}
-	if lost := c.crowd.Lost(); len(lost) > 0 {
-		t.Errorf("%d of %d connections were lost, the first with: %v", len(lost), crowdSize, lost[0])
+	if lost := c.connGroup.Lost(); len(lost) > 0 {
+		t.Errorf("%d of %d connections were lost, the first with: %v", len(lost), connGroupSize, lost[0])
 		c.disperse()
 	}
 }
@@ -227,7 +227,7 @@ func (*cluster) servers(t *testing.T, from traffic.Dialer, to netip.AddrPort, co
 	t.Helper()
 	var names []string
 	for range connections {
-		answer, err := traffic.Ask(t.Context(), from, "tcp", to, patience)
+		answer, err := traffic.Ask(t.Context(), from, "tcp", to, waitTimeout)
 		must(t, err)
 		names = append(names, answer.Server)
 	}
@@ -246,10 +246,10 @@ func (c *cluster) requireOnly(t *testing.T, service *metal.Service, pod *metal.P
 // connect opens a connection that has been answered once.
 func (c *cluster) connect(t *testing.T, protocol netlab.Protocol, service *metal.Service) *traffic.Conn {
 	t.Helper()
-	conn, err := traffic.Dial(t.Context(), c.Client, string(protocol), service.Address(), patience)
+	conn, err := traffic.Dial(t.Context(), c.Client, string(protocol), service.Address(), waitTimeout)
 	must(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
-	_, err = conn.Ask(patience)
+	_, err = conn.Ask(waitTimeout)
 	must(t, err)
 	return conn
 }

@@ -110,7 +110,7 @@ func (c *cluster) restarts(t *testing.T) {
 	for _, d := range c.Directors {
 		d.Agent.Kill()
 	}
-	c.requireCrowd(t)
+	c.requireConnections(t)
 	must(t, c.OnEach(func(d *metal.Director) error { return d.StartAgent(t.Context()) }))
 	awaitReady(t, c.Directors...)
 	awaitOutput(t, c.controller, "Ensured load balancer")
@@ -151,7 +151,7 @@ func (c *cluster) apiServerAway(t *testing.T) {
 	}
 	awaitNote(t, master, "services.json")
 	c.servers(t, c.Client, c.web.Address(), 10)
-	c.requireCrowd(t)
+	c.requireConnections(t)
 }
 
 func (c *cluster) badFile(t *testing.T) {
@@ -184,7 +184,7 @@ func (c *cluster) flush(t *testing.T) {
 
 	run(t, master.Host, "ipvsadm --clear")
 	eventually(t, restored)
-	c.requireCrowd(t)
+	c.requireConnections(t)
 
 	// Someone else's entry, on an address of the pool and with a destination that looks drained.
 	foreign := netip.MustParseAddrPort("192.0.2.199:80")

@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	// patience bounds every wait. It is no target: the benchmark has those.
-	patience = 90 * time.Second
+	// waitTimeout bounds every wait. It is no target: the benchmark has those.
+	waitTimeout = 90 * time.Second
 	// silence is how long an answer that should not come is waited for.
 	silence = time.Second
 	// advertInterval is longer than the default, because an emulated machine can stall.
@@ -55,7 +55,7 @@ func errorIf(condition bool, format string, args ...any) error {
 
 // bounded returns a context for one wait. It works during cleanup too.
 func bounded(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), patience)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(t.Context()), waitTimeout)
 	t.Cleanup(cancel)
 	return ctx
 }

@@ -17,8 +17,8 @@ import (
 // Cleanup removes from the kernel what Directors with this folder have made, and
 // then the record of it. No Director may be using the folder.
 func Cleanup(ctx context.Context, opts Options) error {
-	if _, err := os.Stat(filepath.Join(opts.Dir, ledgerFile)); errors.Is(err, fs.ErrNotExist) {
-		return nil // The record is written before anything is made.
+	if _, err := os.Stat(filepath.Join(opts.Dir, stateFileName)); errors.Is(err, fs.ErrNotExist) {
+		return nil // Without a state file, nothing was ever created.
 	}
 	host, err := openKernelToClean(opts)
 	if err != nil {
@@ -29,7 +29,7 @@ func Cleanup(ctx context.Context, opts Options) error {
 }
 
 func (d *Director) cleanup(ctx context.Context) error {
-	ours := d.ledger.current()
+	ours := d.state.current()
 	servers, err := d.kernel.servers(func(Key) bool { return true })
 	if err != nil {
 		return fmt.Errorf("read the IPVS table: %w", err)
@@ -44,7 +44,7 @@ func (d *Director) cleanup(ctx context.Context) error {
 	if d.unreadable != nil {
 		return fmt.Errorf("cannot tell which IPVS entries are Holdfast's: remove them with ipvsadm, and delete the file: %w", d.unreadable)
 	}
-	return os.Remove(d.ledger.path)
+	return os.Remove(d.state.path)
 }
 
 func planCleanup(ours owned, servers map[Key]liveServer, daemons map[role]SyncGroup) loadbalancer.Plan[Action] {

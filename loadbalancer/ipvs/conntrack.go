@@ -10,8 +10,8 @@ import (
 	"github.com/holdfast-lb/holdfast/loadbalancer"
 )
 
-// syncLag is how long after a takeover connection sync can still bring news: the
-// former master's kernel sends in batches, about two seconds apart.
+// syncLag is how long after a takeover synced connections can still arrive:
+// the former master's kernel sends them in batches, about two seconds apart.
 const syncLag = 3 * time.Second
 
 // conntrackJob brings conntrack in line with the VIPs that this host holds. It
@@ -32,12 +32,12 @@ func (d *Director) followVIPs(ctx context.Context, live observed, filtered bool)
 			return d.jobErr
 		}
 	}
-	held, holds := d.ledger.current().Held, live.holds
+	held, holds := d.state.current().Held, live.holds
 	if !filtered {
 		// Entries in our zone are of no use before the filter sends packets there.
 		holds = without(holds, without(holds, held))
 	}
-	record := func() error { return d.ledger.update(func(o *owned) { o.Held = holds }) }
+	record := func() error { return d.state.update(func(o *owned) { o.Held = holds }) }
 	steps := planConntrack(without(held, holds), d.toTakeOver(live.now, held, holds), live.servers)
 	if len(steps) == 0 {
 		d.jobErr = nil
@@ -59,22 +59,23 @@ func (d *Director) followVIPs(ctx context.Context, live observed, filtered bool)
 	return d.jobErr
 }
 
-// toTakeOver returns each VIP when it has come to this host, and once more after syncLag.
+// toTakeOver returns the VIPs whose connections to take over now. Each
+// VIP is returned when it arrives on this host, and again after syncLag.
 func (d *Director) toTakeOver(now time.Time, held, holds []netip.Addr) []netip.Addr {
 	var vips []netip.Addr
-	secondLook := map[netip.Addr]time.Time{}
+	retakeAt := map[netip.Addr]time.Time{}
 	for _, vip := range holds {
-		due, waiting := d.secondLook[vip]
+		due, waiting := d.retakeAt[vip]
 		switch {
 		case !slices.Contains(held, vip):
-			vips, secondLook[vip] = append(vips, vip), now.Add(syncLag)
+			vips, retakeAt[vip] = append(vips, vip), now.Add(syncLag)
 		case waiting && now.Before(due):
-			secondLook[vip] = due
+			retakeAt[vip] = due
 		case waiting:
 			vips = append(vips, vip)
 		}
 	}
-	d.secondLook = secondLook
+	d.retakeAt = retakeAt
 	return vips
 }
 
@@ -90,11 +91,11 @@ func (d *Director) stopJob() {
 	}
 }
 
-// planConntrack follows the VIPs that have left this host or come to it.
+// planConntrack plans the conntrack changes for VIPs that this host has lost or gained.
 func planConntrack(lost, gained []netip.Addr, servers map[Key]liveServer) loadbalancer.Plan[Action] {
 	var steps loadbalancer.Plan[Action]
-	// Their entries would stay for days. Should the VIP return, SNAT would move clients
-	// off the ports that those occupy, and such a connection survives no failover.
+	// Delete a lost VIP's entries, which would otherwise stay for days. If the VIP returned, SNAT would
+	// avoid their ports, and a connection with a changed source port does not survive a failover.
 	if len(lost) > 0 {
 		steps.Add(Step{
 			Verb: loadbalancer.Delete, Kind: "conntrack entries", Name: fmt.Sprint(lost), Why: "the VIPs have left this node",

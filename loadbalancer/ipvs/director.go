@@ -22,7 +22,7 @@ type Options struct {
 	Dir string
 	// SysctlDir is /proc/sys/net, or a writable mount of it.
 	SysctlDir string
-	// OnStep hears of each applied step, perhaps concurrently.
+	// OnStep is called after each applied step, possibly concurrently.
 	OnStep func(Step)
 }
 
@@ -59,18 +59,18 @@ type Report struct {
 type Director struct {
 	opts   Options
 	kernel kernel
-	ledger *ledger
+	state  *stateFile
 	// present holds the servers that were in place after the last sync.
 	present  map[Key]bool
 	draining map[destinationKey]time.Time
 	silences map[destinationKey]silence
 	evicting sync.Mutex
-	// job is nil while conntrack is in line. jobErr is how the last one ended.
+	// job is the running conntrack job, or nil. jobErr is the result of the last one.
 	job    *conntrackJob
 	jobErr error
-	// secondLook says when to take over the connections of a VIP again.
-	secondLook map[netip.Addr]time.Time
-	// unreadable says why the ledger started empty, until that has been reported.
+	// retakeAt says when to take over the connections of a VIP again.
+	retakeAt map[netip.Addr]time.Time
+	// unreadable is the error from reading the state file. It is cleared once it has been reported.
 	unreadable error
 }
 
@@ -85,7 +85,7 @@ func Open(opts Options) (*Director, error) {
 
 func newDirector(opts Options, host kernel) *Director {
 	d := &Director{opts: opts, kernel: host}
-	d.ledger, d.unreadable = readLedger(opts.Dir)
+	d.state, d.unreadable = readStateFile(opts.Dir)
 	return d
 }
 
@@ -139,9 +139,9 @@ func (d *Director) Sync(ctx context.Context, want Desired) (Report, error) {
 	return report, errors.Join(err, restoreErr, d.followVIPs(ctx, live, report.Filtered))
 }
 
-// claim records what this sync may make or change, before it does.
+// claim saves what this sync may create or change before it does so, so that a crash leaves nothing unowned.
 func (d *Director) claim(want Desired, live observed) error {
-	return d.ledger.update(func(o *owned) {
+	return d.state.update(func(o *owned) {
 		o.Servers = slices.Collect(maps.Keys(live.servers))
 		for _, server := range want.Servers {
 			o.Servers = append(o.Servers, server.Key)
@@ -164,7 +164,7 @@ func (d *Director) claim(want Desired, live observed) error {
 }
 
 func (d *Director) observe(want Desired, wanted map[Key]bool) (live observed, err error) {
-	ours := d.ledger.current()
+	ours := d.state.current()
 	live = observed{now: time.Now(), sysctls: map[string]string{}, ownDaemons: ours.SyncDaemons}
 	live.servers, err = d.kernel.servers(func(key Key) bool { return wanted[key] || ours.has(key) })
 	if err != nil {
@@ -183,7 +183,7 @@ func (d *Director) observe(want Desired, wanted map[Key]bool) (live observed, er
 		return live, fmt.Errorf("read the nftables table: %w", err)
 	}
 	for _, setting := range sysctlsFor(want) {
-		// One that cannot be read differs, and its step says why.
+		// An unreadable sysctl counts as different. The step that sets it then reports the error.
 		live.sysctls[setting.name], _ = d.kernel.sysctl(setting.name)
 	}
 
@@ -201,7 +201,8 @@ func (d *Director) observe(want Desired, wanted map[Key]bool) (live observed, er
 	return live, nil
 }
 
-// drains are rebuilt from the kernel, apart from those that a flush has hidden.
+// drains returns when each drain began. It reads them from the kernel,
+// and also keeps those of servers that a flush has just removed.
 func (d *Director) drains(live observed, wanted map[Key]bool) map[destinationKey]time.Time {
 	draining := map[destinationKey]time.Time{}
 	for key, since := range d.draining {

@@ -13,16 +13,15 @@ const (
 	expiryTime = 200 * time.Millisecond
 )
 
-// evict calls remove so that the clients of what it removes are reset or
-// rescheduled, rather than left sending into nothing until their entries time
-// out. Evictions that overlap share one raising of the setting.
+// evict calls remove with expireOrphans on, so that the affected clients are reset or
+// rescheduled instead of timing out. Concurrent evictions share one change of that sysctl.
 func (d *Director) evict(remove func() error) error {
 	d.evicting.Lock()
 	old, err := d.kernel.sysctl(expireOrphans)
 	raise := err == nil && old == "0"
 	if raise {
-		// Recorded first, so that the next process lowers it if this one is killed.
-		if err = d.ledger.update(func(o *owned) { o.Evicting = true }); err == nil {
+		// Save the flag first, so that the next process turns the sysctl off if this one is killed.
+		if err = d.state.update(func(o *owned) { o.Evicting = true }); err == nil {
 			err = d.kernel.setSysctl(expireOrphans, "1")
 		}
 	}
@@ -37,15 +36,15 @@ func (d *Director) evict(remove func() error) error {
 	return errors.Join(err, d.endEviction())
 }
 
-// endEviction lowers expireOrphans if it is we who raised it.
+// endEviction turns expireOrphans off, if we turned it on.
 func (d *Director) endEviction() error {
 	d.evicting.Lock()
 	defer d.evicting.Unlock()
-	if !d.ledger.current().Evicting {
+	if !d.state.current().Evicting {
 		return nil
 	}
 	if err := d.kernel.setSysctl(expireOrphans, "0"); err != nil {
 		return err
 	}
-	return d.ledger.update(func(o *owned) { o.Evicting = false })
+	return d.state.update(func(o *owned) { o.Evicting = false })
 }

@@ -27,14 +27,14 @@ func TestASyncDoesNotWaitForTheTableOfConnections(t *testing.T) {
 		h.sync()
 		server.Backends = []netip.AddrPort{pod(1), pod(3)}
 		h.syncsTo(weights{pod(1): 1, pod(2): 0, pod(3): 1})
-		if held := h.director.ledger.current().Held; len(held) > 0 {
+		if held := h.director.state.current().Held; len(held) > 0 {
 			h.Errorf("%v counts as taken over already, so a restart would not finish that", held)
 		}
 
 		_, _ = io.WriteString(lines, oneConnection)
 		_ = lines.Close()
 		synctest.Wait()
-		if len(h.tracked) != 1 || len(h.director.ledger.current().Held) != 1 {
+		if len(h.tracked) != 1 || len(h.director.state.current().Held) != 1 {
 			h.Errorf("conntrack was given %v", h.tracked)
 		}
 	})
@@ -77,10 +77,10 @@ func TestAnEvictionThatIsKilledLeavesNoSettingRaised(t *testing.T) {
 	}
 }
 
-func TestACorruptLedgerIsReportedAndRebuilt(t *testing.T) {
+func TestACorruptStateFileIsReportedAndRebuilt(t *testing.T) {
 	onHost(t, func(h *host, _ *Server) {
-		before := h.director.ledger.current()
-		if err := os.WriteFile(filepath.Join(h.dir, ledgerFile), []byte(`{"version": 1, "serv`), 0o600); err != nil {
+		before := h.director.state.current()
+		if err := os.WriteFile(filepath.Join(h.dir, stateFileName), []byte(`{"version": 1, "serv`), 0o600); err != nil {
 			h.Fatal(err)
 		}
 		h.restart()
@@ -88,8 +88,8 @@ func TestACorruptLedgerIsReportedAndRebuilt(t *testing.T) {
 			h.Errorf("%d steps, and the report %+v", h.steps.Load(), report)
 		}
 		h.restart()
-		if h.director.unreadable != nil || !reflect.DeepEqual(h.director.ledger.current(), before) {
-			h.Errorf("the ledger is %+v, and was %+v: %v", h.director.ledger.current(), before, h.director.unreadable)
+		if h.director.unreadable != nil || !reflect.DeepEqual(h.director.state.current(), before) {
+			h.Errorf("the state is %+v, and was %+v: %v", h.director.state.current(), before, h.director.unreadable)
 		}
 	})
 }
@@ -115,7 +115,7 @@ func TestWhichDestinationsAreUnanswered(t *testing.T) {
 			for _, step := range []struct {
 				after time.Duration
 				want  []netip.AddrPort
-			}{{0, nil}, {unansweredAfter, c.want}, {unansweredMemory, nil}} {
+			}{{0, nil}, {unansweredAfter, c.want}, {unansweredTTL, nil}} {
 				time.Sleep(step.after)
 				if got := h.sync().Unanswered[webKey()]; !slices.Equal(got, step.want) {
 					h.Errorf("%s, after %s more: %v, want %v", name, step.after, got, step.want)
@@ -152,8 +152,8 @@ func TestCleanupRemovesOnlyWhatIsOurs(t *testing.T) {
 	}
 }
 
-func TestTheLedgerOfVersion1(t *testing.T) {
-	l, err := readLedger("testdata/version1")
+func TestTheStateFileOfVersion1(t *testing.T) {
+	l, err := readStateFile("testdata/version1")
 	want := owned{Version: 1, Servers: []Key{webKey()}, SyncDaemons: true, Held: []netip.Addr{webKey().Address.Addr()}}
 	if err != nil || !reflect.DeepEqual(l.current(), want) {
 		t.Errorf("got %+v: %v", l.current(), err)

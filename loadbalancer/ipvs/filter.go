@@ -48,8 +48,8 @@ type chain struct {
 	rules    []string
 }
 
-// knftables has these too, but builds only on Linux, and the command line
-// imports this package on macOS.
+// These types mirror those of knftables, which builds only on Linux. The
+// command line imports this package on macOS.
 type (
 	hook      string
 	chainKind string

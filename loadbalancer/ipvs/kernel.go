@@ -70,7 +70,7 @@ type kernel interface {
 	sysctl(name string) (string, error)
 	setSysctl(name, value string) error
 
-	// filterRevision returns that of our nftables table, or "" if any part of it is gone.
+	// filterRevision returns the revision of our nftables table, or "" if any part of the table is gone.
 	filterRevision() (string, error)
 	// replaceFilter replaces the table in one transaction; an empty filter deletes it.
 	replaceFilter(ctx context.Context, f filter) error

@@ -185,7 +185,7 @@ func (p *planner) planServer(want Server, filtered []loadbalancer.StepID) {
 	if !exists {
 		ready = append(ready, p.steps.Add(put(loadbalancer.Create, loadbalancer.Describe(wanted)), filtered...))
 	} else if live.settings != wanted {
-		// Nothing waits for this: a missing scheduler must not stop a drain.
+		// No step depends on this update, so that a missing scheduler module does not stop a drain.
 		p.steps.Add(put(loadbalancer.Update, loadbalancer.Compare(live.settings, wanted)))
 	}
 	if exists && want.Undecided {
@@ -212,7 +212,7 @@ func (p *planner) planServer(want Server, filtered []loadbalancer.StepID) {
 	}
 }
 
-// putDestination returns what the next step on the server waits for.
+// putDestination plans a destination's weight, and returns the steps that the server's next step must wait for.
 func (p *planner) putDestination(key destinationKey, weight uint32, after []loadbalancer.StepID) []loadbalancer.StepID {
 	live, exists := p.servers[key.server].destinations[key.address]
 	if exists && live.Weight == weight && live.NAT {

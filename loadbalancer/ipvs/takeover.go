@@ -20,14 +20,14 @@ type connection struct {
 	expires                 time.Duration
 }
 
-// translated is the client as the back end sees it, unless another had its port.
+// translated returns the client's address after SNAT, assuming that its source port was kept.
 func (c connection) translated() netip.AddrPort {
 	return netip.AddrPortFrom(c.server.Addr(), c.client.Port())
 }
 
-// takeOver gives conntrack the connections that IPVS has heard of from a former
-// master. A client's next packet would do that too, but a client that waits for
-// an answer sends none, and its back end's packets name only the VIP.
+// takeOver creates conntrack entries for the connections that IPVS has synced from a
+// former master. A client's next packet would create one too, but a client that waits
+// for an answer sends nothing, and the back end's packets are addressed only to the VIP.
 func (d *Director) takeOver(ctx context.Context, vips []netip.Addr) error {
 	table, err := d.kernel.connectionTable()
 	if err != nil {
@@ -57,8 +57,8 @@ func unambiguous(connections []connection) []connection {
 	return slices.DeleteFunc(connections, func(c connection) bool { return clients[[2]netip.AddrPort{c.translated(), c.backend}] != c.client })
 }
 
-// readConnections reads those to some VIPs from /proc/net/ip_vs_conn, which is
-// the only way to list them.
+// readConnections parses /proc/net/ip_vs_conn, the only list of IPVS's
+// connections, and returns those to the given VIPs.
 func readConnections(ctx context.Context, table io.Reader, vips []netip.Addr) ([]connection, error) {
 	var connections []connection
 	lines := bufio.NewScanner(table)
@@ -82,7 +82,7 @@ func readConnections(ctx context.Context, table io.Reader, vips []netip.Addr) ([
 	return connections, errors.Join(lines.Err(), ctx.Err())
 }
 
-// parseEndpoint reads hexadecimal digits, among which IPv6 has colons.
+// parseEndpoint parses a hexadecimal address and port. An IPv6 address also has colons.
 func parseEndpoint(address, port string) (netip.AddrPort, error) {
 	octets, _ := hex.DecodeString(strings.ReplaceAll(address, ":", ""))
 	addr, ok := netip.AddrFromSlice(octets)

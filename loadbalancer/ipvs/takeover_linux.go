@@ -39,7 +39,7 @@ func (*linuxKernel) track(ctx context.Context, connections []connection) error {
 		if err = errors.Join(err, ctx.Err()); err == nil {
 			_, err = socket.Execute(message)
 		}
-		// It exists if its client has spoken meanwhile.
+		// The entry already exists if the client has sent a packet meanwhile.
 		if err != nil && !errors.Is(err, fs.ErrExist) {
 			return fmt.Errorf("track the connection from %s to %s: %w", c.client, c.server, err)
 		}
@@ -47,7 +47,8 @@ func (*linuxKernel) track(ctx context.Context, connections []connection) error {
 	return nil
 }
 
-// conntrackEntry asks for what IPVS and our SNAT rule would make of the client's packet.
+// conntrackEntry returns the request for the entry that IPVS and our
+// SNAT rule would create for the client's packet.
 func (c connection) conntrackEntry() (netlink.Message, error) {
 	family, source, destination, nat := byte(unix.AF_INET), uint16(nl.CTA_IP_V4_SRC), uint16(nl.CTA_IP_V4_DST), uint16(natIPv4)
 	if c.server.Addr().Is6() {

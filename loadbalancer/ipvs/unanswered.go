@@ -12,8 +12,8 @@ const (
 	// may update the counters only every two seconds.
 	unansweredPackets = 3
 	unansweredAfter   = 5 * time.Second
-	// unansweredMemory ends the report when no client tries any more.
-	unansweredMemory = 5 * time.Minute
+	// unansweredTTL ends the report when no client tries any more.
+	unansweredTTL = 5 * time.Minute
 )
 
 // counters are a destination's totals on this host.
@@ -22,13 +22,13 @@ type counters struct{ connections, sent, received uint64 }
 // silence is what a destination's counters have shown since it last answered.
 type silence struct {
 	answered, latest counters
-	// first and last are when packets were seen to go to it in vain.
+	// first and last are when unanswered packets to it were first and last seen.
 	first, last time.Time
 }
 
 func (s silence) next(now time.Time, current counters) silence {
 	restarted := current.sent < s.latest.sent
-	forgotten := !s.last.IsZero() && now.Sub(s.last) > unansweredMemory
+	forgotten := !s.last.IsZero() && now.Sub(s.last) > unansweredTTL
 	if current.received != s.answered.received || restarted || forgotten {
 		return silence{answered: current, latest: current}
 	}

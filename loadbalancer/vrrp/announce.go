@@ -19,20 +19,19 @@ const (
 	muteFor = 2 * time.Second
 )
 
-// muter keeps a reload from announcing the addresses that the host has already.
-// keepalived announces all of an instance's whenever it adds one, and has no
-// setting against that, so the surplus is diverted as it leaves the interface.
-// Where that cannot be done, the surplus is only noise.
+// muter keeps a reload from announcing addresses that the host already has. keepalived announces
+// all of an instance's addresses whenever it adds one, and cannot be told not to, so an nftables
+// rule diverts the extra announcements. If that rule cannot be installed, they are harmless.
 type muter struct {
 	table string
 	// addresses are muted until the kernel forgets them, muteFor after lastReload.
-	addresses  []presence
+	addresses  []linkAddress
 	lastReload time.Time
 	// lastAnnounced is when all addresses were last sure to have been announced.
 	lastAnnounced time.Time
 }
 
-func (m *muter) beforeReload(ctx context.Context, held []presence) {
+func (m *muter) beforeReload(ctx context.Context, held []linkAddress) {
 	if !m.mayMute(time.Now()) || len(held) == 0 {
 		m.unmute(ctx)
 		return
@@ -58,8 +57,8 @@ func (m *muter) mayMute(now time.Time) bool {
 
 // follow removes the table once its time is up, or once an address has left:
 // if that comes back, it must be announced.
-func (m *muter) follow(ctx context.Context, present map[presence]bool) {
-	if time.Since(m.lastReload) >= muteFor || slices.ContainsFunc(m.addresses, func(at presence) bool { return !present[at] }) {
+func (m *muter) follow(ctx context.Context, present map[linkAddress]bool) {
+	if time.Since(m.lastReload) >= muteFor || slices.ContainsFunc(m.addresses, func(at linkAddress) bool { return !present[at] }) {
 		m.unmute(ctx)
 	}
 }

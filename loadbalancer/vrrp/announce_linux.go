@@ -11,7 +11,7 @@ import (
 )
 
 // muteAnnouncements needs nft, and Linux 5.16 or later. Answers to neighbours' questions still pass.
-func muteAnnouncements(ctx context.Context, table string, addresses []presence) error {
+func muteAnnouncements(ctx context.Context, table string, addresses []linkAddress) error {
 	writer, err := knftables.New(knftables.NetDevFamily, table)
 	if err != nil {
 		return fmt.Errorf("nftables is not usable: %w", err)

@@ -18,7 +18,8 @@ func Cleanup(dir string) error {
 	if live.daemon.state != stopped {
 		return fmt.Errorf("keepalived still runs on %s: stop it first", dir)
 	}
-	// Without its instance's placeholder beside it, an address may be a successor's.
+	// Remove only the addresses of instances whose placeholder is here.
+	// Others may belong to a program that has replaced us.
 	for _, at := range slices.Concat(addressesOfAll(live.held()), live.retired) {
 		if live.present[at] {
 			if err := removeAddress(at); err != nil {

@@ -42,8 +42,8 @@ const (
 // masters meet, the one that was cut off loses.
 const quietPenalty = 100
 
-// inert matches the text that keepalived's parser gives no meaning.
-var inert = regexp.MustCompile(`^[A-Za-z0-9_./-]+$`)
+// safeText matches text that has no special meaning to keepalived's parser.
+var safeText = regexp.MustCompile(`^[A-Za-z0-9_./-]+$`)
 
 // Instance is one virtual router. All of its VIPs move together.
 type Instance struct {
@@ -55,11 +55,11 @@ type Instance struct {
 	VIPs           []netip.Addr
 	// Unfit gives the VIPs up, without a reload.
 	Unfit bool
-	// Yielding is Unfit for as long as another host answers for the VIPs.
+	// Yielding gives the VIPs up like Unfit, but takes them back if no other host answers for them.
 	Yielding bool
-	// Unconfirmed keeps an instance out if it is out now, or new. It is for when the
-	// caller knows enough to go on serving, but not to start. keepalived's command
-	// line puts every instance out, so that it never acts on an old file by itself.
+	// Unconfirmed keeps a new or faulted instance in FAULT, and leaves a running one alone. Set
+	// it when the caller knows enough to go on serving, but not to start. keepalived's command
+	// line faults every instance at its start, so that it never acts on an old file by itself.
 	Unconfirmed bool
 }
 
@@ -78,7 +78,7 @@ func quietFile(link string) string   { return quietPrefix + link + trackSuffix }
 
 func (i Instance) check() error {
 	switch {
-	case !inert.MatchString(i.Name) || strings.Contains(i.Name, "/"):
+	case !safeText.MatchString(i.Name) || strings.Contains(i.Name, "/"):
 		return fmt.Errorf("%q cannot name a VRRP instance", i.Name)
 	case CheckInterfaceName(i.Link.Name) != nil:
 		return CheckInterfaceName(i.Link.Name)
@@ -95,7 +95,7 @@ func (i Instance) check() error {
 
 // CheckInterfaceName refuses a name that Linux or keepalived's parser would not take as it is.
 func CheckInterfaceName(name string) error {
-	if !inert.MatchString(name) || strings.Contains(name, "/") || len(name) > 15 {
+	if !safeText.MatchString(name) || strings.Contains(name, "/") || len(name) > 15 {
 		return fmt.Errorf("%q is not an interface name: use up to 15 letters, digits, dots, dashes and underscores", name)
 	}
 	return nil
@@ -162,16 +162,16 @@ type configured struct {
 }
 
 // addresses returns all that the instance's master has.
-func (i configured) addresses() []presence {
-	addresses := []presence{{i.link, i.placeholder}}
+func (i configured) addresses() []linkAddress {
+	addresses := []linkAddress{{i.link, i.placeholder}}
 	for _, vip := range i.vips {
-		addresses = append(addresses, presence{i.link, vip})
+		addresses = append(addresses, linkAddress{i.link, vip})
 	}
 	return addresses
 }
 
-func addressesOfAll(instances []configured) []presence {
-	var addresses []presence
+func addressesOfAll(instances []configured) []linkAddress {
+	var addresses []linkAddress
 	for _, i := range instances {
 		addresses = append(addresses, i.addresses()...)
 	}

@@ -12,7 +12,7 @@ type daemonState int
 
 const (
 	stopped daemonState = iota
-	// starting has no handler for SIGHUP yet, and would die of it.
+	// starting is a daemon that has no SIGHUP handler yet, so a reload would kill it.
 	starting
 	running
 	// hidden is a VRRP daemon that may be ours, in a PID namespace that we do

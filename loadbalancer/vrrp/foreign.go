@@ -20,7 +20,7 @@ type foreignWatch struct {
 	unansweredSince map[string]time.Time
 }
 
-func (w *foreignWatch) look(live observed, report Report) (foreign []string) {
+func (w *foreignWatch) check(live observed, report Report) (foreign []string) {
 	now := time.Now()
 	if now.Sub(w.lastPoll) >= foreignPoll {
 		unanswered := map[string]time.Time{}
@@ -28,7 +28,7 @@ func (w *foreignWatch) look(live observed, report Report) (foreign []string) {
 			if report.Instances[n].State != Backup || live.daemon.state != running || len(i.vips) == 0 {
 				continue
 			}
-			// A failure to ask shows nothing about the master.
+			// A failed probe says nothing about the master.
 			if answered, err := anyAnswers(i.link, i.sample()); !answered && err == nil {
 				unanswered[i.name] = now
 				if since, known := w.unansweredSince[i.name]; known {

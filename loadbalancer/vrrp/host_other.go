@@ -10,9 +10,9 @@ import (
 
 // Only Linux can be a director. Other systems build this package for the command line.
 
-func dumpInterrupted(error) bool                                  { return false }
-func muteAnnouncements(context.Context, string, []presence) error { return errors.ErrUnsupported }
-func unmuteAnnouncements(string) error                            { return errors.ErrUnsupported }
-func tryInotify(string) error                                     { return errors.ErrUnsupported }
-func anyAnswers(string, []netip.Addr) (bool, error)               { return false, errors.ErrUnsupported }
-func forgetNeighbours(string, []netip.Addr) error                 { return errors.ErrUnsupported }
+func dumpInterrupted(error) bool                                     { return false }
+func muteAnnouncements(context.Context, string, []linkAddress) error { return errors.ErrUnsupported }
+func unmuteAnnouncements(string) error                               { return errors.ErrUnsupported }
+func tryInotify(string) error                                        { return errors.ErrUnsupported }
+func anyAnswers(string, []netip.Addr) (bool, error)                  { return false, errors.ErrUnsupported }
+func forgetNeighbours(string, []netip.Addr) error                    { return errors.ErrUnsupported }

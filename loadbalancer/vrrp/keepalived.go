@@ -79,10 +79,10 @@ type traffic struct {
 }
 
 // Open checks that keepalived can be driven through a folder, and changes
-// nothing. onStep hears of each applied step, perhaps concurrently.
+// nothing. onStep is called after each applied step, possibly concurrently.
 func Open(dir string, onStep func(Step)) (*Keepalived, error) {
 	var errs []error
-	if !filepath.IsAbs(dir) || !inert.MatchString(dir) {
+	if !filepath.IsAbs(dir) || !safeText.MatchString(dir) {
 		errs = append(errs, fmt.Errorf("keepalived cannot use the folder %q: give an absolute path of letters, digits, dots, dashes and underscores", dir))
 	}
 	program, err := exec.LookPath("keepalived")
@@ -100,7 +100,8 @@ func Open(dir string, onStep func(Step)) (*Keepalived, error) {
 // ConfiguredVIPs returns the VIPs that the host may hold or take at any moment:
 // those in the folder's configuration, and those that keepalived has yet to let go of.
 func ConfiguredVIPs(dir string) []netip.Addr {
-	// In this order, because a VIP is retired before it leaves the configuration.
+	// Read the configuration before the retired list. A VIP is added to that
+	// list before it leaves the configuration, so this order misses none.
 	vips := vipsOf(parse([]byte(readOrEmpty(dir, configFile))))
 	for _, at := range readRetired(dir) {
 		if !at.addr.IsLinkLocalUnicast() {
@@ -110,7 +111,7 @@ func ConfiguredVIPs(dir string) []netip.Addr {
 	return vips
 }
 
-// EligibleInstances names the folder's instances that no track file keeps out.
+// EligibleInstances returns the folder's instances that no track file holds in FAULT.
 func EligibleInstances(dir string) []string {
 	tracks, _ := filepath.Glob(filepath.Join(dir, "*"+trackSuffix)) // The pattern is well formed.
 	var names []string
@@ -128,7 +129,7 @@ func EligibleInstances(dir string) []string {
 func (k *Keepalived) Sync(ctx context.Context, wanted []Instance) (Report, error) {
 	live, err := observe(k.dir, wanted)
 	if err == nil && len(live.leftovers()) > 0 {
-		// keepalived adds and removes addresses one by one. Look again in case it was at it.
+		// keepalived adds and removes addresses one by one, and may be halfway. Observe again.
 		time.Sleep(pollInterval)
 		live, err = observe(k.dir, wanted)
 	}
@@ -140,9 +141,9 @@ func (k *Keepalived) Sync(ctx context.Context, wanted []Instance) (Report, error
 	}
 	k.muter.follow(ctx, live.present)
 	var trackingErr error
-	live.untracked, trackingErr = k.tracking.look(live)
+	live.untracked, trackingErr = k.tracking.check(live)
 	report := live.report()
-	report.Foreign = k.foreign.look(live, report)
+	report.Foreign = k.foreign.check(live, report)
 	wanted, report.TakenBack = k.yield.resolve(wanted, live)
 
 	steps, err := plan(wanted, live)
@@ -200,8 +201,8 @@ func (k *Keepalived) execute(ctx context.Context, a Action, pid int) error {
 	}
 }
 
-// replaceConfig tests first, because a running keepalived skips bad lines.
-func (k *Keepalived) replaceConfig(ctx context.Context, config []byte, retired []presence) error {
+// replaceConfig runs keepalived's config test first, because a running keepalived silently skips bad lines.
+func (k *Keepalived) replaceConfig(ctx context.Context, config []byte, retired []linkAddress) error {
 	candidate := k.path(candidateFile)
 	defer os.Remove(candidate)
 	if err := os.WriteFile(candidate, config, 0o600); err != nil {

@@ -63,7 +63,7 @@ func (l Link) Find(vips []netip.Addr) (Link, error) {
 	if err != nil {
 		return Link{}, err
 	}
-	return l.with(addresses, vips)
+	return l.withAddresses(addresses, vips)
 }
 
 // listAddresses asks again if the addresses changed while the kernel listed them.
@@ -81,9 +81,9 @@ func listAddresses(device netlink.Link) (addresses []netlink.Addr, err error) {
 	return addresses, nil
 }
 
-// with must come to the same link on a master as on a backup, or a restart of
-// the agent would change the priority.
-func (l Link) with(addresses []netlink.Addr, vips []netip.Addr) (Link, error) {
+// withAddresses completes the link from the interface's addresses. It must give the same
+// result on a master as on a backup, or a restart of the agent would change the priority.
+func (l Link) withAddresses(addresses []netlink.Addr, vips []netip.Addr) (Link, error) {
 	var senders, singles, others []netip.Addr
 	for _, address := range addresses {
 		addr, _ := netipx.FromStdIP(address.IP)
@@ -144,8 +144,8 @@ func defaultInterface() (string, error) {
 	return "", errors.New("there is no default route: name the interface in the file")
 }
 
-// presence is an address on an interface.
-type presence struct {
+// linkAddress is an address on an interface.
+type linkAddress struct {
 	link string
 	addr netip.Addr
 }
@@ -159,7 +159,7 @@ type linkState struct {
 // readLinks reads the state of the named interfaces, and those of their
 // addresses that keepalived could have added.
 func (o *observed) readLinks(names []string) error {
-	o.links, o.present, o.preferred = map[string]linkState{}, map[presence]bool{}, map[presence]bool{}
+	o.links, o.present, o.preferred = map[string]linkState{}, map[linkAddress]bool{}, map[linkAddress]bool{}
 	for _, name := range names {
 		device, err := netlink.LinkByName(name)
 		if _, missing := errors.AsType[netlink.LinkNotFoundError](err); missing {
@@ -178,8 +178,8 @@ func (o *observed) readLinks(names []string) error {
 		}
 		for _, address := range addresses {
 			if addr, ok := netipx.FromStdIP(address.IP); ok && isSingle(address) {
-				o.present[presence{name, addr}] = true
-				o.preferred[presence{name, addr}] = address.Flags&flagDeprecated == 0
+				o.present[linkAddress{name, addr}] = true
+				o.preferred[linkAddress{name, addr}] = address.Flags&flagDeprecated == 0
 			}
 		}
 	}
@@ -187,7 +187,7 @@ func (o *observed) readLinks(names []string) error {
 }
 
 // removeAddress also succeeds if keepalived was quicker.
-func removeAddress(at presence) error {
+func removeAddress(at linkAddress) error {
 	device, err := netlink.LinkByName(at.link)
 	if err == nil {
 		err = netlink.AddrDel(device, &netlink.Addr{IPNet: netipx.AddrIPNet(at.addr)})
@@ -198,9 +198,9 @@ func removeAddress(at presence) error {
 	return err
 }
 
-// deprecateAddress adds the address again if keepalived has just removed it.
-// The kernel offers no way around that, and the next sync finds it a leftover.
-func deprecateAddress(at presence) error {
+// deprecateAddress marks an address as deprecated. If keepalived has just removed the address, this
+// adds it back, since the kernel has no update-only call. The next sync then removes it as a leftover.
+func deprecateAddress(at linkAddress) error {
 	const forever = math.MaxUint32
 	device, err := netlink.LinkByName(at.link)
 	if err == nil {

@@ -38,7 +38,7 @@ func TestALinkIsTheSameOnAMasterAsOnABackup(t *testing.T) {
 		{true, "192.0.2.1/24", "no link-local IPv6 address"},
 	} {
 		for _, addresses := range []string{c.addresses, held + c.addresses} {
-			link, err := Link{Name: "eth0", IPv6: c.ipv6}.with(addressesOf(addresses), []netip.Addr{vip(10)})
+			link, err := Link{Name: "eth0", IPv6: c.ipv6}.withAddresses(addressesOf(addresses), []netip.Addr{vip(10)})
 			if got := fmt.Sprint(link.own, err); !strings.Contains(got, c.want) {
 				t.Errorf("%s gives %s, want %s", addresses, got, c.want)
 			}
@@ -48,7 +48,7 @@ func TestALinkIsTheSameOnAMasterAsOnABackup(t *testing.T) {
 
 func TestAHostLeavesItselfOutOfThePeers(t *testing.T) {
 	peers := []netip.Addr{vip(1), vip(2)}
-	link, err := Link{Peers: peers}.with(addressesOf("192.0.2.1/24"), nil)
+	link, err := Link{Peers: peers}.withAddresses(addressesOf("192.0.2.1/24"), nil)
 	if got := fmt.Sprint(link.Source, link.Peers, peers); err != nil || got != "192.0.2.1 [192.0.2.2] [192.0.2.1 192.0.2.2]" {
 		t.Errorf("got %s: %v", got, err)
 	}

@@ -43,7 +43,7 @@ func TryHandover(ctx context.Context, dir string) ([]netip.Addr, error) {
 }
 
 func giveUp(ctx context.Context, dir string) ([]configured, error) {
-	// If this fails, so does a step below.
+	// Ignore the error: a call below fails for the same cause, and reports it.
 	before, _ := observe(dir, nil)
 	if err := setMaintenance(dir, true); err != nil {
 		return nil, err
@@ -64,17 +64,17 @@ func giveUp(ctx context.Context, dir string) ([]configured, error) {
 func awaitSuccessors(ctx context.Context, instances []configured) error {
 	waiting := slices.DeleteFunc(slices.Clone(instances), func(i configured) bool { return len(i.vips) == 0 })
 	// A backup that hears a master give up takes over within one advert interval.
-	patience := time.Second
+	timeout := time.Second
 	for _, i := range waiting {
-		patience = max(patience, time.Second+2*i.advertInterval)
+		timeout = max(timeout, time.Second+2*i.advertInterval)
 	}
-	for deadline := time.Now().Add(patience); len(waiting) > 0; {
+	for deadline := time.Now().Add(timeout); len(waiting) > 0; {
 		if time.Now().After(deadline) || ctx.Err() != nil {
 			return fmt.Errorf("no other director took over %v, so this node goes on serving", vipsOf(waiting))
 		}
 		var err error
 		for _, i := range waiting {
-			err = errors.Join(err, askAfresh(i))
+			err = errors.Join(err, resetNeighbours(i))
 		}
 		time.Sleep(successorPoll)
 		waiting = slices.DeleteFunc(waiting, func(i configured) bool {

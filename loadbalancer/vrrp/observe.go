@@ -17,7 +17,7 @@ type observed struct {
 	daemon    daemon
 	config    []byte
 	instances []configured
-	retired   []presence
+	retired   []linkAddress
 	pending   bool
 	// untracked says that keepalived needs a reload to follow its track files again.
 	untracked bool
@@ -25,9 +25,9 @@ type observed struct {
 	tracks  map[string]bool
 	quiet   map[string]bool
 	links   map[string]linkState
-	present map[presence]bool
+	present map[linkAddress]bool
 	// preferred holds those of the present addresses that are not marked deprecated.
-	preferred map[presence]bool
+	preferred map[linkAddress]bool
 }
 
 func observe(dir string, wanted []Instance) (live observed, err error) {
@@ -59,33 +59,33 @@ func observe(dir string, wanted []Instance) (live observed, err error) {
 	if err := live.readLinks(slices.Collect(maps.Keys(names))); err != nil {
 		return live, err
 	}
-	// Last, so that an address was there before keepalived was found gone.
+	// Look for the daemon last, so that the addresses above were read before it was found to be gone.
 	live.daemon = findDaemon("/proc", dir)
 	return live, nil
 }
 
-// master goes by the addresses on the interface, which are the ground truth.
+// master reports whether this host is an instance's master, judging by the addresses on the interface.
 func (o observed) master(i configured) bool {
-	return o.daemon.state != stopped && o.present[presence{i.link, i.placeholder}]
+	return o.daemon.state != stopped && o.present[linkAddress{i.link, i.placeholder}]
 }
 
-// raised reports whether a track file tells keepalived to keep an instance out.
+// raised reports whether a track file holds an instance in FAULT.
 func (o observed) raised(i configured) bool {
 	return o.tracks[maintenanceFile] || o.tracks[i.name+trackSuffix]
 }
 
 // held returns the instances whose addresses are here, also if keepalived is not.
 func (o observed) held() []configured {
-	return slices.DeleteFunc(slices.Clone(o.instances), func(i configured) bool { return !o.present[presence{i.link, i.placeholder}] })
+	return slices.DeleteFunc(slices.Clone(o.instances), func(i configured) bool { return !o.present[linkAddress{i.link, i.placeholder}] })
 }
 
-// settled reports whether keepalived follows no other file than the one that we see.
+// settled reports whether keepalived has loaded the configuration file that is on disk.
 func (o observed) settled() bool {
 	return o.daemon.state == stopped || o.daemon.state == running && !o.pending
 }
 
 // leftovers are the addresses of instances that are not master here, and retired ones.
-func (o observed) leftovers() []presence {
+func (o observed) leftovers() []linkAddress {
 	if !o.settled() {
 		return nil
 	}
@@ -95,7 +95,7 @@ func (o observed) leftovers() []presence {
 			left = append(left, i.addresses()...)
 		}
 	}
-	return slices.DeleteFunc(left, func(at presence) bool { return !o.present[at] })
+	return slices.DeleteFunc(left, func(at linkAddress) bool { return !o.present[at] })
 }
 
 func (o observed) report() Report {

@@ -26,9 +26,9 @@ type Action struct {
 	op       op
 	file     string
 	contents []byte
-	address  presence
+	address  linkAddress
 	// addresses are those that a new file retires, or that a reload need not announce.
-	addresses []presence
+	addresses []linkAddress
 }
 
 // Step is one change to keepalived's files or addresses.
@@ -60,7 +60,7 @@ func plan(wanted []Instance, live observed) (loadbalancer.Plan[Action], error) {
 	if err != nil {
 		return nil, err
 	}
-	// A missing track file counts as healthy, so they come before their instances.
+	// keepalived takes a missing track file for healthy, so write the track files before their instances.
 	tracks := map[string]bool{}
 	for _, i := range wanted {
 		wasOut, exists := live.tracks[i.unfitFile()]
@@ -78,7 +78,7 @@ func plan(wanted []Instance, live observed) (loadbalancer.Plan[Action], error) {
 	}
 
 	reloadTo := func(instances []configured) Step {
-		held := slices.DeleteFunc(addressesOfAll(instances), func(at presence) bool { return !live.present[at] })
+		held := slices.DeleteFunc(addressesOfAll(instances), func(at linkAddress) bool { return !live.present[at] })
 		return Step{Verb: loadbalancer.Update, Kind: "process", Name: "keepalived", Why: "reload", Action: Action{op: reload, addresses: held}}
 	}
 	switch {
@@ -107,11 +107,11 @@ func plan(wanted []Instance, live observed) (loadbalancer.Plan[Action], error) {
 
 // toDeprecate returns the VIPs that other programs, such as Flannel, could take
 // for the node's own address. keepalived itself can mark only IPv6 ones.
-func (o observed) toDeprecate() []presence {
-	var addresses []presence
+func (o observed) toDeprecate() []linkAddress {
+	var addresses []linkAddress
 	for _, i := range o.instances {
 		for _, vip := range i.vips {
-			if at := (presence{i.link, vip}); o.master(i) && o.settled() && !o.raised(i) && o.preferred[at] {
+			if at := (linkAddress{i.link, vip}); o.master(i) && o.settled() && !o.raised(i) && o.preferred[at] {
 				addresses = append(addresses, at)
 			}
 		}

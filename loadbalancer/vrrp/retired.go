@@ -17,18 +17,18 @@ import (
 // read that file and the address is gone. Until then the host may have it, or take it.
 
 // readRetired reads lines of an interface and an address.
-func readRetired(dir string) []presence {
-	var retired []presence
+func readRetired(dir string) []linkAddress {
+	var retired []linkAddress
 	for line := range strings.Lines(readOrEmpty(dir, retiredFile)) {
 		link, text, _ := strings.Cut(strings.TrimSpace(line), " ")
 		if addr, err := netip.ParseAddr(text); err == nil {
-			retired = append(retired, presence{link, addr})
+			retired = append(retired, linkAddress{link, addr})
 		}
 	}
 	return retired
 }
 
-func writeRetired(dir string, retired []presence) error {
+func writeRetired(dir string, retired []linkAddress) error {
 	if len(retired) == 0 {
 		return removeIfPresent(filepath.Join(dir, retiredFile))
 	}
@@ -40,12 +40,12 @@ func writeRetired(dir string, retired []presence) error {
 }
 
 // except returns the addresses that none of the instances has.
-func except(addresses []presence, instances []configured) []presence {
-	kept := map[presence]bool{}
+func except(addresses []linkAddress, instances []configured) []linkAddress {
+	kept := map[linkAddress]bool{}
 	for _, at := range addressesOfAll(instances) {
 		kept[at] = true
 	}
-	return slices.DeleteFunc(slices.Clone(addresses), func(at presence) bool { return kept[at] })
+	return slices.DeleteFunc(slices.Clone(addresses), func(at linkAddress) bool { return kept[at] })
 }
 
 func removeIfPresent(path string) error {

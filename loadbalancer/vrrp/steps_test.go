@@ -30,12 +30,12 @@ func settled(t *testing.T, instances ...Instance) observed {
 	}
 	live := observed{
 		dir: testDir, daemon: daemon{state: running}, config: config, instances: parse(config),
-		tracks: map[string]bool{quietFile("eth0"): false, maintenanceFile: false}, present: map[presence]bool{},
+		tracks: map[string]bool{quietFile("eth0"): false, maintenanceFile: false}, present: map[linkAddress]bool{},
 	}
 	for _, i := range instances {
 		live.tracks[i.unfitFile()] = false
 		for _, addr := range append([]netip.Addr{i.placeholder()}, i.VIPs...) {
-			live.present[presence{"eth0", addr}] = true
+			live.present[linkAddress{"eth0", addr}] = true
 		}
 	}
 	return live
@@ -87,7 +87,7 @@ func TestLeftoversGoOnlyWhereTheNodeIsSurelyNotMaster(t *testing.T) {
 	live.daemon.state = stopped
 	wantSteps(t, live, wanted, "169.254.77.1", "192.0.2.10")
 	live.daemon.state = running
-	delete(live.present, presence{"eth0", wanted[0].placeholder()})
+	delete(live.present, linkAddress{"eth0", wanted[0].placeholder()})
 	wantSteps(t, live, wanted, "192.0.2.10")
 }
 
@@ -158,7 +158,7 @@ func TestAnUnconfirmedInstanceStaysAsItIs(t *testing.T) {
 }
 
 func TestARemovedVIPIsRetiredUntilItIsGone(t *testing.T) {
-	wanted, removed := []Instance{instance("a", 1, vip(10))}, presence{"eth0", vip(11)}
+	wanted, removed := []Instance{instance("a", 1, vip(10))}, linkAddress{"eth0", vip(11)}
 	steps := wantSteps(t, settled(t, instance("a", 1, vip(10), vip(11))), wanted, configFile, "keepalived")
 	dir := t.TempDir()
 	if err := writeRetired(dir, steps[0].Action.addresses); err != nil || !slices.Equal(ConfiguredVIPs(dir), []netip.Addr{vip(11)}) {
@@ -204,7 +204,7 @@ func TestAMasterThatIgnoresItsTrackFileIsReportedAndReloaded(t *testing.T) {
 		// The next look at inotify is put off, so that this machine's state plays no part.
 		w := trackingWatch{lastPoll: time.Now().Add(time.Hour)}
 		for n, want := range []string{"false false", "true true", "false true"} {
-			if reload, err := w.look(live); fmt.Sprint(reload, err != nil) != want {
+			if reload, err := w.check(live); fmt.Sprint(reload, err != nil) != want {
 				t.Errorf("look %d gives %t and %v", n, reload, err)
 			}
 			time.Sleep(ignoredAfter)

@@ -21,16 +21,16 @@ const (
 type trackingWatch struct {
 	lastPoll   time.Time
 	inotifyErr error
-	// ignoredSince is zero while no master should have given up.
+	// ignoredSince is when an instance was first seen to stay master despite a raised track file, or zero.
 	ignoredSince time.Time
-	// starved says that inotify was used up, and that keepalived has not been reloaded since.
-	starved bool
+	// inotifyExhausted says that inotify was used up, and that keepalived has not been reloaded since.
+	inotifyExhausted bool
 	// lastReload keeps a keepalived that is stuck from being signalled without pause.
 	lastReload time.Time
 }
 
-// look reports whether a reload would now help, and what is wrong.
-func (w *trackingWatch) look(live observed) (reload bool, err error) {
+// check reports whether a reload would fix the tracking, and returns an error that describes the fault.
+func (w *trackingWatch) check(live observed) (reload bool, err error) {
 	now := time.Now()
 	if now.Sub(w.lastPoll) >= inotifyPoll {
 		// The limits are for each user, and keepalived runs as the same one.
@@ -44,14 +44,14 @@ func (w *trackingWatch) look(live observed) (reload bool, err error) {
 	}
 
 	if w.inotifyErr != nil {
-		w.starved = true
+		w.inotifyExhausted = true
 		return false, fmt.Errorf("inotify is used up (%w), so keepalived may ignore handovers and faults: %s", w.inotifyErr, inotifyAdvice)
 	}
 	if ignored && now.Sub(w.ignoredSince) >= ignoredAfter {
 		err = errors.New("keepalived keeps VIPs that it was told to give up: it is stuck, or inotify was used up when it started")
 	}
-	if (w.starved || err != nil) && now.Sub(w.lastReload) >= reloadTimeout {
-		w.starved, w.lastReload = false, now
+	if (w.inotifyExhausted || err != nil) && now.Sub(w.lastReload) >= reloadTimeout {
+		w.inotifyExhausted, w.lastReload = false, now
 		return true, err
 	}
 	return false, err

@@ -14,7 +14,7 @@ type yieldWatch struct {
 	lastPoll time.Time
 	// answered says when each instance's VIPs were last known to be served.
 	answered map[string]time.Time
-	// takenBack holds the instances that stay in, until the caller stops asking them to yield.
+	// takenBack holds the instances that took their VIPs back. They keep them until Yielding is cleared.
 	takenBack map[string]bool
 }
 
@@ -33,7 +33,7 @@ func (w *yieldWatch) resolve(wanted []Instance, live observed) (resolved []Insta
 			if isServed(i.Name, live) {
 				answered[i.Name] = now
 			}
-			// This outlasts a failover among the others.
+			// Wait longer than a failover between the other directors takes.
 			stayIn[i.Name] = now.Sub(answered[i.Name]) > 2*yieldPoll+4*i.AdvertInterval
 		}
 		stayIn[i.Name] = stayIn[i.Name] || w.takenBack[i.Name]
@@ -49,7 +49,8 @@ func (w *yieldWatch) resolve(wanted []Instance, live observed) (resolved []Insta
 	return resolved, takenBack
 }
 
-// isServed goes by the question that its last call asked. When in doubt, it is true.
+// isServed reports whether another host answered the neighbour probes
+// that the previous call started. If it cannot tell, it returns true.
 func isServed(name string, live observed) bool {
 	at := slices.IndexFunc(live.instances, func(i configured) bool { return i.name == name })
 	if at < 0 || len(live.instances[at].vips) == 0 || live.master(live.instances[at]) {
@@ -57,11 +58,11 @@ func isServed(name string, live observed) bool {
 	}
 	i := live.instances[at]
 	answered, err := anyAnswers(i.link, i.sample())
-	return askAfresh(i) != nil || answered || err != nil
+	return resetNeighbours(i) != nil || answered || err != nil
 }
 
-// askAfresh makes the next anyAnswers tell only of answers from now on.
-func askAfresh(i configured) error {
+// resetNeighbours drops cached neighbour entries, so that the next anyAnswers sees only new answers.
+func resetNeighbours(i configured) error {
 	if err := forgetNeighbours(i.link, i.sample()); err != nil {
 		return err
 	}

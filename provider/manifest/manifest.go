@@ -108,7 +108,7 @@ func (m *Manifest) add(raw []byte) error {
 	case object.Kind == "":
 		return errors.New("not a Kubernetes object: it has no kind")
 	case !kindName.MatchString(object.Kind):
-		// Skipped as another kind, a mistyped Service would pass for "no change".
+		// Refuse it: if it were skipped, a Service with a mistyped kind would be reported as "no change".
 		return fmt.Errorf("not a Kubernetes object: %q is not the name of a kind", object.Kind)
 	case object.Kind == "List" || object.Kind == "ServiceList":
 		return m.addList(object.Kind, object.Items)
@@ -183,7 +183,7 @@ func check(service *v1.Service) error {
 	return errors.Join(errs...)
 }
 
-// oneOf lets an empty value pass, for its default.
+// oneOf checks that a field has one of the choices. An empty value means the default, and is accepted.
 func oneOf[T ~string](field string, value T, choices ...T) error {
 	if value == "" || slices.Contains(choices, value) {
 		return nil

@@ -24,7 +24,7 @@ const (
 	maxClients    = 20
 	pods          = 4
 	pulseInterval = 10 * time.Millisecond
-	patience      = 10 * time.Second
+	answerTimeout = 10 * time.Second
 )
 
 // moves is what each move of the VIP cost.
@@ -100,14 +100,14 @@ func (b *serviceBench) move(ctx context.Context, name string, into *moves, takeA
 	if err != nil {
 		return err
 	}
-	crowd, err := traffic.Gather(ctx, traffic.CrowdOptions{From: b.clients, To: b.address, Size: connections, Interval: 2 * time.Second, Patience: patience})
+	connGroup, err := traffic.DialGroup(ctx, traffic.ConnGroupOptions{From: b.clients, To: b.address, Size: connections, Interval: 2 * time.Second, Timeout: answerTimeout})
 	if err != nil {
 		return err
 	}
-	defer crowd.Close()
+	defer connGroup.Close()
 	sleep(ctx, 3*time.Second)
 
-	flow, err := traffic.Dial(ctx, b.Client, "udp", b.address, patience)
+	flow, err := traffic.Dial(ctx, b.Client, "udp", b.address, answerTimeout)
 	if err != nil {
 		return err
 	}
@@ -124,10 +124,10 @@ func (b *serviceBench) move(ctx context.Context, name string, into *moves, takeA
 	if err != nil {
 		return err
 	}
-	lost := crowd.Lost()
+	lost := connGroup.Lost()
 	kept := connections - len(lost)
 	fmt.Fprintf(b.out, "%s from %s: a gap of %.2f s, %d of %d connections kept; SNAT had changed the port of %d\n",
-		name, old, gap.Seconds(), kept, connections, crowd.Renumbered())
+		name, old, gap.Seconds(), kept, connections, connGroup.Renumbered())
 	for _, err := range lost[:min(len(lost), 5)] {
 		fmt.Fprintf(b.out, "  lost: %v\n", err)
 	}

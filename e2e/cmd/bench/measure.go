@@ -101,11 +101,11 @@ func (b *bench) timeStart(ctx context.Context, flags ...string) (cost, error) {
 	if err != nil {
 		return cost{}, err
 	}
-	return b.account(ctx, since, finished.Sub(began))
+	return b.measureCost(ctx, since, finished.Sub(began))
 }
 
-// account counts the calls since a time, including any that trail the work.
-func (b *bench) account(ctx context.Context, since time.Time, took time.Duration) (cost, error) {
+// measureCost counts the calls since a time, including any that trail the work.
+func (b *bench) measureCost(ctx context.Context, since time.Time, took time.Duration) (cost, error) {
 	var all []fake.Call
 	err := b.controller.Await(ctx, func() error {
 		all = b.Cloud.Calls()
@@ -135,8 +135,8 @@ func (b *bench) account(ctx context.Context, since time.Time, took time.Duration
 	return c, nil
 }
 
-// nextListing returns what waits until the controller next lists the project,
-// as it does when a restart or a drift pass begins, and says when that was.
+// nextListing returns a function that waits until the controller next lists the project,
+// as it does when a restart or a drift pass begins, and returns the time of that listing.
 func (b *bench) nextListing() func(context.Context) (time.Time, error) {
 	began := make(chan time.Time, 1)
 	b.Cloud.Intercept(func(call fake.Call) *fake.Fault {

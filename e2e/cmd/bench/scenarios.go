@@ -81,7 +81,7 @@ func (b *bench) timeNewNode(ctx context.Context) (cost, error) {
 	if err != nil {
 		return cost{}, err
 	}
-	return b.account(ctx, began, lastChange.Load().Sub(began))
+	return b.measureCost(ctx, began, lastChange.Load().Sub(began))
 }
 
 // large measures how a restart grows with the Services, and whether a new one waits for it.
@@ -137,7 +137,7 @@ func (b *bench) drift(ctx context.Context) error {
 	if err := b.controller.AwaitCount(ctx, manager.DriftPasses(), passes+1); err != nil {
 		return err
 	}
-	pass, err := b.account(ctx, since, time.Since(began))
+	pass, err := b.measureCost(ctx, since, time.Since(began))
 	if err != nil {
 		return err
 	}

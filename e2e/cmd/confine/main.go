@@ -23,7 +23,7 @@ import (
 )
 
 func main() {
-	// Namespaces and capabilities are a thread's, and this thread becomes the command.
+	// Namespaces and capabilities belong to a thread, so stay on the one that will exec the command.
 	runtime.LockOSThread()
 	var spec confine.Spec
 	err := json.Unmarshal([]byte(os.Args[len(os.Args)-1]), &spec)

@@ -77,7 +77,7 @@ func (d *demo) startController(ctx context.Context) error {
 func (d *demo) serve(ctx context.Context, saved *v1.Service) error {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	service, changes := transplant(saved, gce.ClientIP())
+	service, changes := adaptService(saved, gce.ClientIP())
 	d.out.Printf("Applying the Service %s/%s", service.Namespace, service.Name)
 	for _, change := range changes {
 		d.out.Print("  ", change)

@@ -65,20 +65,20 @@ func TestUnusableManifests(t *testing.T) {
 	}
 }
 
-func TestTransplant(t *testing.T) {
+func TestAdaptService(t *testing.T) {
 	saved := &v1.Service{Spec: v1.ServiceSpec{ClusterIP: "10.0.0.9", LoadBalancerIP: "192.0.2.1", LoadBalancerSourceRanges: []string{"192.0.2.0/24"}}}
 	saved.ResourceVersion = "7"
 	saved.Annotations = map[string]string{"networking.gke.io/internal-load-balancer-subnet": "db", "cloud.google.com/l4-rbs": "enabled", "team": "a"}
 	client := netip.MustParseAddr("127.0.0.1")
 
-	got, changes := transplant(saved, client)
+	got, changes := adaptService(saved, client)
 	if got.ResourceVersion != "" || got.Spec.ClusterIP != "" || got.Spec.LoadBalancerIP != "" || len(got.Annotations) != 1 || len(changes) != 4 {
 		t.Errorf("got %v with the changes %q", got, changes)
 	}
 	if want := []string{"192.0.2.0/24", "127.0.0.1/32"}; !slices.Equal(got.Spec.LoadBalancerSourceRanges, want) {
 		t.Errorf("source ranges are %q, want %q", got.Spec.LoadBalancerSourceRanges, want)
 	}
-	if _, changes := transplant(&v1.Service{}, client); len(changes) > 0 {
+	if _, changes := adaptService(&v1.Service{}, client); len(changes) > 0 {
 		t.Errorf("a plain Service was changed: %q", changes)
 	}
 }

@@ -1,4 +1,4 @@
-// Package confine is what the command of that name is told.
+// Package confine defines the argument of the confine command.
 package confine
 
 import "encoding/json"

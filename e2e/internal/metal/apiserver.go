@@ -90,7 +90,7 @@ func (s *APIServer) AwaitReady(ctx context.Context) error {
 		}
 		err := s.Client.Discovery().RESTClient().Get().AbsPath("/readyz").MaxRetries(0).Do(ctx).Error()
 		if err != nil {
-			time.Sleep(500 * time.Millisecond) // Eager asking slows the start.
+			time.Sleep(500 * time.Millisecond) // Polling faster slows the start.
 		}
 		return err
 	})

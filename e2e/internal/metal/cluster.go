@@ -107,6 +107,6 @@ func (l *Lab) KubeProxy() string { return filepath.Join(l.env.Assets, "kube-prox
 func (d *Director) StartKubeProxy(ctx context.Context, mode string, flags ...string) (*Program, error) {
 	return d.lab.Start(ctx, d.Host, d.lab.KubeProxy(), append(flags,
 		"--proxy-mode="+mode, "--kubeconfig="+d.lab.Path("kube-proxy.conf"), "--hostname-override="+d.Name, "--cluster-cidr=10.244.0.0/16",
-		// These are the whole machine's, not the namespace's.
+		// The conntrack limits are global, not per network namespace, so kube-proxy must leave them alone.
 		"--conntrack-max-per-core=0", "--oom-score-adj=0", "--v=2", "--vmodule=proxier=4")...)
 }

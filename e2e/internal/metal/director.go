@@ -143,7 +143,7 @@ func (d *Director) Get(ctx context.Context, path string) (int, string, error) {
 	return response.StatusCode, string(body), err
 }
 
-// Ready returns what the agent's /readyz objects to.
+// Ready returns an error with the problems that the agent's /readyz lists, or nil.
 func (d *Director) Ready(ctx context.Context) error {
 	status, body, err := d.Get(ctx, "/readyz")
 	if err == nil && status != http.StatusOK {

@@ -43,7 +43,7 @@ func install() installation {
 	return installation{
 		namespace: agent.Namespace, controller: controller.ServiceAccountName, agent: agent.ServiceAccountName,
 		controllerFlags: controller.Args(),
-		// No container stands between this agent and the settings.
+		// This agent runs outside a container, so it writes the sysctls in /proc directly.
 		agentFlags:    append(agent.Args(), "--sysctl-dir=/proc/sys/net"),
 		keepalivedPod: keepalived.PodSpec,
 		daemonSets:    manifest.All[appsv1.DaemonSet](objects),

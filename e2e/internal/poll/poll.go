@@ -9,24 +9,23 @@ import (
 
 const interval = 50 * time.Millisecond
 
-// Until calls check until it returns nil. If ctx ends first, the error says
-// what check was still objecting to.
+// Until calls check until it returns nil. If ctx ends first, the error includes check's last error.
 func Until(ctx context.Context, check func() error) error {
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
-	var objection error
+	var lastErr error
 	for {
 		err := check()
 		if err == nil {
 			return nil
 		}
-		// A check that was itself cut short says less than the one before it.
-		if objection == nil || ctx.Err() == nil {
-			objection = err
+		// Keep the previous error if this check failed only because ctx ended.
+		if lastErr == nil || ctx.Err() == nil {
+			lastErr = err
 		}
 		select {
 		case <-ctx.Done():
-			return fmt.Errorf("%w: %w", context.Cause(ctx), objection)
+			return fmt.Errorf("%w: %w", context.Cause(ctx), lastErr)
 		case <-ticker.C:
 		}
 	}

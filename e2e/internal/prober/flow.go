@@ -10,8 +10,8 @@ import (
 	"time"
 )
 
-// patience is long, so that a busy machine is not mistaken for an outage.
-const patience = 15 * time.Second
+// probeTimeout is long, so that a busy machine is not mistaken for an outage.
+const probeTimeout = 15 * time.Second
 
 // A flow is one client of a target.
 type flow struct {
@@ -35,7 +35,7 @@ func (f *flow) String() string {
 // probe returns the name of the back end that answered.
 func (f *flow) probe(ctx context.Context) (string, error) {
 	if f.conn == nil {
-		dialer := net.Dialer{Timeout: patience}
+		dialer := net.Dialer{Timeout: probeTimeout}
 		conn, err := dialer.DialContext(ctx, strings.ToLower(string(f.target.Protocol)), f.target.Address.String())
 		if err != nil {
 			return "", err
@@ -52,7 +52,7 @@ func (f *flow) probe(ctx context.Context) (string, error) {
 func (f *flow) exchange() (string, error) {
 	f.sequence++
 	request := fmt.Sprintf("probe-%d\n", f.sequence)
-	if err := f.conn.SetDeadline(time.Now().Add(patience)); err != nil {
+	if err := f.conn.SetDeadline(time.Now().Add(probeTimeout)); err != nil {
 		return "", err
 	}
 	if _, err := io.WriteString(f.conn, request); err != nil {

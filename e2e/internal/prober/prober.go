@@ -82,7 +82,7 @@ func (p *Prober) run(ctx context.Context, f *flow) {
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	for ctx.Err() == nil {
-		// A probe under way is seen through, so that stopping hides no failure.
+		// Let a running probe finish, so that stopping hides no failure.
 		backend, err := f.probe(context.WithoutCancel(ctx))
 		p.record(f, backend, err)
 		select {

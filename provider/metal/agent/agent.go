@@ -1,6 +1,5 @@
-// Package agent serves VIPs on one bare-metal node: those of Services, and the
-// control plane's own. It only ever steers keepalived and the kernel, which
-// go on serving when it stops.
+// Package agent serves VIPs on one bare-metal node: those of Services, and the control plane's
+// own. It only configures keepalived and the kernel, which go on serving when it stops.
 package agent
 
 import (
@@ -52,7 +51,7 @@ func Check(path string) error {
 type agent struct {
 	opts       Options
 	file       *config.File
-	board      *board
+	status     *agentStatus
 	keepalived *vrrp.Keepalived
 	// director is nil while the file asks for VIPs only.
 	director *ipvs.Director
@@ -65,11 +64,11 @@ type agent struct {
 
 	services     *serviceWatch
 	cluster      *clusterWatch
-	controlPlane *planeWatch
+	controlPlane *controlPlaneWatch
 	links        linkCache
 	// withdrawingSince is zero while the Node gives no cause to withdraw.
 	started, withdrawingSince time.Time
-	// changed wakes the traffic loop, and routers carries its results on.
+	// changed wakes the traffic loop. routers passes that loop's results to the VRRP loop.
 	changed chan struct{}
 	routers chan []router
 	workers sync.WaitGroup
@@ -96,9 +95,9 @@ func Run(ctx context.Context, opts Options) error {
 		return err
 	}
 	defer unlock()
-	a.services, a.controlPlane = newServiceWatch(opts, a.board, a.wake), newPlaneWatch(opts.StateDir, a.board, a.wake)
+	a.services, a.controlPlane = newServiceWatch(opts, a.status, a.wake), newControlPlaneWatch(opts.StateDir, a.status, a.wake)
 
-	// The watches outlast ctx, because what they hear last can say why it ended.
+	// The watches outlive ctx, because their last events show whether the agent is being removed for good.
 	afterwards := context.WithoutCancel(ctx)
 	watchCtx, stopWatches := context.WithCancel(afterwards)
 	defer stopWatches()
@@ -106,20 +105,20 @@ func Run(ctx context.Context, opts Options) error {
 		a.services.start(ctx, &a.workers)
 		a.workers.Go(func() { a.cluster.run(watchCtx) })
 	})
-	a.workers.Go(func() { a.board.serve(ctx, listener) })
+	a.workers.Go(func() { a.status.serve(ctx, listener) })
 	a.workers.Go(func() { a.file.Watch(ctx, a.wake) })
-	a.workers.Go(func() { a.steerVRRP(ctx) })
-	a.steerTraffic(ctx, startWatches)
+	a.workers.Go(func() { a.runVRRPLoop(ctx) })
+	a.runTrafficLoop(ctx, startWatches)
 
-	whyLeaving := a.cluster.whyLeaving(afterwards)
+	leaveReason := a.cluster.leaveReason(afterwards)
 	stopWatches()
 	a.controlPlane.stop()
 	a.workers.Wait()
-	if whyLeaving == "" {
+	if leaveReason == "" {
 		return nil
 	}
 	a.closeDirector()
-	return a.leave(afterwards, whyLeaving)
+	return a.leave(afterwards, leaveReason)
 }
 
 func newAgent(logger klog.Logger, opts Options) (*agent, error) {
@@ -127,21 +126,21 @@ func newAgent(logger klog.Logger, opts Options) (*agent, error) {
 		return nil, fmt.Errorf("--daemon-set is %q: write NAMESPACE/NAME", opts.DaemonSet)
 	}
 	a := &agent{
-		opts: opts, file: config.Follow(opts.Config), board: newBoard(logger, opts.NodeName), links: linkCache{}, started: time.Now(),
+		opts: opts, file: config.Follow(opts.Config), status: newAgentStatus(logger, opts.NodeName), links: linkCache{}, started: time.Now(),
 		lastGoodFile: lastGoodFile(opts), strandedFile: strandedFile(opts.RunDir),
 		changed: make(chan struct{}, 1), routers: make(chan []router, 1),
 	}
-	a.cluster = &clusterWatch{opts: opts, board: a.board, changed: a.wake}
+	a.cluster = &clusterWatch{opts: opts, status: a.status, changed: a.wake}
 	var err error
 	a.lastGood, err = loadConfig(&a.lastGoodFile)
 	if a.config() == nil {
 		return nil, errors.Join(a.file.Fault(), err)
 	}
-	a.board.lostState(err)
+	a.status.lostState(err)
 	return a, nil
 }
 
-// config returns the latest configuration that has no fault of its own.
+// config returns the latest configuration that parsed and validated.
 func (a *agent) config() *config.Config { return cmp.Or(a.file.Current(), a.lastGood) }
 
 func (a *agent) closeDirector() {
@@ -153,23 +152,23 @@ func (a *agent) closeDirector() {
 
 func (a *agent) preflight() error {
 	var errs [3]error
-	a.keepalived, errs[0] = vrrp.Open(a.opts.RunDir, func(step vrrp.Step) { a.board.applied(step.Kind, step.Verb, step.Interrupts, step) })
+	a.keepalived, errs[0] = vrrp.Open(a.opts.RunDir, func(step vrrp.Step) { a.status.applied(step.Kind, step.Verb, step.Interrupts, step) })
 	errs[1] = checkCapabilities()
-	if balances(a.config()) {
+	if needsIPVS(a.config()) {
 		errs[2] = a.openDirector()
 	}
 	return errors.Join(errs[:]...)
 }
 
-// balances reports whether a file needs IPVS. A VIP alone does not.
-func balances(cfg *config.Config) bool {
+// needsIPVS reports whether a file needs IPVS. A VIP alone does not.
+func needsIPVS(cfg *config.Config) bool {
 	return len(cfg.Pools)+len(cfg.ControlPlane.VirtualServers) > 0
 }
 
 func (a *agent) openDirector() (err error) {
 	a.director, err = ipvs.Open(ipvs.Options{
 		Dir: a.opts.RunDir, SysctlDir: a.opts.SysctlDir,
-		OnStep: func(step ipvs.Step) { a.board.applied(step.Kind, step.Verb, step.Interrupts, step) },
+		OnStep: func(step ipvs.Step) { a.status.applied(step.Kind, step.Verb, step.Interrupts, step) },
 	})
 	return err
 }

@@ -20,7 +20,7 @@ func (s service) withoutBackends(kernel ipvs.Report) bool {
 	})
 }
 
-// unanswered reports whether every destination of the Service has been tried in vain.
+// unanswered reports whether the Service has destinations and none of them answers.
 func (s service) unanswered(kernel ipvs.Report) bool {
 	var backends, silent int
 	for _, port := range s.Ports {

@@ -92,7 +92,7 @@ func TestWhichInstancesANodeJoins(t *testing.T) {
 		{withPod, ipvs.Report{Filtered: true}, "local_101 [192.0.2.11] unfit=true; services_100 [192.0.2.10] unfit=true"},
 	} {
 		var got []string
-		want := desire(inputs{placement: placement{cfg: cfg, serviceLink: vrrp.Link{Name: "eth0"}}, services: c.state})
+		want := buildDesired(inputs{placement: placement{cfg: cfg, serviceLink: vrrp.Link{Name: "eth0"}}, services: c.state})
 		for _, i := range want.allowedBy(c.kernel, held) {
 			got = append(got, fmt.Sprintf("%s %v unfit=%t", i.Name, i.VIPs, i.Unfit))
 		}
@@ -113,7 +113,7 @@ func TestWhichAPIServersGetConnections(t *testing.T) {
 		"[0.0.0.1:1 0.0.0.2:1 0.0.0.3:1] [] false": {probe.Unreachable, probe.NotReady, probe.NotReady},
 		"[0.0.0.1:1] [] true":                      {probe.Ready, probe.Unknown, probe.NotReady},
 	} {
-		server := planeServer(config.VirtualServer{}, []netip.AddrPort{backend(1), backend(2)}, []netip.AddrPort{backend(3)},
+		server := controlPlaneServer(config.VirtualServer{}, []netip.AddrPort{backend(1), backend(2)}, []netip.AddrPort{backend(3)},
 			func(b netip.AddrPort) probe.State { return states[b.Addr().As4()[3]-1] })
 		if got := fmt.Sprint(server.Backends, server.Unreachable, server.Undecided); got != want {
 			t.Errorf("%q gives %s, want %s", states, got, want)

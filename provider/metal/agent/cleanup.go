@@ -22,10 +22,10 @@ import (
 	"github.com/holdfast-lb/holdfast/loadbalancer/vrrp"
 )
 
-// Together these stay within a pod's default grace period of 30 s.
+// The sum of these timeouts must stay within a pod's default grace period of 30 s.
 const (
-	apiPatience        = 3 * time.Second
-	keepalivedPatience = 20 * time.Second
+	apiTimeout        = 3 * time.Second
+	keepalivedTimeout = 20 * time.Second
 )
 
 // Cleanup removes all that an agent with these folders has made on the node.
@@ -42,7 +42,8 @@ func Cleanup(ctx context.Context, opts Options) error {
 	return cleanupAfterVRRP(ctx, opts)
 }
 
-// cleanupAfterVRRP comes second, because the packet filter must outlast the VIPs that it closes.
+// cleanupAfterVRRP must run after vrrp.Cleanup, because the packet
+// filter has to guard the VIPs until they are gone.
 func cleanupAfterVRRP(ctx context.Context, opts Options) error {
 	logger := klog.FromContext(ctx)
 	err := ipvs.Cleanup(ctx, ipvs.Options{
@@ -53,7 +54,7 @@ func cleanupAfterVRRP(ctx context.Context, opts Options) error {
 	}
 	lastGood := lastGoodFile(opts)
 	paths := []string{servicesFile(opts.RunDir).path, strandedFile(opts.RunDir).path, lastGood.path}
-	// Two agents can share the state folder, and this file is the control plane's.
+	// Two agents can share the state folder. Only the one that serves the control plane owns this file.
 	if cfg, _ := loadConfig(&lastGood); cfg != nil && len(cfg.ControlPlane.VirtualServers) > 0 {
 		paths = append(paths, apiServersFile(opts.StateDir).path)
 	}
@@ -72,13 +73,13 @@ func cleanupAfterVRRP(ctx context.Context, opts Options) error {
 func (a *agent) leave(ctx context.Context, why string) error {
 	logger := klog.FromContext(ctx)
 	logger.Info("Cleaning up once keepalived has stopped", "cause", why)
-	deadline := time.Now().Add(keepalivedPatience)
+	deadline := time.Now().Add(keepalivedTimeout)
 	for err := vrrp.Cleanup(a.opts.RunDir); err != nil; err = vrrp.Cleanup(a.opts.RunDir) {
 		if time.Now().After(deadline) {
 			logger.Error(err, "Left the node as it is. If it is no longer a director, run holdfast-agent cleanup on it")
 			return nil
 		}
-		pause(ctx, vrrpPoll)
+		sleep(ctx, vrrpPoll)
 	}
 	if err := cleanupAfterVRRP(ctx, a.opts); err != nil {
 		return fmt.Errorf("clean up: %w", err)
@@ -86,7 +87,7 @@ func (a *agent) leave(ctx context.Context, why string) error {
 	logger.Info("Cleaned up")
 
 	if client := a.cluster.latestClient(); client != nil && a.opts.LeaseNamespace != "" {
-		ctx, cancel := context.WithTimeout(ctx, apiPatience)
+		ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 		defer cancel()
 		err := client.CoordinationV1().Leases(a.opts.LeaseNamespace).Delete(ctx, leaseName(a.opts.NodeName), metav1.DeleteOptions{})
 		if err != nil && !apierrors.IsNotFound(err) {
@@ -96,14 +97,14 @@ func (a *agent) leave(ctx context.Context, why string) error {
 	return nil
 }
 
-// whyLeaving is empty unless the DaemonSet will put no new agent on this node.
-// It reads afresh if it can. After an uninstall it cannot, but the watches have told.
-func (w *clusterWatch) whyLeaving(ctx context.Context) string {
+// leaveReason says why the DaemonSet will start no new agent on this node, or is empty if it will. It asks the
+// API server, and falls back on the watches' last state, because an uninstall revokes the agent's permissions.
+func (w *clusterWatch) leaveReason(ctx context.Context) string {
 	client := w.latestClient()
 	if client == nil || w.opts.DaemonSet == "" {
 		return ""
 	}
-	ctx, cancel := context.WithTimeout(ctx, apiPatience)
+	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
 	namespace, name, _ := cache.SplitMetaNamespaceKey(w.opts.DaemonSet) // Run has checked it.
 	daemonSets, daemonSetErr := client.AppsV1().DaemonSets(namespace).List(ctx, named(name))
@@ -115,7 +116,7 @@ func (w *clusterWatch) whyLeaving(ctx context.Context) string {
 	if nodeErr == nil {
 		view.setNode(firstOf(nodes.Items))
 	}
-	return view.whyLeaving(klog.FromContext(ctx))
+	return view.leaveReason(klog.FromContext(ctx))
 }
 
 func firstOf[T any](items []T) *T {
@@ -125,7 +126,7 @@ func firstOf[T any](items []T) *T {
 	return &items[0]
 }
 
-func (v clusterView) whyLeaving(logger klog.Logger) string {
+func (v clusterView) leaveReason(logger klog.Logger) string {
 	switch {
 	case v.daemonSetDeleted:
 		return "the DaemonSet is deleted"

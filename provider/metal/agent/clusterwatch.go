@@ -22,9 +22,9 @@ import (
 
 // clusterView is what the API server has said of the nodes and the directors.
 type clusterView struct {
-	// Each says that the resource was listed, or that the agent's role forbids it.
-	nodesSettled, leasesSettled bool
-	// node is this one. It is nil if there is none, and nodeDeleted says that there was.
+	// These are true once the resource has been listed, or the agent's role has turned out to forbid that.
+	nodesSynced, leasesSynced bool
+	// node is the agent's own Node, or nil. nodeDeleted is true if it existed earlier.
 	node          *v1.Node
 	nodeDeleted   bool
 	nodes         []*v1.Node
@@ -41,7 +41,7 @@ type clusterView struct {
 // agent also works under the role of the first release.
 type clusterWatch struct {
 	opts    Options
-	board   *board
+	status  *agentStatus
 	changed func()
 
 	mu     sync.Mutex
@@ -70,9 +70,9 @@ func (w *clusterWatch) edit(change func(*clusterView)) {
 	w.changed()
 }
 
-// run returns when ctx ends. The watch of Services reports a lost connection.
+// run watches until ctx ends. It ignores connection errors, because serviceWatch reports those.
 func (w *clusterWatch) run(ctx context.Context) {
-	stayConnected(ctx, w.opts.Kubeconfig, func(error) {}, func(ctx context.Context, client kubernetes.Interface) {
+	runWithClient(ctx, w.opts.Kubeconfig, func(error) {}, func(ctx context.Context, client kubernetes.Interface) {
 		w.mu.Lock()
 		w.client = client
 		w.mu.Unlock()
@@ -80,7 +80,7 @@ func (w *clusterWatch) run(ctx context.Context) {
 		defer watches.Wait()
 		watches.Go(func() { w.watchNodes(ctx, client) })
 		if w.opts.LeaseNamespace == "" {
-			w.edit(func(v *clusterView) { v.leasesSettled = true })
+			w.edit(func(v *clusterView) { v.leasesSynced = true })
 		} else {
 			watches.Go(func() { w.watchLeases(ctx, client) })
 			watches.Go(func() { w.publish(ctx, client.CoordinationV1().Leases(w.opts.LeaseNamespace)) })
@@ -91,21 +91,22 @@ func (w *clusterWatch) run(ctx context.Context) {
 	})
 }
 
-// follow is the function of that name, for a resource that the agent can do without.
-func (w *clusterWatch) follow(ctx context.Context, about topic, factory informers.SharedInformerFactory, informer cache.SharedIndexInformer, update, forbidden func()) {
+// followOptional calls follow for a resource that the agent can work
+// without. If RBAC forbids the watch, it sets a warning and calls forbidden.
+func (w *clusterWatch) followOptional(ctx context.Context, comp component, factory informers.SharedInformerFactory, informer cache.SharedIndexInformer, update, forbidden func()) {
 	err := informer.SetWatchErrorHandler(func(_ *cache.Reflector, err error) {
 		if apierrors.IsForbidden(err) {
-			w.board.note(about, fmt.Errorf("give the agent the chart's roles: %w", err))
+			w.status.setWarning(comp, fmt.Errorf("give the agent the chart's roles: %w", err))
 			forbidden()
 		}
 	})
 	if err == nil {
 		err = follow(ctx, factory, func() {
-			w.board.note(about, nil)
+			w.status.setWarning(comp, nil)
 			update()
 		}, informer)
 	}
-	w.board.note(about, err)
+	w.status.setWarning(comp, err)
 }
 
 func (w *clusterWatch) watchNodes(ctx context.Context, client kubernetes.Interface) {
@@ -122,15 +123,15 @@ func (w *clusterWatch) watchNodes(ctx context.Context, client kubernetes.Interfa
 		own, _ := nodes.Lister().Get(w.opts.NodeName)
 		w.edit(func(v *clusterView) {
 			v.setNode(own)
-			v.nodesSettled, v.nodes = true, all
+			v.nodesSynced, v.nodes = true, all
 		})
 	}
-	w.follow(ctx, topicNodes, factory, nodes.Informer(), update, func() { w.edit(func(v *clusterView) { v.nodesSettled = true }) })
+	w.followOptional(ctx, componentNodes, factory, nodes.Informer(), update, func() { w.edit(func(v *clusterView) { v.nodesSynced = true }) })
 }
 
 // findNodeAddresses waits for the Leases, which say which of a Node's addresses are VIPs.
 func (v *clusterView) findNodeAddresses() {
-	if v.leasesSettled {
+	if v.leasesSynced {
 		v.nodeAddresses = record.NodeAddresses(v.nodes, append([]record.Report{v.self}, v.peers...))
 	}
 }
@@ -152,9 +153,9 @@ func (w *clusterWatch) watchLeases(ctx context.Context, client kubernetes.Interf
 			self = peers[at]
 			peers = slices.Delete(peers, at, at+1)
 		}
-		w.edit(func(v *clusterView) { v.leasesSettled, v.self, v.peers = true, self, peers })
+		w.edit(func(v *clusterView) { v.leasesSynced, v.self, v.peers = true, self, peers })
 	}
-	w.follow(ctx, topicPeers, factory, leases.Informer(), update, func() { w.edit(func(v *clusterView) { v.leasesSettled = true }) })
+	w.followOptional(ctx, componentPeers, factory, leases.Informer(), update, func() { w.edit(func(v *clusterView) { v.leasesSynced = true }) })
 }
 
 func (w *clusterWatch) watchDaemonSet(ctx context.Context, client kubernetes.Interface) {
@@ -162,7 +163,7 @@ func (w *clusterWatch) watchDaemonSet(ctx context.Context, client kubernetes.Int
 	factory := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithNamespace(namespace),
 		informers.WithTweakListOptions(func(options *metav1.ListOptions) { options.FieldSelector = named(name).FieldSelector }))
 	daemonSets := factory.Apps().V1().DaemonSets()
-	w.follow(ctx, topicDaemonSet, factory, daemonSets.Informer(), func() {
+	w.followOptional(ctx, componentDaemonSet, factory, daemonSets.Informer(), func() {
 		found, _ := daemonSets.Lister().DaemonSets(namespace).Get(name)
 		w.edit(func(v *clusterView) { v.setDaemonSet(found) })
 	}, func() {})

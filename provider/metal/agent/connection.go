@@ -20,28 +20,27 @@ import (
 )
 
 const (
-	// retryInterval is the pause between looks at a file of credentials.
+	// retryInterval is how often a credentials file is read again.
 	retryInterval = time.Second
 	// batchInterval gathers a burst of changes into one pass over all Services.
 	batchInterval = 20 * time.Millisecond
 )
 
-// stayConnected runs use with a client until ctx ends, and anew whenever the
-// kubeconfig changes, as it does when kubeadm renews it. report hears why the
-// client cannot read, and nil once it can.
-func stayConnected(ctx context.Context, kubeconfig string, report func(error), use func(context.Context, kubernetes.Interface)) {
+// runWithClient runs use with a client until ctx ends, and restarts it whenever the kubeconfig changes, as it
+// does when kubeadm renews it. It calls report with the error while reads fail, and with nil once they work.
+func runWithClient(ctx context.Context, kubeconfig string, report func(error), use func(context.Context, kubernetes.Interface)) {
 	for ctx.Err() == nil {
-		loaded, _ := os.ReadFile(kubeconfig) // newClient says why.
+		loaded, _ := os.ReadFile(kubeconfig) // newClient reports an unreadable file.
 		client, err := newClient(kubeconfig, report)
 		if err != nil {
 			report(fmt.Errorf("waiting for credentials: %w", err))
-			pause(ctx, retryInterval)
+			sleep(ctx, retryInterval)
 			continue
 		}
 		clientCtx, cancel := context.WithCancel(ctx)
 		var using sync.WaitGroup
 		using.Go(func() { use(clientCtx, client) })
-		for pause(ctx, retryInterval) {
+		for sleep(ctx, retryInterval) {
 			if now, err := os.ReadFile(kubeconfig); err == nil && !bytes.Equal(now, loaded) {
 				break
 			}
@@ -58,13 +57,13 @@ func newClient(kubeconfig string, report func(error)) (*kubernetes.Clientset, er
 	}
 	config.UserAgent = "holdfast-agent"
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		return &witness{next: next, report: report, failures: map[string]error{}}
+		return &errorReportingTransport{next: next, report: report, failures: map[string]error{}}
 	})
 	return kubernetes.NewForConfig(config)
 }
 
-// witness reports how reads fare. Informers retry most failures without telling anyone.
-type witness struct {
+// errorReportingTransport reports failed reads, because informers retry most failures silently.
+type errorReportingTransport struct {
 	next   http.RoundTripper
 	report func(error)
 
@@ -73,7 +72,7 @@ type witness struct {
 	failures map[string]error
 }
 
-func (w *witness) RoundTrip(request *http.Request) (*http.Response, error) {
+func (w *errorReportingTransport) RoundTrip(request *http.Request) (*http.Response, error) {
 	response, err := w.next.RoundTrip(request)
 	if request.Method != http.MethodGet || request.Context().Err() != nil {
 		return response, err
@@ -97,8 +96,8 @@ func (w *witness) RoundTrip(request *http.Request) (*http.Response, error) {
 	return response, err
 }
 
-// pause reports whether the time passed before ctx ended.
-func pause(ctx context.Context, delay time.Duration) bool {
+// sleep waits for delay. It returns false if ctx ends first.
+func sleep(ctx context.Context, delay time.Duration) bool {
 	select {
 	case <-ctx.Done():
 		return false
@@ -107,8 +106,7 @@ func pause(ctx context.Context, delay time.Duration) bool {
 	}
 }
 
-// follow starts the informers, and calls update once they are full and after
-// every change, until ctx ends.
+// follow starts the informers, and calls update once they have synced and after every change, until ctx ends.
 func follow(ctx context.Context, factory informers.SharedInformerFactory, update func(), watched ...cache.SharedIndexInformer) error {
 	dirty := make(chan struct{}, 1)
 	mark := func(any) {
@@ -127,7 +125,7 @@ func follow(ctx context.Context, factory informers.SharedInformerFactory, update
 	// server does so only after its pause, so nothing waits for them.
 	factory.Start(ctx.Done())
 	factory.WaitForCacheSync(ctx.Done())
-	for mark(nil); ctx.Err() == nil; pause(ctx, batchInterval) {
+	for mark(nil); ctx.Err() == nil; sleep(ctx, batchInterval) {
 		select {
 		case <-ctx.Done():
 		case <-dirty:

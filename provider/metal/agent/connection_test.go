@@ -43,7 +43,7 @@ users: [{name: u, user: {token: %s}}]`, server.URL, token)
 	var latest error
 	issue("expired")
 	running.Go(func() {
-		stayConnected(ctx, kubeconfig, func(err error) { latest = err }, func(ctx context.Context, client kubernetes.Interface) {
+		runWithClient(ctx, kubeconfig, func(err error) { latest = err }, func(ctx context.Context, client kubernetes.Interface) {
 			// A read that works must not hide one that does not.
 			_, _ = client.CoreV1().Services("").List(ctx, metav1.ListOptions{})
 			_, _ = client.DiscoveryV1().EndpointSlices("").List(ctx, metav1.ListOptions{})

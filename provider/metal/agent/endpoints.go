@@ -11,8 +11,8 @@ import (
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/record"
 )
 
-// endpoints are those of one Service. Its slices are other objects than it is,
-// so after an edit either can be ahead, and the names of their ports can differ.
+// endpoints holds one Service's EndpointSlices. The Service and its slices are
+// updated separately, so after an edit their port names can differ for a while.
 type endpoints struct {
 	service *v1.Service
 	slices  []*discoveryv1.EndpointSlice
@@ -37,8 +37,8 @@ func (e endpoints) serve(vip netip.Addr) bool {
 	return slices.ContainsFunc(e.portNames(), func(name string) bool { return len(record.Backends(e.slices, vip, name, e.onlyOn)) > 0 })
 }
 
-// backends returns those of a port. A former one stays while it is listed under
-// a name that the Service lacks, so that renaming a port refuses no connection.
+// backends returns a port's back ends. It keeps a former back end that is still listed under
+// a port name that the Service no longer has, so that renaming a port refuses no connection.
 func (e endpoints) backends(vip netip.Addr, portName string, former []netip.AddrPort) []netip.AddrPort {
 	backends := record.Backends(e.slices, vip, portName, e.onlyOn)
 	for _, name := range e.portNames() {

@@ -10,8 +10,8 @@ import (
 	"github.com/holdfast-lb/holdfast/loadbalancer/vrrp"
 )
 
-// successorPatience lets the Lease of a director that has just resumed arrive.
-const successorPatience = 5 * time.Second
+// successorTimeout is how long Handover waits for a successor, whose Lease may lag if it has just resumed.
+const successorTimeout = 5 * time.Second
 
 // strandedFile holds the VIPs that, as far as the running agent knows, no other director can serve.
 func strandedFile(runDir string) stateFile[[]netip.Addr] {
@@ -23,12 +23,12 @@ func strandedFile(runDir string) stateFile[[]netip.Addr] {
 // agent cannot tell that beforehand, finding out leaves a short gap.
 func Handover(ctx context.Context, runDir string) ([]netip.Addr, error) {
 	file := strandedFile(runDir)
-	for deadline := time.Now().Add(successorPatience); isLocked(runDir); {
-		stranded, _, _ := file.load() // Without it, the attempt itself shows.
+	for deadline := time.Now().Add(successorTimeout); isLocked(runDir); {
+		stranded, _, _ := file.load() // If it is unreadable, TryHandover finds out.
 		if len(stranded) == 0 {
 			break
 		}
-		if time.Now().After(deadline) || !pause(ctx, vrrpPoll) {
+		if time.Now().After(deadline) || !sleep(ctx, vrrpPoll) {
 			return nil, fmt.Errorf("no other director can serve %s, so nothing was handed over: --force gives it up anyway", listOf(stranded))
 		}
 	}

@@ -14,20 +14,20 @@ import (
 )
 
 const (
-	// stuckAfter is how long the traffic loop may be silent before a restart is better.
+	// stuckAfter is how long the traffic loop may go without a pass before /healthz fails.
 	stuckAfter    = time.Minute
 	headerTimeout = 10 * time.Second
 )
 
-func (b *board) serve(ctx context.Context, listener net.Listener) {
-	server := &http.Server{Handler: b.handler(), ReadHeaderTimeout: headerTimeout}
+func (s *agentStatus) serve(ctx context.Context, listener net.Listener) {
+	server := &http.Server{Handler: s.handler(), ReadHeaderTimeout: headerTimeout}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-		b.logger.Error(err, "Stopped serving HTTP")
+		s.logger.Error(err, "Stopped serving HTTP")
 	}
 }
 
-func (b *board) handler() http.Handler {
+func (s *agentStatus) handler() http.Handler {
 	answer := func(w http.ResponseWriter, ok bool, lines ...string) {
 		w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 		if ok {
@@ -39,22 +39,22 @@ func (b *board) handler() http.Handler {
 	}
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
-		silence := b.sinceLastPass()
+		silence := s.sinceLastPass()
 		answer(w, silence < stuckAfter, fmt.Sprintf("the last pass was %s ago", silence.Round(time.Second)))
 	})
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		status, ready := b.snapshot()
+		status, ready := s.snapshot()
 		answer(w, ready, status.Problems...)
 	})
 	mux.HandleFunc("GET /status", func(w http.ResponseWriter, _ *http.Request) {
-		status, _ := b.snapshot()
+		status, _ := s.snapshot()
 		w.Header().Set("Content-Type", "application/json")
 		_ = json.NewEncoder(w).Encode(status) // The client has gone.
 	})
-	metrics := promhttp.HandlerFor(b.metrics.registry, promhttp.HandlerOpts{})
+	metrics := promhttp.HandlerFor(s.metrics.registry, promhttp.HandlerOpts{})
 	mux.HandleFunc("GET /metrics", func(w http.ResponseWriter, r *http.Request) {
-		_, ready := b.snapshot()
-		b.metrics.ready.Set(oneIf(ready))
+		_, ready := s.snapshot()
+		s.metrics.ready.Set(oneIf(ready))
 		metrics.ServeHTTP(w, r)
 	})
 	return mux

@@ -16,11 +16,11 @@ import (
 )
 
 const (
-	// Other directors decide on handovers by the Lease, so it follows quickly.
+	// publishPoll is short, because other directors decide on handovers by the Lease.
 	publishPoll = 250 * time.Millisecond
 	// slowPublish paces retries, and the connection counts of drains, which change all the time.
 	slowPublish = 2 * time.Second
-	// firstPublish is the longest that an agent without any VRRP instance stays unseen.
+	// firstPublish is how long an agent without any VRRP instance waits before it publishes its Lease.
 	firstPublish  = 10 * time.Second
 	renewInterval = 20 * time.Second
 	leaseSeconds  = 60
@@ -31,15 +31,15 @@ const (
 func leaseName(node string) string { return "holdfast-director-" + node }
 
 // publish keeps the node's status in a Lease, for the controller, the other
-// directors and `holdfast status`. No VIP is given up for want of it.
+// directors and `holdfast status`. A failure to publish never moves a VIP.
 func (w *clusterWatch) publish(ctx context.Context, leases coordination.LeaseInterface) {
 	var published record.Director
 	var renewed time.Time
 	start := time.Now()
-	for delay := publishPoll; pause(ctx, delay); {
+	for delay := publishPoll; sleep(ctx, delay); {
 		delay = publishPoll
-		status, _ := w.board.snapshot()
-		// A restart must not publish that the node has no VIPs, only because it has not looked yet.
+		status, _ := w.status.snapshot()
+		// Just after a restart the instances have not been observed yet. Do not publish that as "no VIPs".
 		if len(status.Instances) == 0 && time.Since(start) < firstPublish {
 			continue
 		}
@@ -59,7 +59,7 @@ func (w *clusterWatch) publish(ctx context.Context, leases coordination.LeaseInt
 			delay, err = slowPublish, fmt.Errorf("publish this node's status: %w", err)
 		}
 		if ctx.Err() == nil {
-			w.board.note(topicLease, err)
+			w.status.setWarning(componentLease, err)
 		}
 	}
 }

@@ -2,7 +2,7 @@ package agent
 
 import "github.com/prometheus/client_golang/prometheus"
 
-type instruments struct {
+type agentMetrics struct {
 	registry    *prometheus.Registry
 	steps       *prometheus.CounterVec
 	transitions *prometheus.CounterVec
@@ -13,8 +13,8 @@ type instruments struct {
 	ready       prometheus.Gauge
 }
 
-func newInstruments() *instruments {
-	m := &instruments{
+func newAgentMetrics() *agentMetrics {
+	m := &agentMetrics{
 		registry: prometheus.NewRegistry(),
 		steps: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "holdfast_agent_steps_total",

@@ -31,15 +31,15 @@ func (m *monitor) state() probe.State {
 	return *m.latest.Load()
 }
 
-func (w *planeWatch) startMonitor(ctx context.Context, server config.VirtualServer, backend netip.AddrPort) *monitor {
+func (w *controlPlaneWatch) startMonitor(ctx context.Context, server config.VirtualServer, backend netip.AddrPort) *monitor {
 	m := &monitor{}
 	ctx, m.cancel = context.WithCancel(ctx)
 	vip := server.Address.Addr()
-	certificateTopic := topic(fmt.Sprintf("certificate of %s for %s", backend, vip))
+	certificateComponent := component(fmt.Sprintf("certificate of %s for %s", backend, vip))
 	w.workers.Go(func() {
 		prober := probe.Prober{Backend: backend}
 		defer prober.Close()
-		defer w.board.forgetBackend(server.Address, backend, certificateTopic)
+		defer w.status.forgetBackend(server.Address, backend, certificateComponent)
 		for {
 			result := prober.Probe(ctx, w.credentials.Load())
 			if ctx.Err() != nil {
@@ -50,14 +50,14 @@ func (w *planeWatch) startMonitor(ctx context.Context, server config.VirtualServ
 				if result.Certificate.VerifyHostname(vip.String()) != nil {
 					lacking = fmt.Errorf("the certificate lacks the VIP %s, so clients that use that address refuse it: add it to certSANs", vip)
 				}
-				w.board.note(certificateTopic, lacking)
+				w.status.setWarning(certificateComponent, lacking)
 			}
 			if result.State != m.state() {
 				m.latest.Store(&result.State)
-				w.board.probed(server.Address, backend, result)
+				w.status.probed(server.Address, backend, result)
 				w.changed()
 			}
-			if !pause(ctx, server.CheckInterval) {
+			if !sleep(ctx, server.CheckInterval) {
 				return
 			}
 		}

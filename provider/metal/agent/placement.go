@@ -17,8 +17,8 @@ type placement struct {
 	cfg *config.Config
 	// serviceLink has no name on a node that serves no Services.
 	serviceLink vrrp.Link
-	// planeLinks goes with the control plane's instances.
-	planeLinks []vrrp.Link
+	// controlPlaneLinks has one entry for each of the control plane's instances, in their order.
+	controlPlaneLinks []vrrp.Link
 }
 
 // linkCache keeps the links that were found, so that a route or an address that
@@ -37,7 +37,7 @@ func (c linkCache) place(cfg *config.Config, withServices bool, held []netip.Add
 		p.serviceLink = find(cfg.VRRP)
 	}
 	for _, instance := range cfg.ControlPlane.Instances {
-		p.planeLinks = append(p.planeLinks, find(instance.Router, instance.VirtualIPs...))
+		p.controlPlaneLinks = append(p.controlPlaneLinks, find(instance.Router, instance.VirtualIPs...))
 	}
 	return p, errors.Join(errs...)
 }

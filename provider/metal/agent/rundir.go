@@ -9,8 +9,8 @@ import (
 	"time"
 )
 
-// lockPatience outlasts the look that isLocked takes.
-const lockPatience = 200 * time.Millisecond
+// lockRetryDelay is longer than isLocked holds the lock.
+const lockRetryDelay = 200 * time.Millisecond
 
 // lockDir keeps a second agent from fighting over one keepalived.
 func lockDir(ctx context.Context, dir string) (unlock func(), err error) {
@@ -21,7 +21,7 @@ func lockDir(ctx context.Context, dir string) (unlock func(), err error) {
 	if err != nil {
 		return nil, fmt.Errorf("open the run folder: %w", err)
 	}
-	if err = tryLock(folder); err != nil && pause(ctx, lockPatience) {
+	if err = tryLock(folder); err != nil && sleep(ctx, lockRetryDelay) {
 		err = tryLock(folder)
 	}
 	if err != nil {

@@ -44,14 +44,14 @@ type servicePort struct {
 	Backends []netip.AddrPort `json:"backends,omitempty"`
 }
 
-// stateOf reads the cluster's objects. Every director comes to the same VIPs and ports.
+// stateOf derives this node's state from the cluster's objects. All directors derive the same VIPs and ports.
 func stateOf(node string, services []*v1.Service, slicesOf func(*v1.Service) []*discoveryv1.EndpointSlice, before serviceState) serviceState {
 	services = slices.DeleteFunc(slices.Clone(services), func(s *v1.Service) bool { return !record.IsAssigned(s) })
 	slices.SortFunc(services, func(a, b *v1.Service) int {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.UID, b.UID))
 	})
-	// A port of a shared address is the Service's that the controller gave it to.
-	// One that it has yet to decide on is the oldest's, so edits need no controller.
+	// A port on a shared address belongs to the Service that the controller granted it to. If it has not
+	// been granted yet, the oldest Service gets it, so that port edits work while the controller is down.
 	owners := map[ipvs.Key]*v1.Service{}
 	for _, granted := range []bool{true, false} {
 		for _, s := range services {
@@ -76,7 +76,8 @@ func stateOf(node string, services []*v1.Service, slicesOf func(*v1.Service) []*
 		next := service{Name: s.Namespace + "/" + s.Name, VIPs: assignment.Addresses, RouterID: assignment.RouterID, Persistence: persistenceOf(s)}
 		next.Scheduler, _ = record.Scheduler(s)
 		next.Sources, next.Restricted = sourcesOf(s)
-		// The record decides on Local, as the VIP must move to its own instance with it.
+		// Take policy Local from the assignment, not the spec: the VIP must move
+		// to its own instance at the same time.
 		if assignment.RouterID != 0 {
 			pods.onlyOn = node
 		}
@@ -112,7 +113,8 @@ func persistenceOf(s *v1.Service) time.Duration {
 	return time.Duration(seconds) * time.Second
 }
 
-// sourcesOf stays restricted even if no range can be read: that admits no one, not everyone.
+// sourcesOf parses a Service's source ranges. If none of them parses it still
+// returns restricted, so that a typo blocks all clients rather than admitting all.
 func sourcesOf(s *v1.Service) (sources []netip.Prefix, restricted bool) {
 	entries := s.Spec.LoadBalancerSourceRanges
 	if len(entries) == 0 {

@@ -25,7 +25,7 @@ const indexByService = "service"
 // keeps the last state, also across a restart.
 type serviceWatch struct {
 	opts    Options
-	board   *board
+	status  *agentStatus
 	changed func()
 	file    stateFile[serviceState]
 	state   atomic.Pointer[serviceState]
@@ -36,10 +36,10 @@ func servicesFile(runDir string) stateFile[serviceState] {
 	return stateFile[serviceState]{path: filepath.Join(runDir, "services.json")}
 }
 
-func newServiceWatch(opts Options, board *board, changed func()) *serviceWatch {
-	w := &serviceWatch{opts: opts, board: board, changed: changed, file: servicesFile(opts.RunDir)}
+func newServiceWatch(opts Options, status *agentStatus, changed func()) *serviceWatch {
+	w := &serviceWatch{opts: opts, status: status, changed: changed, file: servicesFile(opts.RunDir)}
 	state, found, err := w.file.load()
-	board.lostState(err)
+	status.lostState(err)
 	state.Known = found
 	w.state.Store(&state)
 	return w
@@ -47,16 +47,16 @@ func newServiceWatch(opts Options, board *board, changed func()) *serviceWatch {
 
 func (w *serviceWatch) current() serviceState { return *w.state.Load() }
 
-// active reports whether the node has to do with Services.
+// active reports whether the node watches Services, or has saved state for them.
 func (w *serviceWatch) active() bool { return w.started || w.current().Known }
 
 func (w *serviceWatch) start(ctx context.Context, workers *sync.WaitGroup) {
 	w.started = true
-	w.board.problem(topicServices, errors.New("the API server has not listed the Services yet"))
+	w.status.setProblem(componentServices, errors.New("the API server has not listed the Services yet"))
 	workers.Go(func() {
-		stayConnected(ctx, w.opts.Kubeconfig, func(err error) { w.board.problem(topicAPI, err) }, func(ctx context.Context, client kubernetes.Interface) {
+		runWithClient(ctx, w.opts.Kubeconfig, func(err error) { w.status.setProblem(componentAPI, err) }, func(ctx context.Context, client kubernetes.Interface) {
 			if err := w.watch(ctx, client); err != nil {
-				w.board.problem(topicServices, err)
+				w.status.setProblem(componentServices, err)
 			}
 		})
 	})
@@ -89,7 +89,7 @@ func (w *serviceWatch) watch(ctx context.Context, client kubernetes.Interface) e
 	return follow(ctx, factory, func() {
 		all, _ := services.Lister().List(labels.Everything()) // A lister does not fail.
 		state := stateOf(w.opts.NodeName, all, slicesOf, w.current())
-		w.board.problem(topicServices, w.file.save(state))
+		w.status.setProblem(componentServices, w.file.save(state))
 		w.state.Store(&state)
 		w.changed()
 	}, services.Informer(), endpointSlices)

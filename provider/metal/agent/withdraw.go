@@ -17,7 +17,7 @@ import (
 type withdrawal struct {
 	cause  string
 	forced bool
-	// recent says that the director's own Lease cannot be expected to tell of it yet.
+	// recent is true while the withdrawal is too new to show in the director's own Lease.
 	recent bool
 }
 
@@ -59,8 +59,8 @@ func (v clusterView) withdraw(w withdrawal, routers []router, own []vrrp.Status,
 		case v.self.Withdrawing != "" && v.hasSuccessor(status, now):
 			instance.Yielding = true
 		default:
-			// Of two directors that withdraw at once, each must not count on the other.
-			// So nothing changes before this one's Lease tells of it.
+			// Two directors that withdraw at once must not each pick the other as
+			// successor. So change nothing until our own Lease shows the withdrawal.
 			instance.Unconfirmed = instance.Unconfirmed || v.self.Withdrawing == "" && w.recent
 			if status.State == vrrp.Master {
 				kept = append(kept, status.VIPs...)
@@ -92,7 +92,7 @@ func (v clusterView) hasSuccessor(own vrrp.Status, now time.Time) bool {
 // stranded returns the Services' VIPs that a handover would leave unserved, as far as the Leases show.
 func (v clusterView) stranded(own []vrrp.Status, now time.Time) []netip.Addr {
 	if v.self.Silent(now) {
-		return nil // This node's own Lease does not arrive, so the others' prove nothing.
+		return nil // Our own Lease is stale, so the others may be too.
 	}
 	var vips []netip.Addr
 	for _, status := range own {
@@ -111,10 +111,9 @@ func statusOf(statuses []vrrp.Status, name string) vrrp.Status {
 	return vrrp.Status{Name: name}
 }
 
-// unheard says why this node would be a second master: a director that it sends
-// adverts to sends none back. The file cannot show that, since it may be one
-// that all share, or one that lists only the others.
-func (v clusterView) unheard(link vrrp.Link, now time.Time) error {
+// missingAdverts returns an error if a director that we send adverts to sends none back, which would make this
+// node a second master. It uses the Leases, because our own file does not show the other director's peers.
+func (v clusterView) missingAdverts(link vrrp.Link, now time.Time) error {
 	for _, peer := range v.peers {
 		// An old Lease may have an old list, so it counts only if our own file agrees.
 		current := !peer.Silent(now) || !link.Source.IsValid()

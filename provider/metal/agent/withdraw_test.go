@@ -106,7 +106,7 @@ func TestWhichUnicastDirectorStaysOut(t *testing.T) {
 		"files that list only others":  {unlisted, peer(time.Second, netip.Addr{}, vip(3)), false},
 		"an agent of version 1":        {unlisted, peer(time.Second, netip.Addr{}), false},
 	} {
-		if err := (clusterView{peers: []record.Report{c.peer}}).unheard(c.link, now); (err != nil) != c.out {
+		if err := (clusterView{peers: []record.Report{c.peer}}).missingAdverts(c.link, now); (err != nil) != c.out {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
@@ -123,7 +123,7 @@ func TestWhichAddressesAreNotRaised(t *testing.T) {
 		"one that was only saved": {unconfirmed: true, held: []netip.Addr{vip(10)}},
 	} {
 		in.placement, in.services = placement{cfg: cfg, serviceLink: vrrp.Link{Name: "eth0"}}, stateOf("a", services, podsOnNodeA, serviceState{})
-		want := desire(in)
+		want := buildDesired(in)
 		if got := fmt.Sprint(want.routers[0].VIPs, want.traffic.VIPs, len(want.traffic.Servers)); got != "[192.0.2.10] [{192.0.2.10 vip true}] 1" {
 			t.Errorf("%s: %s", name, got)
 		}
@@ -141,7 +141,7 @@ func TestWhenLostStateMakesTheAgentWait(t *testing.T) {
 		if err := os.WriteFile(filepath.Join(opts.RunDir, name), []byte(value+"\n"), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		a := agent{opts: opts, services: newServiceWatch(opts, newBoard(logr.Discard(), "a"), nil)}
+		a := agent{opts: opts, services: newServiceWatch(opts, newAgentStatus(logr.Discard(), "a"), nil)}
 		a.services.started = true
 		if a.wouldDropServices() != want {
 			t.Errorf("with %s, it waits: %t", track, !want)
@@ -174,7 +174,7 @@ func TestWhichStopsAreForGood(t *testing.T) {
 	} {
 		view := clusterView{daemonSet: daemonSet, node: object[v1.Node](t, director)}
 		c.change(&view)
-		if why := view.whyLeaving(logr.Discard()); (why != "") != c.leaving {
+		if why := view.leaveReason(logr.Discard()); (why != "") != c.leaving {
 			t.Errorf("%s: %q", name, why)
 		}
 	}

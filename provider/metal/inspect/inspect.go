@@ -37,8 +37,8 @@ type Cluster struct {
 	// Pools is empty without a configuration file.
 	Pools []Usage
 
-	slices    map[string][]*discoveryv1.EndpointSlice
-	rehearsal *allocator.Rehearsal
+	slices map[string][]*discoveryv1.EndpointSlice
+	dryRun *allocator.DryRun
 }
 
 // Directors returns what the agents have published. One that has gone silent
@@ -102,7 +102,7 @@ func Open(ctx context.Context, client kubernetes.Interface, services []*v1.Servi
 	for _, director := range directors {
 		reports = append(reports, record.Report{Director: director})
 	}
-	c.Pools, c.rehearsal = allocator.UsageOf(file.Current().Pools, maps.Keys(used)), allocator.NewRehearsal(file.Current(), services, record.NodeAddresses(nodes, reports))
+	c.Pools, c.dryRun = allocator.UsageOf(file.Current().Pools, maps.Keys(used)), allocator.NewDryRun(file.Current(), services, record.NodeAddresses(nodes, reports))
 	return c, nil
 }
 
@@ -116,11 +116,11 @@ type Change struct {
 
 // Preview decides as the controller would. Later previews see the result as taken.
 func (c *Cluster) Preview(service *v1.Service) (Change, error) {
-	if c.rehearsal == nil {
+	if c.dryRun == nil {
 		return Change{}, errors.New("a plan for bare metal needs the pools: give --cloud-config")
 	}
 	before := record.Read(service)
-	after, notices, err := c.rehearsal.Assign(service)
+	after, notices, err := c.dryRun.Assign(service)
 	type fields struct {
 		Addresses []netip.Addr  `diff:"addresses"`
 		Ports     []record.Port `diff:"ports"`

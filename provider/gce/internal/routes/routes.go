@@ -128,8 +128,8 @@ func (r *Routes) DeleteRoute(ctx context.Context, _ string, route *cloudprovider
 	return nil
 }
 
-// checkExisting accepts a route of the wanted name only if it does the job,
-// because success marks the Node's network as available.
+// checkExisting accepts an existing route of the wanted name only if it
+// is equivalent, because success marks the Node's network as available.
 func (r *Routes) checkExisting(ctx context.Context, wanted *compute.Route) error {
 	found, err := cloudapi.Read(ctx, r.api, r.api.Compute.Routes.Get(r.network.Project, wanted.Name).Fields(routeFields))
 	if err != nil {

@@ -32,12 +32,12 @@ import (
 
 const serviceLocks = 64
 
-// Balancers implements cloudprovider.LoadBalancer. The nodes that it is passed
-// play no part: the directors are wherever the agent runs.
+// Balancers implements cloudprovider.LoadBalancer. It ignores the nodes that
+// it is passed, because the directors are whichever nodes run the agent.
 type Balancers struct {
-	file  *config.File
-	desk  desk
-	locks keymutex.KeyMutex
+	file      *config.File
+	allocator allocator
+	locks     keymutex.KeyMutex
 
 	client    kubernetes.Interface
 	recorder  events.EventRecorder
@@ -54,8 +54,8 @@ var _ cloudprovider.LoadBalancer = (*Balancers)(nil)
 // NewBalancers returns Balancers that must be started before use.
 func NewBalancers(file *config.File, register func(...metrics.Registerable)) *Balancers {
 	b := &Balancers{file: file, locks: keymutex.NewHashed(serviceLocks)}
-	b.desk.offer, b.desk.gauges, b.desk.granted = b.offer, newGauges(register), b.enqueue
-	b.desk.pools = func() []config.Pool { return file.Current().Pools }
+	b.allocator.poolConfig, b.allocator.gauges, b.allocator.onAssigned = b.poolConfig, newGauges(register), b.enqueue
+	b.allocator.pools = func() []config.Pool { return file.Current().Pools }
 	return b
 }
 
@@ -63,7 +63,7 @@ func NewBalancers(file *config.File, register func(...metrics.Registerable)) *Ba
 func (b *Balancers) Start(ctx context.Context, client kubernetes.Interface, factory informers.SharedInformerFactory, directors func() []record.Report) error {
 	b.directors = directors
 	services, nodes := factory.Core().V1().Services(), factory.Core().V1().Nodes()
-	b.client, b.desk.client, b.recorder = client, client, report.NewRecorder(ctx, client)
+	b.client, b.allocator.client, b.recorder = client, client, report.NewRecorder(ctx, client)
 	b.services, b.nodes, b.indexer = services.Lister(), nodes.Lister(), services.Informer().GetIndexer()
 	b.queue = workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedControllerRateLimiter[cache.ObjectName]())
 	context.AfterFunc(ctx, b.queue.ShutDown)
@@ -75,12 +75,12 @@ func (b *Balancers) Start(ctx context.Context, client kubernetes.Interface, fact
 			}
 		},
 		UpdateFunc: b.nodeChanged,
-		DeleteFunc: func(any) { b.desk.reconsider() },
+		DeleteFunc: func(any) { b.allocator.poolsChanged() },
 	})
 	if err := errors.Join(servicesErr, nodesErr, services.Informer().AddIndexers(otherUseIndex())); err != nil {
 		return fmt.Errorf("watch Services and Nodes: %w", err)
 	}
-	go b.file.Watch(ctx, b.desk.reconsider)
+	go b.file.Watch(ctx, b.allocator.poolsChanged)
 	go func() {
 		if cache.WaitForCacheSync(ctx.Done(), services.Informer().HasSynced, nodes.Informer().HasSynced) {
 			for b.work(ctx) {
@@ -93,12 +93,12 @@ func (b *Balancers) Start(ctx context.Context, client kubernetes.Interface, fact
 func (b *Balancers) serviceUpdated(before, after any) {
 	old, _ := before.(*v1.Service)
 	service, _ := after.(*v1.Service)
-	// The status is the record, so whatever wipes or rewrites it is undone.
+	// The status is the only record of an assignment, so restore it if something else wipes or rewrites it.
 	if !equality.Semantic.DeepEqual(old.Status, service.Status) {
 		b.enqueue(service)
 	}
 	if !slices.Equal(otherUses(old), otherUses(service)) {
-		b.desk.reconsider()
+		b.allocator.poolsChanged()
 	}
 }
 
@@ -108,11 +108,12 @@ func (b *Balancers) serviceDeleted(object any) {
 	}
 	if service, ok := object.(*v1.Service); ok {
 		defer b.lock(service)()
-		b.desk.release(service.UID)
+		b.allocator.release(service.UID)
 	}
 }
 
-// nodeChanged moves Services off the node's addresses, and gives waiting ones those that it has left.
+// nodeChanged requeues the Services whose VIP is now a node's address, and
+// retries the refused Services, since the node may have released an address.
 func (b *Balancers) nodeChanged(before, after any) {
 	node, _ := after.(*v1.Node)
 	if old, existed := before.(*v1.Node); existed && slices.Equal(old.Status.Addresses, node.Status.Addresses) {
@@ -125,7 +126,7 @@ func (b *Balancers) nodeChanged(before, after any) {
 			b.enqueue(service)
 		}
 	}
-	b.desk.reconsider()
+	b.allocator.poolsChanged()
 }
 
 func (b *Balancers) enqueue(service *v1.Service) { b.queue.Add(cache.MetaObjectToName(service)) }
@@ -136,7 +137,7 @@ func (b *Balancers) work(ctx context.Context) bool {
 		return false
 	}
 	defer b.queue.Done(name)
-	// Without the finalizer, the stock controller's own ensure is still to come.
+	// Skip a Service without the finalizer: the stock controller adds that and then calls EnsureLoadBalancer.
 	if service, err := b.services.Services(name.Namespace).Get(name.Name); err == nil && servicehelpers.HasLBFinalizer(service) {
 		if _, err := b.EnsureLoadBalancer(ctx, "", service, nil); err != nil && !isRefusal(err) {
 			klog.FromContext(ctx).Error(err, "Could not sync a Service", "service", name)
@@ -148,9 +149,9 @@ func (b *Balancers) work(ctx context.Context) bool {
 	return true
 }
 
-func (b *Balancers) offer() offer {
+func (b *Balancers) poolConfig() poolConfig {
 	nodes, _ := b.nodes.List(labels.Everything()) // A lister does not fail.
-	return newOffer(b.file.Current(), record.NodeAddresses(nodes, b.directors()), b.indexer)
+	return newPoolConfig(b.file.Current(), record.NodeAddresses(nodes, b.directors()), b.indexer)
 }
 
 func (b *Balancers) lock(service *v1.Service) (unlock func()) {
@@ -163,8 +164,8 @@ func (*Balancers) GetLoadBalancerName(_ context.Context, _ string, service *v1.S
 	return cloudprovider.DefaultLoadBalancerName(service)
 }
 
-// GetLoadBalancer implements cloudprovider.LoadBalancer. A change of type wipes
-// the status, so the finalizer too says that there may be something to free.
+// GetLoadBalancer implements cloudprovider.LoadBalancer. Changing a Service's type wipes its status,
+// so a Service with the finalizer also counts as having a balancer, and gets its addresses freed.
 func (*Balancers) GetLoadBalancer(_ context.Context, _ string, service *v1.Service) (*v1.LoadBalancerStatus, bool, error) {
 	assignment := record.Read(service)
 	return assignment.Status(), len(assignment.Addresses) > 0 || servicehelpers.HasLBFinalizer(service), nil
@@ -182,10 +183,10 @@ func (b *Balancers) EnsureLoadBalancer(ctx context.Context, _ string, service *v
 	defer b.lock(service)()
 	current, err := b.services.Services(service.Namespace).Get(service.Name)
 	if err != nil || current.UID != service.UID || !loadbalancer.WantedBy(current) {
-		return service.Status.LoadBalancer.DeepCopy(), nil // It is gone, and its deletion follows.
+		return service.Status.LoadBalancer.DeepCopy(), nil // EnsureLoadBalancerDeleted will follow.
 	}
 	r, err := requestOf(current)
-	assignment, err := b.desk.assign(ctx, current, r, err)
+	assignment, err := b.allocator.assign(ctx, current, r, err)
 	state := report.Served()
 	if refusal, refused := errors.AsType[*loadbalancer.RefusalError](err); refused {
 		state = refusal.Notice
@@ -195,11 +196,11 @@ func (b *Balancers) EnsureLoadBalancer(ctx context.Context, _ string, service *v
 	if err := b.publish(ctx, current, assignment, state, r.notices); err != nil {
 		return nil, err
 	}
-	b.desk.published(current.UID, assignment)
+	b.allocator.published(current.UID, assignment)
 	return assignment.Status(), err
 }
 
-// publish writes what differs, and has an Event for it.
+// publish patches the Service's status where it differs, and emits an Event for each change.
 func (b *Balancers) publish(ctx context.Context, service *v1.Service, a record.Assignment, state loadbalancer.Notice, notices []loadbalancer.Notice) error {
 	var patch report.Patch
 	set := func(conditionType string, holds bool, notice loadbalancer.Notice) bool {
@@ -211,15 +212,16 @@ func (b *Balancers) publish(ctx context.Context, service *v1.Service, a record.A
 		patch.SetCondition(condition)
 		return true
 	}
-	// What is ignored is part of the condition, so that it is said once for each change.
+	// Notices about ignored settings go into the condition's message, so
+	// that their Events are emitted only when they change.
 	for _, notice := range notices {
 		state.Message += "; " + notice.Message
 	}
-	told := b.lostToNodes(service, a)
+	toEmit := b.lostToNodes(service, a)
 	if set(report.ConditionInSync, !state.Reason.Warns(), state) {
-		told = append(told, notices...)
+		toEmit = append(toEmit, notices...)
 		if state.Reason.Warns() {
-			told = append(told, state)
+			toEmit = append(toEmit, state)
 		}
 	}
 	if len(a.Addresses) > 0 {
@@ -228,7 +230,7 @@ func (b *Balancers) publish(ctx context.Context, service *v1.Service, a record.A
 			patch.SetIngress(a.Status().Ingress...)
 		}
 		if !slices.Equal(a.Addresses, record.Read(service).Addresses) {
-			told = append(told, loadbalancer.Noticef(loadbalancer.ReasonAssigned, "Assigned %s from pool %s", a.Addresses, a.Pool))
+			toEmit = append(toEmit, loadbalancer.Noticef(loadbalancer.ReasonAssigned, "Assigned %s from pool %s", a.Addresses, a.Pool))
 		}
 	} else if record.IsAssigned(service) {
 		// Its status names a node's or another Service's address, which agents must not serve for it.
@@ -238,7 +240,7 @@ func (b *Balancers) publish(ctx context.Context, service *v1.Service, a record.A
 	if err := patch.Send(ctx, b.client, service); err != nil {
 		return err
 	}
-	for _, notice := range told {
+	for _, notice := range toEmit {
 		report.Emit(klog.FromContext(ctx).WithValues("service", klog.KObj(service)), b.recorder, service, notice)
 	}
 	return nil
@@ -251,8 +253,8 @@ func (b *Balancers) lostToNodes(service *v1.Service, a record.Assignment) []load
 	if slices.Equal(shown, a.Addresses) || len(a.Addresses) == 0 && !record.IsAssigned(service) || len(shown) == 0 {
 		return nil
 	}
-	o := b.offer()
-	lost := slices.DeleteFunc(shown, func(addr netip.Addr) bool { return !o.isNodeIP(addr) })
+	pc := b.poolConfig()
+	lost := slices.DeleteFunc(shown, func(addr netip.Addr) bool { return !pc.isNodeIP(addr) })
 	if len(lost) == 0 {
 		return nil
 	}
@@ -271,7 +273,7 @@ func (b *Balancers) EnsureLoadBalancerDeleted(ctx context.Context, _ string, ser
 			return err
 		}
 	}
-	b.desk.release(service.UID)
+	b.allocator.release(service.UID)
 	return nil
 }
 

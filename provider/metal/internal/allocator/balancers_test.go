@@ -267,7 +267,7 @@ func TestTheGaugesShowExhaustionAndEveryRefusal(t *testing.T) {
 			r.apply(name)
 		}
 		r.apply("invalid", annotation(record.AnnotationAddresses, "203.0.113.300"))
-		g := r.desk.gauges
+		g := r.allocator.gauges
 		want := func(name string, gauge metrics.GaugeMetric, value float64) {
 			if got, err := testutil.GetGaugeMetricValue(gauge); err != nil || got != value {
 				r.Errorf("%s: %v, %v; want %v", name, got, err, value)

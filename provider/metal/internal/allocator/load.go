@@ -17,63 +17,63 @@ func byAge(a, b *v1.Service) int {
 	return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 }
 
-// loadBook returns who has what, by the Services' status. If two show one
-// address, the one that we gave it to comes first, and then the older.
-func loadBook(o offer, services []*v1.Service) *book {
-	b := newBook()
+// loadAllocations rebuilds the allocations from the Services' statuses. If two show one address,
+// a Service that this controller assigned it to wins, and after that the older Service.
+func loadAllocations(pc poolConfig, services []*v1.Service) *allocations {
+	as := newAllocations()
 	for _, assigned := range []bool{true, false} {
 		for _, service := range slices.SortedFunc(slices.Values(services), byAge) {
 			if loadbalancer.WantedBy(service) && record.IsAssigned(service) == assigned {
-				b.load(o, service, true)
+				as.load(pc, service, true)
 			}
 		}
 	}
-	return b
+	return as
 }
 
-// load enters the addresses in a Service's status that it has a right to,
-// whatever the pools say now. A status can be copied, or be another
-// controller's. existing says that the Service was there before this process.
-func (b *book) load(o offer, service *v1.Service, existing bool) {
+// load records the addresses in a Service's status, even if no pool has them any more. It
+// skips those that belong to a node or another Service, because a status can be a copy or
+// another controller's. existing is true if the Service existed before this process started.
+func (as *allocations) load(pc poolConfig, service *v1.Service, existing bool) {
 	r, _ := requestOf(service)
-	h := holding{Assignment: record.Read(service), name: r.name, sharingKey: r.sharingKey}
-	if len(h.Ports) == 0 {
-		h.Ports = r.ports // Another controller wrote the status.
+	alloc := allocation{Assignment: record.Read(service), name: r.name, sharingKey: r.sharingKey}
+	if len(alloc.Ports) == 0 {
+		alloc.Ports = r.ports // Another controller wrote the status.
 	}
 	assigned := record.IsAssigned(service)
 	if assigned {
-		h.assignedAt = meta.FindStatusCondition(service.Status.Conditions, record.ConditionAssigned).LastTransitionTime.Time
+		alloc.assignedAt = meta.FindStatusCondition(service.Status.Conditions, record.ConditionAssigned).LastTransitionTime.Time
 	}
 	// Services that shared an address go on doing so, even if their annotations now forbid it.
-	sharedBefore := func(other holding) bool {
+	sharedBefore := func(other allocation) bool {
 		predates := other.assignedAt.IsZero() || service.CreationTimestamp.Time.Before(other.assignedAt.Add(time.Second))
-		clashes := slices.ContainsFunc(h.Ports, func(port record.Port) bool { return slices.Contains(other.Ports, port) })
+		clashes := slices.ContainsFunc(alloc.Ports, func(port record.Port) bool { return slices.Contains(other.Ports, port) })
 		return existing && !clashes && (assigned || predates && !wasRefused(service))
 	}
-	h.Addresses = slices.DeleteFunc(h.Addresses, func(addr netip.Addr) bool {
-		ofAnotherClass := slices.ContainsFunc(o.otherUsers(addr, r.uid), func(s *v1.Service) bool { return slices.Contains(record.Read(s).Addresses, addr) })
-		if ours := existing && assigned; o.nodeIPs[addr] || !ours && (o.hostIPs[addr] || ofAnotherClass) {
+	alloc.Addresses = slices.DeleteFunc(alloc.Addresses, func(addr netip.Addr) bool {
+		ofAnotherClass := slices.ContainsFunc(pc.otherUsers(addr, r.uid), func(s *v1.Service) bool { return slices.Contains(record.Read(s).Addresses, addr) })
+		if ours := existing && assigned; pc.nodeIPs[addr] || !ours && (pc.hostIPs[addr] || ofAnotherClass) {
 			return true
 		}
-		for _, uid := range b.holders[addr] {
-			if !sharedBefore(b.holdings[uid]) {
-				return b.objection(r, addr) != nil
+		for _, uid := range as.byAddress[addr] {
+			if !sharedBefore(as.byService[uid]) {
+				return as.checkSharing(r, addr) != nil
 			}
 		}
 		return false
 	})
-	if b.routerIDTaken(h.RouterID) {
-		h.RouterID = 0
+	if as.routerIDTaken(alloc.RouterID) {
+		alloc.RouterID = 0
 	}
-	b.put(service.UID, h)
+	as.put(service.UID, alloc)
 }
 
-func (b *book) routerIDTaken(id uint8) bool {
+func (as *allocations) routerIDTaken(id uint8) bool {
 	if id == 0 {
 		return false
 	}
-	for _, h := range b.holdings {
-		if h.RouterID == id {
+	for _, alloc := range as.byService {
+		if alloc.RouterID == id {
 			return true
 		}
 	}

@@ -42,7 +42,7 @@ func invalid(format string, args ...any) error {
 	return loadbalancer.Refusef(loadbalancer.ReasonInvalidService, format, args...)
 }
 
-// requestOf reads a Service. With a refusal it still returns who the Service is.
+// requestOf parses a Service. Even with a refusal, the request's UID, name and ports are set.
 func requestOf(service *v1.Service) (request, error) {
 	r := request{
 		uid: service.UID, namespace: service.Namespace, name: service.Namespace + "/" + service.Name,

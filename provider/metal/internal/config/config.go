@@ -87,7 +87,7 @@ type IDRange struct{ First, Last uint8 }
 // Contains reports whether the range has an ID.
 func (r IDRange) Contains(id uint8) bool { return r.First <= id && id <= r.Last }
 
-// Router is how a VRRP instance talks.
+// Router holds the settings of a VRRP instance.
 type Router struct {
 	// Interface is empty for the default route's.
 	Interface      string
@@ -168,7 +168,7 @@ func Parse(name, text string) (*Config, error) {
 		})
 	}
 	c.VRRP.IPFamily = cmp.Or(c.VRRP.IPFamily, v1.IPv4Protocol)
-	c.checkTogether(d)
+	c.checkCrossField(d)
 	if err := errors.Join(d.faults...); err != nil {
 		return nil, err
 	}

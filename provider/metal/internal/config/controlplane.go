@@ -31,7 +31,7 @@ func (c *ControlPlane) read(f field) {
 
 func (c *ControlPlane) readInstance(f field) {
 	instance := Instance{Router: Router{AdvertInterval: defaultAdvertInterval}}
-	// By position, so that no default shifts when another instance gets an ID.
+	// The default ID depends only on the position, so that it stays the same when another instance is given an ID.
 	if id := firstControlPlaneRouterID + len(c.Instances); id <= 255 {
 		instance.RouterID = uint8(id)
 	} else {

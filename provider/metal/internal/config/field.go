@@ -14,9 +14,9 @@ import (
 
 const (
 	nullTag = "!!null"
-	// maxFaults keeps aliases from multiplying one fault without bound.
+	// maxFaults caps the reported faults, which YAML aliases could multiply without bound.
 	maxFaults = 200
-	// maxValues does the same for the values themselves.
+	// maxValues caps the values that are read, for the same reason.
 	maxValues = 100_000
 )
 
@@ -57,7 +57,7 @@ type keys map[string]func(field)
 
 func (f field) fail(format string, args ...any) { f.failAt(f.path, format, args...) }
 
-// visit passes a child on, unless it is empty and so means its default.
+// visit calls read for a child node. It skips an empty one, which keeps its default.
 func (f field) visit(path string, node *yaml.Node, read func(field)) {
 	f.lines[path] = node.Line
 	if node.Kind == yaml.AliasNode {

@@ -39,7 +39,7 @@ func Open(path string) (*File, error) {
 	return f, nil
 }
 
-// Follow is Open for a file that may be bad as yet.
+// Follow is like Open, but accepts a file that is missing or invalid for now.
 func Follow(path string) *File {
 	f := &File{path: path}
 	f.load(f.read())
@@ -67,7 +67,7 @@ func (f *File) Fault() error {
 	return f.fault
 }
 
-// reading is one look at the file.
+// reading is the result of reading the file once.
 type reading struct{ text, failure string }
 
 func (f *File) read() reading {
@@ -100,7 +100,7 @@ func (f *File) Watch(ctx context.Context, changed func()) {
 			return
 		case <-time.After(pollInterval):
 		}
-		// Half of a file that is being saved can be valid, so it must hold still.
+		// A half-written file can be valid, so load a version only after two polls have read the same text.
 		now := f.read()
 		if now == previous && now != f.loaded {
 			f.load(now)

@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// answerTimeout is for a busy API server. Its kernel acknowledges our packets
-	// all the same, and silenceTimeout, which allows for two losses, is for that.
+	// answerTimeout allows for a busy API server. Its kernel still acknowledges packets, so
+	// the shorter silenceTimeout detects a dead host. That one allows for two lost packets.
 	answerTimeout  = 3 * time.Second
 	silenceTimeout = 700 * time.Millisecond
 	maxBody        = 64 << 10
@@ -36,7 +36,7 @@ const (
 	Listening State = "listening"
 	// NotReady fails, shuts down or refuses connections. Its open ones may still finish.
 	NotReady State = "not ready"
-	// Unreachable is a host that has gone silent, with whatever was open to it.
+	// Unreachable is a host that acknowledges no packets. Its open connections are lost.
 	Unreachable State = "unreachable"
 )
 
@@ -103,7 +103,7 @@ func silent(err error) bool {
 
 func (p *Prober) ask(ctx context.Context) (Result, error) {
 	if p.conn == nil {
-		dialer := net.Dialer{Control: giveUpOnSilence}
+		dialer := net.Dialer{Control: setUserTimeout}
 		conn, err := dialer.DialContext(ctx, "tcp", p.Backend.String())
 		if err != nil {
 			return Result{}, err

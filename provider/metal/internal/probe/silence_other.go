@@ -4,5 +4,5 @@ package probe
 
 import "syscall"
 
-// giveUpOnSilence needs a Linux socket option. Elsewhere only the file is checked.
-func giveUpOnSilence(string, string, syscall.RawConn) error { return nil }
+// setUserTimeout does nothing here: it needs a Linux socket option, and other systems only validate the file.
+func setUserTimeout(string, string, syscall.RawConn) error { return nil }

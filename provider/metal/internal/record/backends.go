@@ -10,7 +10,7 @@ import (
 
 // Backends returns the sorted endpoints of a named port that should get new
 // connections to a VIP: the ready ones, or if there are none, those that are
-// terminating but still serve. A node's name keeps it to that node's.
+// terminating but still serve. If node is not empty, only its endpoints count.
 func Backends(endpointSlices []*discoveryv1.EndpointSlice, vip netip.Addr, portName, node string) []netip.AddrPort {
 	var ready, lastResort []netip.AddrPort
 	for _, slice := range endpointSlices {

@@ -21,8 +21,7 @@ const (
 	DirectorAnnotation = "holdfast-lb.io/status"
 )
 
-// Director is what an agent observes on its node. Agents of the first release
-// leave out all that follows Problems.
+// Director is what an agent observes on its node. Agents of the first release omit the fields after Problems.
 type Director struct {
 	Node        string        `json:"node"`
 	Maintenance bool          `json:"maintenance,omitempty"`
@@ -35,7 +34,7 @@ type Director struct {
 	// for, and Unanswered those of whose destinations none answers. Both are sorted.
 	WithoutBackends []string `json:"withoutBackends,omitempty"`
 	Unanswered      []string `json:"unanswered,omitempty"`
-	// UnicastSource and UnicastPeers are the ends of the adverts for Services.
+	// UnicastSource and UnicastPeers are the source and destinations of the VRRP adverts for Services.
 	UnicastSource netip.Addr   `json:"unicastSource,omitzero"`
 	UnicastPeers  []netip.Addr `json:"unicastPeers,omitempty"`
 }
@@ -60,7 +59,7 @@ type Report struct {
 // Silent reports whether the agent has stopped renewing the Lease. Its node may be serving still.
 func (r Report) Silent(now time.Time) bool { return now.After(r.Expires) }
 
-// ReadLease returns a Lease's report. One that cannot be read has that as its problem.
+// ReadLease parses a director's Lease. If that fails, the error is in the report's Problems.
 func ReadLease(lease *coordinationv1.Lease) Report {
 	var r Report
 	if err := json.Unmarshal([]byte(lease.Annotations[DirectorAnnotation]), &r.Director); err != nil {

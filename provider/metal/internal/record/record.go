@@ -47,7 +47,7 @@ func (p Port) String() string { return fmt.Sprintf("%s %d", p.Protocol, p.Number
 // Assignment is what a Service has been given. Its status is the only record of it.
 type Assignment struct {
 	Addresses []netip.Addr
-	// Ports settle which Service was first, should two want one port of an address.
+	// Ports are those that were granted. They decide which Service keeps a port that two want on one address.
 	Ports []Port
 	Pool  string
 	// RouterID is that of the Service's own VRRP instance, or 0 for the shared one.

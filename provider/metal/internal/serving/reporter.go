@@ -33,8 +33,8 @@ const (
 	interval = time.Second
 	// grace keeps a new Service and a failover from being reported as faults.
 	grace = 10 * time.Second
-	// listPatience bounds the wait for Leases that the controller's role may forbid.
-	listPatience = 5 * time.Second
+	// listTimeout bounds the wait for Leases that the controller's role may forbid.
+	listTimeout = 5 * time.Second
 )
 
 type reporter struct {
@@ -42,7 +42,8 @@ type reporter struct {
 	recorder events.EventRecorder
 	services listers.ServiceLister
 	nodes    listers.NodeLister
-	// differsSince has the Services whose condition is about to say that they are not served, or why.
+	// differsSince records when each Service was first seen unserved, or
+	// unserved for a new reason. Its condition changes after grace.
 	differsSince map[types.UID]time.Time
 }
 
@@ -67,7 +68,7 @@ func Start(ctx context.Context, client kubernetes.Interface, factory informers.S
 			}
 		}, interval)
 	}()
-	listCtx, cancel := context.WithTimeout(ctx, listPatience)
+	listCtx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	cache.WaitForCacheSync(listCtx.Done(), leases.Informer().HasSynced)
 	return func() []record.Report {
@@ -112,7 +113,8 @@ func (r *reporter) report(ctx context.Context, leases []*coordinationv1.Lease) e
 	return errors.Join(errs...)
 }
 
-// write has an Event for each new reason, but none for a Service that is served from the start.
+// write patches the condition, and emits an Event when the reason
+// changes. A Service that is served from the start gets no Event.
 func (r *reporter) write(ctx context.Context, service *v1.Service, last, condition *metav1.Condition) error {
 	var patch report.Patch
 	patch.SetCondition(condition)
@@ -130,7 +132,8 @@ func (r *reporter) write(ctx context.Context, service *v1.Service, last, conditi
 	return nil
 }
 
-// forgetGoneNodes spares a Lease that is still renewed, since a director need not be a Node.
+// forgetGoneNodes deletes the Leases of deleted Nodes. It keeps one that
+// is still renewed, because a director need not be a Node.
 func (r *reporter) forgetGoneNodes(ctx context.Context, leases []*coordinationv1.Lease) error {
 	var errs []error
 	for _, lease := range leases {

@@ -21,10 +21,10 @@ import (
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/record"
 )
 
-// planeWatch finds the API servers and probes them. Its methods are for the
+// controlPlaneWatch finds the API servers and probes them. Its methods are for the
 // traffic loop alone.
-type planeWatch struct {
-	board   *board
+type controlPlaneWatch struct {
+	status  *agentStatus
 	changed func()
 	file    stateFile[[]netip.AddrPort]
 	// known is the API servers that the cluster last named.
@@ -43,16 +43,16 @@ func apiServersFile(stateDir string) stateFile[[]netip.AddrPort] {
 	return stateFile[[]netip.AddrPort]{path: filepath.Join(stateDir, "apiservers.json")}
 }
 
-func newPlaneWatch(stateDir string, board *board, changed func()) *planeWatch {
-	w := &planeWatch{board: board, changed: changed, file: apiServersFile(stateDir), monitors: map[monitorKey]*monitor{}, cancel: func() {}}
+func newControlPlaneWatch(stateDir string, status *agentStatus, changed func()) *controlPlaneWatch {
+	w := &controlPlaneWatch{status: status, changed: changed, file: apiServersFile(stateDir), monitors: map[monitorKey]*monitor{}, cancel: func() {}}
 	known, _, err := w.file.load()
-	board.lostState(err)
+	status.lostState(err)
 	known = slices.DeleteFunc(known, func(server netip.AddrPort) bool { return !server.IsValid() })
 	w.known.Store(&known)
 	return w
 }
 
-func (w *planeWatch) stop() {
+func (w *controlPlaneWatch) stop() {
 	w.cancel()
 	for key, m := range w.monitors {
 		m.cancel()
@@ -62,24 +62,24 @@ func (w *planeWatch) stop() {
 }
 
 // follow brings the watch and the probes in line with the file and the known back ends.
-func (w *planeWatch) follow(ctx context.Context, cfg config.ControlPlane) {
+func (w *controlPlaneWatch) follow(ctx context.Context, cfg config.ControlPlane) {
 	if !reflect.DeepEqual(cfg, w.cfg) {
 		w.stop()
 		w.cfg = cfg
 		if len(cfg.VirtualServers) > 0 {
 			var watchCtx context.Context
 			watchCtx, w.cancel = context.WithCancel(ctx)
-			// Before the first probe, or that would take a restart for a missing CA.
+			// Load the credentials before the first probe, or it would act as if the CA were missing.
 			files := &credentialFiles{cfg: cfg, current: &w.credentials}
-			w.board.note(topicCA, files.refresh())
+			w.status.setWarning(componentCA, files.refresh())
 			w.workers.Go(func() {
-				for pause(watchCtx, retryInterval) {
-					w.board.note(topicCA, files.refresh())
+				for sleep(watchCtx, retryInterval) {
+					w.status.setWarning(componentCA, files.refresh())
 				}
 			})
 			w.workers.Go(func() {
-				stayConnected(watchCtx, cfg.Kubeconfig, func(err error) { w.board.note(topicPlaneAPI, err) }, w.watchEndpoints)
-				w.board.note(topicPlaneAPI, nil)
+				runWithClient(watchCtx, cfg.Kubeconfig, func(err error) { w.status.setWarning(componentControlPlaneAPI, err) }, w.watchEndpoints)
+				w.status.setWarning(componentControlPlaneAPI, nil)
 			})
 		}
 	}
@@ -102,9 +102,9 @@ func (w *planeWatch) follow(ctx context.Context, cfg config.ControlPlane) {
 	}
 }
 
-// candidates returns the API servers that the cluster names, or at first the
-// file's, and then the rest of the file's.
-func (w *planeWatch) candidates(server config.VirtualServer) (first, rest []netip.AddrPort) {
+// candidates returns the API servers to probe. first holds those that the cluster
+// lists, or the file's if it lists none. rest holds the file's other servers.
+func (w *controlPlaneWatch) candidates(server config.VirtualServer) (first, rest []netip.AddrPort) {
 	unusable := func(b netip.AddrPort) bool {
 		return b.Addr().Is4() != server.Address.Addr().Is4() || w.cfg.HasVIP(b.Addr())
 	}
@@ -115,21 +115,21 @@ func (w *planeWatch) candidates(server config.VirtualServer) (first, rest []neti
 	return first, slices.DeleteFunc(rest, func(b netip.AddrPort) bool { return slices.Contains(first, b) })
 }
 
-func (w *planeWatch) servers() []ipvs.Server {
+func (w *controlPlaneWatch) servers() []ipvs.Server {
 	var servers []ipvs.Server
 	for _, server := range w.cfg.VirtualServers {
 		first, rest := w.candidates(server)
-		servers = append(servers, planeServer(server, first, rest, func(backend netip.AddrPort) probe.State {
+		servers = append(servers, controlPlaneServer(server, first, rest, func(backend netip.AddrPort) probe.State {
 			return w.monitors[monitorKey{server.Address, backend}].state()
 		}))
 	}
 	return servers
 }
 
-// planeServer chooses the back ends that pass. The cluster's last word may name
-// only the server that was last to stop, so the file's are the fallback. If
-// none passes, all are tried: a failing check must not be worse than none.
-func planeServer(cfg config.VirtualServer, first, rest []netip.AddrPort, stateOf func(netip.AddrPort) probe.State) ipvs.Server {
+// controlPlaneServer chooses the back ends that pass their probes. The cluster's
+// last list may hold only the server that stopped last, so the file's servers
+// are the fallback. If none passes, all are used, in case the probe is at fault.
+func controlPlaneServer(cfg config.VirtualServer, first, rest []netip.AddrPort, stateOf func(netip.AddrPort) probe.State) ipvs.Server {
 	server := ipvs.Server{Key: ipvs.Key{Protocol: ipvs.TCP, Address: cfg.Address}, Scheduler: cfg.Scheduler, Persistence: cfg.PersistenceTimeout}
 	in := func(backends []netip.AddrPort, states ...probe.State) []netip.AddrPort {
 		return slices.DeleteFunc(slices.Clone(backends), func(b netip.AddrPort) bool { return !slices.Contains(states, stateOf(b)) })
@@ -139,7 +139,7 @@ func planeServer(cfg config.VirtualServer, first, rest []netip.AddrPort, stateOf
 	if len(server.Backends) == 0 {
 		server.Backends = in(rest, probe.Ready, probe.Listening)
 	}
-	// After a restart, the kernel knows better than a probe that is still under way.
+	// After a restart, keep the kernel's destinations until the first probes have finished.
 	server.Undecided = len(in(first, probe.Unknown)) > 0 || len(server.Backends) == 0 && len(in(rest, probe.Unknown)) > 0
 	if len(server.Backends) == 0 {
 		server.Backends = all
@@ -149,19 +149,19 @@ func planeServer(cfg config.VirtualServer, first, rest []netip.AddrPort, stateOf
 	return server
 }
 
-func (w *planeWatch) watchEndpoints(ctx context.Context, client kubernetes.Interface) {
+func (w *controlPlaneWatch) watchEndpoints(ctx context.Context, client kubernetes.Interface) {
 	factory := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithNamespace(metav1.NamespaceDefault),
 		informers.WithTweakListOptions(func(options *metav1.ListOptions) {
 			options.LabelSelector = discoveryv1.LabelServiceName + "=kubernetes"
 		}))
 	endpointSlices := factory.Discovery().V1().EndpointSlices()
-	w.board.note(topicEndpoints, follow(ctx, factory, func() {
+	w.status.setWarning(componentEndpoints, follow(ctx, factory, func() {
 		found, _ := endpointSlices.Lister().List(labels.Everything()) // A lister does not fail.
 		known := slices.Concat(record.Backends(found, netip.IPv4Unspecified(), "https", ""), record.Backends(found, netip.IPv6Unspecified(), "https", ""))
-		// The one that answered exists, so an empty list is no news.
+		// Ignore an empty list: at least the API server that sent it exists.
 		if len(known) > 0 {
 			w.known.Store(&known)
-			w.board.note(topicEndpoints, w.file.save(known))
+			w.status.setWarning(componentEndpoints, w.file.save(known))
 			w.changed()
 		}
 	}, endpointSlices.Informer()))

@@ -18,83 +18,85 @@ import (
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/record"
 )
 
-// holding is a Service's assignment, and the terms on which it shares.
-type holding struct {
+// allocation is a Service's assignment, with what is needed to decide whether it can share an address.
+type allocation struct {
 	record.Assignment
 	name, sharingKey string
-	// former is what the Service's status may still show. It is not free yet.
+	// former holds earlier assignments that the Service's status may still
+	// show. They stay reserved until the new status is published.
 	former []record.Assignment
-	// assignedAt is when a status that was loaded first became ours. It is zero for any other.
+	// assignedAt is when this controller first assigned the addresses, if
+	// they were loaded from a status that it wrote. Otherwise it is zero.
 	assignedAt time.Time
 }
 
-// book is who has what. It does no I/O and no locking.
-type book struct {
-	holdings map[types.UID]holding
-	holders  map[netip.Addr][]types.UID
+// allocations records which Service has which addresses and router ID. It does no I/O and no locking.
+type allocations struct {
+	byService map[types.UID]allocation
+	byAddress map[netip.Addr][]types.UID
 }
 
-func newBook() *book {
-	return &book{holdings: map[types.UID]holding{}, holders: map[netip.Addr][]types.UID{}}
+func newAllocations() *allocations {
+	return &allocations{byService: map[types.UID]allocation{}, byAddress: map[netip.Addr][]types.UID{}}
 }
 
-func (h holding) assignments() []record.Assignment {
-	return append(slices.Clone(h.former), h.Assignment)
+func (alloc allocation) assignments() []record.Assignment {
+	return append(slices.Clone(alloc.former), alloc.Assignment)
 }
 
-// put replaces a Service's holding; a zero one frees all it had.
-func (b *book) put(uid types.UID, h holding) {
-	for _, old := range b.holdings[uid].assignments() {
+// put replaces a Service's allocation. A zero allocation frees all that the Service had.
+func (as *allocations) put(uid types.UID, alloc allocation) {
+	for _, old := range as.byService[uid].assignments() {
 		for _, addr := range old.Addresses {
-			b.holders[addr] = slices.DeleteFunc(b.holders[addr], func(holder types.UID) bool { return holder == uid })
-			if len(b.holders[addr]) == 0 {
-				delete(b.holders, addr)
+			as.byAddress[addr] = slices.DeleteFunc(as.byAddress[addr], func(holder types.UID) bool { return holder == uid })
+			if len(as.byAddress[addr]) == 0 {
+				delete(as.byAddress, addr)
 			}
 		}
 	}
-	delete(b.holdings, uid)
-	if len(h.Addresses) == 0 {
+	delete(as.byService, uid)
+	if len(alloc.Addresses) == 0 {
 		return
 	}
-	b.holdings[uid] = h
-	for _, a := range h.assignments() {
+	as.byService[uid] = alloc
+	for _, a := range alloc.assignments() {
 		for _, addr := range a.Addresses {
-			if !slices.Contains(b.holders[addr], uid) {
-				b.holders[addr] = append(b.holders[addr], uid)
+			if !slices.Contains(as.byAddress[addr], uid) {
+				as.byAddress[addr] = append(as.byAddress[addr], uid)
 			}
 		}
 	}
 }
 
-// dropNodeIPs takes from a Service what has turned out to be a node's address.
-func (b *book) dropNodeIPs(o offer, uid types.UID) {
-	h := b.holdings[uid]
-	if slices.ContainsFunc(h.Addresses, o.isNodeIP) {
-		h.Addresses = slices.DeleteFunc(slices.Clone(h.Addresses), o.isNodeIP)
-		b.put(uid, h)
+// dropNodeIPs removes from a Service's allocation any address that a node now reports as its own.
+func (as *allocations) dropNodeIPs(pc poolConfig, uid types.UID) {
+	alloc := as.byService[uid]
+	if slices.ContainsFunc(alloc.Addresses, pc.isNodeIP) {
+		alloc.Addresses = slices.DeleteFunc(slices.Clone(alloc.Addresses), pc.isNodeIP)
+		as.put(uid, alloc)
 	}
 }
 
-// assign decides what a Service has from now on. A refusal leaves it what it had.
-func (b *book) assign(o offer, r request) error {
-	old := b.holdings[r.uid]
-	next := holding{name: r.name, sharingKey: r.sharingKey, former: old.former, Assignment: record.Assignment{Ports: r.ports}}
+// assign chooses a Service's addresses and router ID. If it refuses, the old allocation is unchanged.
+func (as *allocations) assign(pc poolConfig, r request) error {
+	old := as.byService[r.uid]
+	next := allocation{name: r.name, sharingKey: r.sharingKey, former: old.former, Assignment: record.Assignment{Ports: r.ports}}
 	for i, family := range r.families {
-		addr, err := b.choose(o, r, family, next.Addresses)
-		if _, named := r.addresses[family]; err != nil && (named || i < r.required || b.kept(o, r, family).IsValid()) {
+		addr, err := as.choose(pc, r, family, next.Addresses)
+		if _, named := r.addresses[family]; err != nil && (named || i < r.required || as.kept(pc, r, family).IsValid()) {
 			return err
 		} else if err == nil {
 			next.Addresses = append(next.Addresses, addr)
 		}
 	}
-	next.Pool = poolOf(o.cfg, next.Addresses[0]).Name
+	next.Pool = poolOf(pc.cfg, next.Addresses[0]).Name
 	if slices.Contains(old.Addresses, next.Addresses[0]) {
-		// The name under which it was given stays, so that editing pools moves nothing.
+		// Keep the pool name that the address was assigned under, so that renaming a pool moves no Service.
 		next.Pool = cmp.Or(r.pool, old.Pool, next.Pool)
 	}
 	if r.local {
 		var found bool
-		next.RouterID, found = b.routerID(o.cfg, r.uid)
+		next.RouterID, found = as.routerID(pc.cfg, r.uid)
 		if !found {
 			return loadbalancer.Refusef(loadbalancer.ReasonPoolExhausted,
 				"every router ID in vrrp.localRouterIDs is taken: widen the range, or use externalTrafficPolicy Cluster")
@@ -103,16 +105,16 @@ func (b *book) assign(o offer, r request) error {
 	if len(old.Addresses) > 0 && (!slices.Equal(old.Addresses, next.Addresses) || old.RouterID != next.RouterID) {
 		next.former = old.assignments()
 	}
-	b.put(r.uid, next)
+	as.put(r.uid, next)
 	return nil
 }
 
 // kept returns the address of a family that the Service has and should keep.
-func (b *book) kept(o offer, r request, family v1.IPFamily) netip.Addr {
-	old := b.holdings[r.uid]
+func (as *allocations) kept(pc poolConfig, r request, family v1.IPFamily) netip.Addr {
+	old := as.byService[r.uid]
 	for _, addr := range old.Addresses {
 		named, isNamed := r.addresses[family]
-		movesPool := r.pool != "" && r.pool != old.Pool && r.pool != poolOf(o.cfg, addr).Name
+		movesPool := r.pool != "" && r.pool != old.Pool && r.pool != poolOf(pc.cfg, addr).Name
 		if familyOf(addr) == family && (named == addr || !isNamed && !movesPool) {
 			return addr
 		}
@@ -120,36 +122,36 @@ func (b *book) kept(o offer, r request, family v1.IPFamily) netip.Addr {
 	return netip.Addr{}
 }
 
-func (b *book) choose(o offer, r request, family v1.IPFamily, chosen []netip.Addr) (netip.Addr, error) {
-	if addr := b.kept(o, r, family); addr.IsValid() {
-		return addr, b.objection(r, addr)
+func (as *allocations) choose(pc poolConfig, r request, family v1.IPFamily, chosen []netip.Addr) (netip.Addr, error) {
+	if addr := as.kept(pc, r, family); addr.IsValid() {
+		return addr, as.checkSharing(r, addr)
 	}
-	pools, err := poolsFor(o.cfg, r)
+	pools, err := poolsFor(pc.cfg, r)
 	if err != nil {
 		return netip.Addr{}, err
 	}
 	if addr, named := r.addresses[family]; named {
-		pool := poolOf(o.cfg, addr)
-		if pool.Name == "" || !pool.Admits(r.namespace) || r.pool != "" && r.pool != pool.Name || o.hostIPs[addr] {
+		pool := poolOf(pc.cfg, addr)
+		if pool.Name == "" || !pool.Admits(r.namespace) || r.pool != "" && r.pool != pool.Name || pc.hostIPs[addr] {
 			return addr, loadbalancer.Refusef(loadbalancer.ReasonAddressUnavailable,
 				"%s is a node's own address, or in no pool that this Service may use: ask for another, or add it to a pool", addr)
 		}
-		if users := o.otherUsers(addr, r.uid); len(users) > 0 && len(b.holders[addr]) == 0 {
+		if users := pc.otherUsers(addr, r.uid); len(users) > 0 && len(as.byAddress[addr]) == 0 {
 			return addr, loadbalancer.Refusef(loadbalancer.ReasonAddressUnavailable,
 				"Service %s/%s has %s, as an external IP, a cluster IP or from another class: ask for another", users[0].Namespace, users[0].Name, addr)
 		}
-		return addr, b.objection(r, addr)
+		return addr, as.checkSharing(r, addr)
 	}
 	// Both addresses of a Service come from one pool if they can.
 	if len(chosen) > 0 {
 		pools = append(slices.DeleteFunc(slices.Clone(pools), func(p config.Pool) bool { return !p.Contains(chosen[0]) }), pools...)
 	}
-	if addr, found := b.shareable(o, r, family, pools); found {
+	if addr, found := as.shareable(pc, r, family, pools); found {
 		return addr, nil
 	}
 	var names []string
 	for _, pool := range pools {
-		if addr, found := b.free(o, pool, family); found {
+		if addr, found := as.free(pc, pool, family); found {
 			return addr, nil
 		}
 		if !slices.Contains(names, pool.Name) {
@@ -195,10 +197,10 @@ func poolsFor(cfg *config.Config, r request) ([]config.Pool, error) {
 	}
 }
 
-func (b *book) free(o offer, pool config.Pool, family v1.IPFamily) (netip.Addr, bool) {
+func (as *allocations) free(pc poolConfig, pool config.Pool, family v1.IPFamily) (netip.Addr, bool) {
 	for _, addresses := range pool.Ranges {
 		for addr := addresses.From(); familyOf(addr) == family && addresses.Contains(addr); addr = addr.Next() {
-			if len(b.holders[addr]) == 0 && !o.hostIPs[addr] && len(o.otherUsers(addr, "")) == 0 {
+			if len(as.byAddress[addr]) == 0 && !pc.hostIPs[addr] && len(pc.otherUsers(addr, "")) == 0 {
 				return addr, true
 			}
 		}
@@ -206,26 +208,26 @@ func (b *book) free(o offer, pool config.Pool, family v1.IPFamily) (netip.Addr, 
 	return netip.Addr{}, false
 }
 
-func (b *book) shareable(o offer, r request, family v1.IPFamily, pools []config.Pool) (netip.Addr, bool) {
+func (as *allocations) shareable(pc poolConfig, r request, family v1.IPFamily, pools []config.Pool) (netip.Addr, bool) {
 	if r.sharingKey == "" {
 		return netip.Addr{}, false
 	}
-	for _, addr := range slices.SortedFunc(maps.Keys(b.holders), netip.Addr.Compare) {
+	for _, addr := range slices.SortedFunc(maps.Keys(as.byAddress), netip.Addr.Compare) {
 		inPool := slices.ContainsFunc(pools, func(p config.Pool) bool { return p.Contains(addr) })
-		if familyOf(addr) == family && inPool && !o.hostIPs[addr] && b.objection(r, addr) == nil {
+		if familyOf(addr) == family && inPool && !pc.hostIPs[addr] && as.checkSharing(r, addr) == nil {
 			return addr, true
 		}
 	}
 	return netip.Addr{}, false
 }
 
-// objection says why a Service cannot be on an address beside its holders. It
-// objects only to what is new, so that one sharer's edit never troubles the other.
-func (b *book) objection(r request, addr netip.Addr) error {
-	own := b.holdings[r.uid]
+// checkSharing returns a refusal if a Service may not share an address with the Services that have it.
+// It checks only what the request changes, so that editing one Service never gets the other refused.
+func (as *allocations) checkSharing(r request, addr netip.Addr) error {
+	own := as.byService[r.uid]
 	stays := slices.Contains(own.Addresses, addr)
-	for _, uid := range b.holders[addr] {
-		other := b.holdings[uid]
+	for _, uid := range as.byAddress[addr] {
+		other := as.byService[uid]
 		if uid == r.uid {
 			continue
 		}
@@ -248,13 +250,13 @@ func (b *book) objection(r request, addr netip.Addr) error {
 }
 
 // routerID keeps the Service's ID, or finds the lowest that is free.
-func (b *book) routerID(cfg *config.Config, uid types.UID) (uint8, bool) {
-	if id := b.holdings[uid].RouterID; id != 0 && !cfg.ReservesRouterID(id) {
+func (as *allocations) routerID(cfg *config.Config, uid types.UID) (uint8, bool) {
+	if id := as.byService[uid].RouterID; id != 0 && !cfg.ReservesRouterID(id) {
 		return id, true
 	}
 	taken := map[uint8]bool{}
-	for _, h := range b.holdings {
-		for _, a := range h.assignments() {
+	for _, alloc := range as.byService {
+		for _, a := range alloc.assignments() {
 			taken[a.RouterID] = true
 		}
 	}

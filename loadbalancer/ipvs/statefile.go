@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	ledgerFile    = "ipvs.json"
-	ledgerVersion = 1
+	stateFileName = "ipvs.json"
+	stateVersion  = 1
 )
 
 // owned is what we have made or changed in the kernel, which itself records no
@@ -41,61 +41,61 @@ func (o owned) has(key Key) bool {
 	return found
 }
 
-// ledger keeps an owned in its file. It is safe for concurrent use.
-type ledger struct {
+// stateFile stores which kernel entries are ours. It is safe for concurrent use.
+type stateFile struct {
 	path string
 
 	mu    sync.Mutex
 	owned owned
 }
 
-// readLedger also returns a usable ledger with an error: an empty one.
-func readLedger(dir string) (*ledger, error) {
-	l := &ledger{path: filepath.Join(dir, ledgerFile), owned: owned{Version: ledgerVersion}}
-	text, err := os.ReadFile(l.path)
+// readStateFile reads the state in dir. With an error it returns an empty state that is still usable.
+func readStateFile(dir string) (*stateFile, error) {
+	f := &stateFile{path: filepath.Join(dir, stateFileName), owned: owned{Version: stateVersion}}
+	text, err := os.ReadFile(f.path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return l, nil
+		return f, nil
 	}
 	var stored owned
 	if err == nil {
 		err = json.Unmarshal(text, &stored)
 	}
-	if err == nil && stored.Version != ledgerVersion {
-		err = fmt.Errorf("it has version %d, and this release reads version %d", stored.Version, ledgerVersion)
+	if err == nil && stored.Version != stateVersion {
+		err = fmt.Errorf("it has version %d, and this release reads version %d", stored.Version, stateVersion)
 	}
 	if err != nil {
-		return l, fmt.Errorf("read %s: %w", l.path, err)
+		return f, fmt.Errorf("read %s: %w", f.path, err)
 	}
 	slices.SortFunc(stored.Servers, Key.Compare)
-	l.owned = stored
-	return l, nil
+	f.owned = stored
+	return f, nil
 }
 
-func (l *ledger) current() owned {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.owned
+func (f *stateFile) current() owned {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.owned
 }
 
 // update saves an edit, unless it changes nothing. The edit must replace slices, not change them in place.
-func (l *ledger) update(edit func(*owned)) error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	next := l.owned
+func (f *stateFile) update(edit func(*owned)) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	next := f.owned
 	next.FormerSysctls = maps.Clone(next.FormerSysctls)
 	edit(&next)
 	next.Held = slices.Compact(slices.SortedFunc(slices.Values(next.Held), netip.Addr.Compare))
 	next.Servers = slices.Compact(slices.SortedFunc(slices.Values(next.Servers), Key.Compare))
-	if reflect.DeepEqual(next, l.owned) {
+	if reflect.DeepEqual(next, f.owned) {
 		return nil
 	}
 	text, err := json.Marshal(next)
 	if err == nil {
-		err = maybe.WriteFile(l.path, text, 0o644)
+		err = maybe.WriteFile(f.path, text, 0o644)
 	}
 	if err != nil {
 		return fmt.Errorf("record our IPVS entries: %w", err)
 	}
-	l.owned = next
+	f.owned = next
 	return nil
 }

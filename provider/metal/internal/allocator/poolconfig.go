@@ -16,27 +16,28 @@ import (
 // indexByOtherUse finds the Services that use an address in a way that we did not assign.
 const indexByOtherUse = "holdfast-lb.io/other-use"
 
-// offer is what the book needs from outside to decide.
-type offer struct {
+// poolConfig is the input to an allocation: the pools, and the addresses that are in use elsewhere.
+type poolConfig struct {
 	cfg *config.Config
-	// nodeIPs are not even kept. hostIPs adds the machines that the file names, which
-	// are not handed out or adopted: a slip in the file must not renumber a Service.
+	// nodeIPs are the Nodes' addresses, which a Service loses even if it has one already.
+	// hostIPs adds the machines named in the file. Those are never newly assigned, but a
+	// Service keeps one that it has, so that a typo in the file does not change its IP.
 	nodeIPs, hostIPs map[netip.Addr]bool
 	// services has the index indexByOtherUse.
 	services cache.Indexer
 }
 
-func newOffer(cfg *config.Config, nodeIPs map[netip.Addr]bool, services cache.Indexer) offer {
-	o := offer{cfg: cfg, nodeIPs: nodeIPs, services: services}
-	o.hostIPs = maps.Clone(o.nodeIPs)
+func newPoolConfig(cfg *config.Config, nodeIPs map[netip.Addr]bool, services cache.Indexer) poolConfig {
+	pc := poolConfig{cfg: cfg, nodeIPs: nodeIPs, services: services}
+	pc.hostIPs = maps.Clone(pc.nodeIPs)
 	// A Node may not report these: they can be on a second interface.
 	for _, addr := range cfg.HostAddresses() {
-		o.hostIPs[addr] = true
+		pc.hostIPs[addr] = true
 	}
-	return o
+	return pc
 }
 
-func (o offer) isNodeIP(addr netip.Addr) bool { return o.nodeIPs[addr] }
+func (pc poolConfig) isNodeIP(addr netip.Addr) bool { return pc.nodeIPs[addr] }
 
 // otherUses returns a Service's external and cluster IPs, and the addresses that another class's controller gave it.
 func otherUses(service *v1.Service) []netip.Addr {
@@ -64,8 +65,8 @@ func otherUseIndex() cache.Indexers {
 }
 
 // otherUsers returns the Services, apart from one, that have an address among their otherUses.
-func (o offer) otherUsers(addr netip.Addr, except types.UID) []*v1.Service {
-	objects, _ := o.services.ByIndex(indexByOtherUse, addr.String()) // The index exists.
+func (pc poolConfig) otherUsers(addr netip.Addr, except types.UID) []*v1.Service {
+	objects, _ := pc.services.ByIndex(indexByOtherUse, addr.String()) // The index exists.
 	var users []*v1.Service
 	for _, object := range objects {
 		if service, ok := object.(*v1.Service); ok && service.UID != except {

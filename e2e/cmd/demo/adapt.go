@@ -13,10 +13,10 @@ import (
 	servicehelpers "k8s.io/cloud-provider/service/helpers"
 )
 
-// transplant returns a Service as it can be created in the demo's cluster and
+// adaptService returns a Service as it can be created in the demo's cluster and
 // reached from client, and the changes that its owner would notice.
-func transplant(saved *v1.Service, client netip.Addr) (*v1.Service, []string) {
-	// What is left out, the Service's last cluster may have assigned.
+func adaptService(saved *v1.Service, client netip.Addr) (*v1.Service, []string) {
+	// Copy only the fields that a user sets. The Service's last cluster may have assigned the others.
 	service := &v1.Service{
 		ObjectMeta: metav1.ObjectMeta{
 			Name: saved.Name, Namespace: cmp.Or(saved.Namespace, metav1.NamespaceDefault),

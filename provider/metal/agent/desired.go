@@ -20,16 +20,16 @@ const (
 
 type inputs struct {
 	placement
-	services     serviceState
-	planeServers []ipvs.Server
+	services            serviceState
+	controlPlaneServers []ipvs.Server
 	// held is the VIPs that keepalived has been given so far.
 	held          []netip.Addr
 	nodeAddresses map[netip.Addr]bool
-	// unconfirmed says that the cluster has not been read since the agent started.
-	// What was saved may be stale, or another install's, so it starts nothing new.
+	// unconfirmed is true until the cluster has been read. The saved state may be stale,
+	// or from another install, so no new VIP or VRRP instance is started from it.
 	unconfirmed bool
-	// unheard says that other directors send this one no adverts.
-	unheard bool
+	// missingAdverts says that other directors send this one no adverts.
+	missingAdverts bool
 }
 
 type desired struct {
@@ -45,7 +45,7 @@ type router struct {
 	setting string
 }
 
-// allowedBy returns the routers as the state of the kernel allows them.
+// allowedBy returns the routers, restricted to what the kernel is ready to serve.
 func (d desired) allowedBy(kernel ipvs.Report, held []netip.Addr) []router {
 	routers := slices.Clone(d.routers)
 	for i := range routers {
@@ -67,7 +67,7 @@ func newRouter(kind, setting string, settings config.Router, link vrrp.Link) rou
 
 func (in inputs) serviceRouter(kind, setting string, settings config.Router) router {
 	r := newRouter(kind, setting, settings, in.serviceLink)
-	r.balanced, r.Unfit, r.Unconfirmed = true, in.unheard, in.unconfirmed
+	r.balanced, r.Unfit, r.Unconfirmed = true, in.missingAdverts, in.unconfirmed
 	return r
 }
 
@@ -80,13 +80,13 @@ func (in inputs) mayServe(vip netip.Addr) bool {
 	return !in.unconfirmed || len(in.held) == 0 || slices.Contains(in.held, vip)
 }
 
-func desire(in inputs) desired {
-	d := desired{traffic: ipvs.Desired{Servers: slices.Clone(in.planeServers)}}
+func buildDesired(in inputs) desired {
+	d := desired{traffic: ipvs.Desired{Servers: slices.Clone(in.controlPlaneServers)}}
 	for i, instance := range in.cfg.ControlPlane.Instances {
-		r := newRouter(kindControlPlane, fmt.Sprintf("controlPlane.vrrpInstances[%d].routerID", i), instance.Router, in.planeLinks[i])
+		r := newRouter(kindControlPlane, fmt.Sprintf("controlPlane.vrrpInstances[%d].routerID", i), instance.Router, in.controlPlaneLinks[i])
 		r.VIPs = instance.VirtualIPs
 		for _, vip := range r.VIPs {
-			if slices.ContainsFunc(in.planeServers, func(s ipvs.Server) bool { return s.Address.Addr() == vip }) {
+			if slices.ContainsFunc(in.controlPlaneServers, func(s ipvs.Server) bool { return s.Address.Addr() == vip }) {
 				// API servers run on the directors, where only the node's address works as a source.
 				d.traffic.VIPs, r.balanced = append(d.traffic.VIPs, ipvs.VIP{Addr: vip, SNAT: ipvs.ToNode}), true
 			}
@@ -105,14 +105,14 @@ func (d *desired) addServices(in inputs) {
 	if cfg.Traffic.ConnectionSync {
 		d.traffic.Sync = ipvs.SyncGroup{Interface: in.serviceLink.Name, ID: cfg.VRRP.RouterID, IPv6: in.serviceLink.IPv6}
 	}
-	// The shared instance exists even without a VIP, so that the first finds a master.
+	// The shared instance runs even without a VIP, so that a master is already elected when the first VIP comes.
 	shared := in.serviceRouter(kindShared, "vrrp.routerID", cfg.VRRP)
 	routerOf, routerIDs := map[netip.Addr]uint8{}, map[uint8]bool{}
 	for _, service := range in.services.Services {
 		own, snat := &shared, cfg.Traffic.SNAT
 		if service.RouterID != 0 {
 			if routerIDs[service.RouterID] || cfg.ReservesRouterID(service.RouterID) {
-				continue // The controller is about to give it another.
+				continue // The controller will assign it another router ID.
 			}
 			settings := cfg.VRRP
 			settings.RouterID, routerIDs[service.RouterID] = service.RouterID, true

@@ -6,9 +6,9 @@ import (
 	"slices"
 )
 
-// checkTogether finds the faults that take two fields. Values that were refused
-// by themselves are zero, and are passed over.
-func (c *Config) checkTogether(d *document) {
+// checkCrossField finds the faults that involve more than one field. It
+// skips values that failed their own check, which are zero.
+func (c *Config) checkCrossField(d *document) {
 	if len(c.Pools)+len(c.ControlPlane.Instances)+len(d.faults) == 0 {
 		d.failAt("", "there is nothing to do: the file needs pools, a controlPlane section, or both")
 	}

@@ -26,23 +26,23 @@ const (
 	apiDelay = 5 * time.Second
 )
 
-// steerTraffic keeps the kernel in step, and only then lets VRRP have the VIPs.
-// The two loops are apart so that a slow reload never holds up a drain.
-func (a *agent) steerTraffic(ctx context.Context, startWatches func()) {
-	var inForce placement
+// runTrafficLoop syncs the kernel, and only then passes the VIPs to the VRRP loop.
+// The two loops are separate so that a slow keepalived reload never delays a drain.
+func (a *agent) runTrafficLoop(ctx context.Context, startWatches func()) {
+	var active placement
 	var failingSince time.Time
 	for ctx.Err() == nil {
 		held := vrrp.ConfiguredVIPs(a.opts.RunDir)
-		inForce = a.configure(inForce, held, startWatches)
-		if inForce.cfg != nil && !a.wouldDropServices() {
-			routers, serving := a.pass(ctx, inForce, held)
+		active = a.configure(active, held, startWatches)
+		if active.cfg != nil && !a.wouldDropServices() {
+			routers, serving := a.syncOnce(ctx, active, held)
 			if serving {
 				failingSince = time.Time{}
 			} else if failingSince.IsZero() {
 				failingSince = time.Now()
 			}
 			if serving || time.Since(failingSince) >= unfitAfter {
-				a.offer(routers)
+				a.sendRouters(routers)
 			}
 		}
 		select {
@@ -53,29 +53,29 @@ func (a *agent) steerTraffic(ctx context.Context, startWatches func()) {
 	}
 }
 
-// configure returns the placement to work from. A file that does not fit this
-// node is as bad as one with a fault: the last good one stays, or comes back.
-func (a *agent) configure(inForce placement, held []netip.Addr, startWatches func()) placement {
+// configure returns the placement to work from. If the file is invalid, or
+// does not fit this node's interfaces, the last good configuration is used.
+func (a *agent) configure(active placement, held []netip.Addr, startWatches func()) placement {
 	place := func(cfg *config.Config) (placement, error) {
-		// Pools that are gone from the file take no address from a Service.
+		// Services keep their addresses when their pool is removed, so watch them even if no pool is left.
 		if len(cfg.Pools) > 0 || len(a.services.current().Services) > 0 {
 			startWatches()
 		}
 		return a.links.place(cfg, a.services.active(), held)
 	}
-	a.board.problem(topicConfig, a.file.Fault())
+	a.status.setProblem(componentConfig, a.file.Fault())
 	placed, err := place(a.config())
-	a.board.problem(topicNetwork, err)
-	if err != nil && inForce.cfg == nil && a.lastGood != nil {
+	a.status.setProblem(componentNetwork, err)
+	if err != nil && active.cfg == nil && a.lastGood != nil {
 		placed, err = place(a.lastGood)
 	}
 	if err != nil {
-		return inForce
+		return active
 	}
 	if current, text := a.file.CurrentText(); placed.cfg == current && (current != a.lastGood || !a.lastGoodSaved) {
 		err := a.lastGoodFile.save(text)
 		a.lastGood, a.lastGoodSaved = current, err == nil
-		a.board.note(topicSaving, err)
+		a.status.setWarning(componentSaving, err)
 	}
 	return placed
 }
@@ -89,31 +89,31 @@ func (a *agent) wouldDropServices() bool {
 	return slices.ContainsFunc(vrrp.EligibleInstances(a.opts.RunDir), func(name string) bool { return !strings.HasPrefix(name, kindControlPlane) })
 }
 
-// pass syncs the kernel once, and returns the routers that may follow.
-func (a *agent) pass(ctx context.Context, placed placement, held []netip.Addr) (routers []router, serving bool) {
-	now, view, services, own := time.Now(), a.cluster.current(), a.services.current(), a.board.instances()
-	unheard := view.unheard(placed.serviceLink, now)
-	a.board.problem(topicUnicast, unheard)
+// syncOnce syncs the kernel, and returns the routers that keepalived may now run.
+func (a *agent) syncOnce(ctx context.Context, placed placement, held []netip.Addr) (routers []router, serving bool) {
+	now, view, services, own := time.Now(), a.cluster.current(), a.services.current(), a.status.instances()
+	missingAdverts := view.missingAdverts(placed.serviceLink, now)
+	a.status.setProblem(componentUnicast, missingAdverts)
 	a.controlPlane.follow(ctx, placed.cfg.ControlPlane)
-	unconfirmed := !services.Listed || !view.nodesSettled || !view.leasesSettled
-	want := desire(inputs{
-		placement: placed, services: services, planeServers: a.controlPlane.servers(), held: held,
-		nodeAddresses: view.nodeAddresses, unconfirmed: unconfirmed, unheard: unheard != nil,
+	unconfirmed := !services.Listed || !view.nodesSynced || !view.leasesSynced
+	want := buildDesired(inputs{
+		placement: placed, services: services, controlPlaneServers: a.controlPlane.servers(), held: held,
+		nodeAddresses: view.nodeAddresses, unconfirmed: unconfirmed, missingAdverts: missingAdverts != nil,
 	})
 	kernel := a.syncTraffic(ctx, want.traffic)
-	a.board.note(topicBackends, unansweredError(want.traffic, kernel))
+	a.status.setWarning(componentBackends, unansweredError(want.traffic, kernel))
 
 	routers = want.allowedBy(kernel, held)
-	// After a restart, the control plane's instances too wait to hear whether the Node
-	// withdraws. But not for long, since the API server may be behind their VIPs.
+	// After a restart, hold back the control plane's instances too until we know whether the Node
+	// is withdrawing. Wait only for apiDelay, because the API server may be behind their VIPs.
 	if unconfirmed && services.Known && now.Sub(a.started) < apiDelay {
 		for i := range routers {
 			routers[i].Unconfirmed = true
 		}
 	}
 	cause, handoverErr := a.withdraw(view, routers, own, now)
-	a.board.note(topicHandover, errors.Join(handoverErr, a.strandedFile.save(view.stranded(own, now))))
-	a.board.edit(func(status *record.Director) {
+	a.status.setWarning(componentHandover, errors.Join(handoverErr, a.strandedFile.save(view.stranded(own, now))))
+	a.status.edit(func(status *record.Director) {
 		status.Withdrawing = cause
 		status.WithoutBackends = namesOf(services.Services, func(s service) bool { return s.withoutBackends(kernel) })
 		status.Unanswered = namesOf(services.Services, func(s service) bool { return s.unanswered(kernel) })
@@ -122,7 +122,8 @@ func (a *agent) pass(ctx context.Context, placed placement, held []netip.Addr) (
 	return routers, kernel.Serving
 }
 
-// withdraw applies the Node's withdrawal to the routers. It returns its cause, and what keeps it from being whole.
+// withdraw applies the Node's withdrawal to the routers. It returns the
+// cause, and an error that names any VIPs that the node has to keep.
 func (a *agent) withdraw(view clusterView, routers []router, own []vrrp.Status, now time.Time) (cause string, err error) {
 	w, err := withdrawalOf(view.node)
 	if w.cause == "" {
@@ -143,25 +144,25 @@ func (a *agent) withdraw(view clusterView, routers []router, own []vrrp.Status, 
 
 func (a *agent) syncTraffic(ctx context.Context, want ipvs.Desired) ipvs.Report {
 	if a.director == nil && len(want.Servers)+len(want.VIPs) == 0 {
-		a.board.problem(topicTraffic, nil)
+		a.status.setProblem(componentTraffic, nil)
 		return ipvs.Report{Serving: true, Filtered: true}
 	}
 	if a.director == nil {
 		if err := a.openDirector(); err != nil {
-			a.board.problem(topicTraffic, err)
+			a.status.setProblem(componentTraffic, err)
 			return ipvs.Report{}
 		}
 	}
 	report, err := a.director.Sync(ctx, want)
 	if ctx.Err() == nil {
-		a.board.problem(topicTraffic, err)
-		a.board.observedTraffic(report)
+		a.status.setProblem(componentTraffic, err)
+		a.status.observedTraffic(report)
 	}
 	return report
 }
 
-// offer replaces whatever the VRRP loop has not picked up yet.
-func (a *agent) offer(routers []router) {
+// sendRouters replaces whatever the VRRP loop has not picked up yet.
+func (a *agent) sendRouters(routers []router) {
 	select {
 	case <-a.routers:
 	default:
@@ -169,7 +170,7 @@ func (a *agent) offer(routers []router) {
 	a.routers <- routers
 }
 
-func (a *agent) steerVRRP(ctx context.Context) {
+func (a *agent) runVRRPLoop(ctx context.Context) {
 	var wanted []router
 	var poll <-chan time.Time
 	for {
@@ -185,11 +186,11 @@ func (a *agent) steerVRRP(ctx context.Context) {
 		}
 		report, err := a.keepalived.Sync(ctx, instances)
 		if ctx.Err() == nil {
-			a.board.problem(topicVRRP, err)
-			a.board.problem(topicRouterID, foreignMasters(wanted, report.Foreign))
-			a.board.note(topicTakenBack, errorIf(len(report.TakenBack) > 0,
+			a.status.setProblem(componentVRRP, err)
+			a.status.setProblem(componentRouterID, foreignMasters(wanted, report.Foreign))
+			a.status.setWarning(componentTakenBack, errorIf(len(report.TakenBack) > 0,
 				fmt.Sprintf("this node serves %s again, because no other director did", strings.Join(report.TakenBack, ", "))))
-			a.board.observedVRRP(report)
+			a.status.observedVRRP(report)
 		}
 		poll = time.After(vrrpPoll)
 	}

@@ -11,31 +11,31 @@ import (
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/record"
 )
 
-// Rehearsal makes the controller's decisions without publishing them.
-type Rehearsal struct {
-	book  *book
-	offer offer
+// DryRun makes the controller's decisions without publishing them.
+type DryRun struct {
+	allocations *allocations
+	poolConfig  poolConfig
 }
 
-// NewRehearsal starts from what the Services' status shows.
-func NewRehearsal(cfg *config.Config, services []*v1.Service, nodeIPs map[netip.Addr]bool) *Rehearsal {
+// NewDryRun starts from what the Services' status shows.
+func NewDryRun(cfg *config.Config, services []*v1.Service, nodeIPs map[netip.Addr]bool) *DryRun {
 	indexer := cache.NewIndexer(cache.MetaNamespaceKeyFunc, otherUseIndex())
 	for _, service := range services {
 		_ = indexer.Add(service) // It fails only for an object without a name.
 	}
-	o := newOffer(cfg, nodeIPs, indexer)
-	return &Rehearsal{book: loadBook(o, services), offer: o}
+	pc := newPoolConfig(cfg, nodeIPs, indexer)
+	return &DryRun{allocations: loadAllocations(pc, services), poolConfig: pc}
 }
 
 // Assign returns what the Service would have. Later calls see that as taken.
-func (r *Rehearsal) Assign(service *v1.Service) (record.Assignment, []loadbalancer.Notice, error) {
+func (r *DryRun) Assign(service *v1.Service) (record.Assignment, []loadbalancer.Notice, error) {
 	if !loadbalancer.WantedBy(service) {
-		r.book.put(service.UID, holding{})
+		r.allocations.put(service.UID, allocation{})
 		return record.Assignment{}, nil, nil
 	}
 	request, err := requestOf(service)
 	if err == nil {
-		err = r.book.assign(r.offer, request)
+		err = r.allocations.assign(r.poolConfig, request)
 	}
-	return r.book.holdings[service.UID].Assignment, request.notices, err
+	return r.allocations.byService[service.UID].Assignment, request.notices, err
 }

@@ -9,39 +9,39 @@ import (
 	"time"
 )
 
-// CrowdOptions describes a Crowd.
-type CrowdOptions struct {
+// ConnGroupOptions describes a ConnGroup.
+type ConnGroupOptions struct {
 	// From is used in turn.
 	From []Dialer
 	To   netip.AddrPort
 	Size int
-	// Each connection asks every Interval, and is lost if an answer takes longer than Patience.
-	Interval, Patience time.Duration
+	// Each connection asks every Interval, and is lost if an answer takes longer than Timeout.
+	Interval, Timeout time.Duration
 }
 
-// Crowd is keep-alive connections in use. One that fails is never reopened.
-type Crowd struct {
+// ConnGroup is keep-alive connections in use. One that fails is never reopened.
+type ConnGroup struct {
 	members []*member
 	stop    context.CancelFunc
 	running sync.WaitGroup
 }
 
 type member struct {
-	conn     *Conn
-	patience time.Duration
+	conn    *Conn
+	timeout time.Duration
 
 	mu   sync.Mutex
 	lost error
 }
 
-// Gather opens the connections, and keeps them busy until Close.
-func Gather(ctx context.Context, opts CrowdOptions) (*Crowd, error) {
+// DialGroup opens the connections, and keeps them busy until Close.
+func DialGroup(ctx context.Context, opts ConnGroupOptions) (*ConnGroup, error) {
 	ctx, stop := context.WithCancel(ctx)
-	c := &Crowd{stop: stop}
+	c := &ConnGroup{stop: stop}
 	for i := range opts.Size {
-		conn, err := Dial(ctx, opts.From[i%len(opts.From)], "tcp", opts.To, opts.Patience)
+		conn, err := Dial(ctx, opts.From[i%len(opts.From)], "tcp", opts.To, opts.Timeout)
 		if err == nil {
-			c.members = append(c.members, &member{conn: conn, patience: opts.Patience})
+			c.members = append(c.members, &member{conn: conn, timeout: opts.Timeout})
 			err = c.members[i].ask()
 		}
 		if err != nil {
@@ -71,13 +71,13 @@ func (m *member) ask() error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.lost == nil {
-		_, m.lost = m.conn.Ask(m.patience)
+		_, m.lost = m.conn.Ask(m.timeout)
 	}
 	return m.lost
 }
 
 // Lost asks once more on every connection, and returns why each lost one was lost.
-func (c *Crowd) Lost() []error {
+func (c *ConnGroup) Lost() []error {
 	var asking sync.WaitGroup
 	results := make([]error, len(c.members))
 	for i, m := range c.members {
@@ -95,7 +95,7 @@ func (c *Crowd) Lost() []error {
 
 // Renumbered returns the number of connections whose server sees another source
 // port than their client chose.
-func (c *Crowd) Renumbered() int {
+func (c *ConnGroup) Renumbered() int {
 	count := 0
 	for _, m := range c.members {
 		m.mu.Lock()
@@ -108,7 +108,7 @@ func (c *Crowd) Renumbered() int {
 }
 
 // Close closes the connections.
-func (c *Crowd) Close() {
+func (c *ConnGroup) Close() {
 	c.stop()
 	for _, m := range c.members {
 		_ = m.conn.Close()
