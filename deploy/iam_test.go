@@ -30,7 +30,10 @@ func set(items []string) []string { return slices.Compact(slices.Sorted(slices.V
 // computeCalls finds every use of a method of a generated Compute service.
 func computeCalls(t *testing.T) []string {
 	t.Helper()
-	config := &packages.Config{Mode: packages.NeedTypes | packages.NeedTypesInfo | packages.NeedSyntax | packages.NeedName, Context: t.Context()}
+	config := &packages.Config{
+		Mode:    packages.NeedTypes | packages.NeedTypesInfo | packages.NeedSyntax | packages.NeedName,
+		Context: t.Context(),
+	}
 	loaded, err := packages.Load(config, module+"/loadbalancer/...", module+"/provider/...", module+"/cmd/...")
 	if err != nil || packages.PrintErrors(loaded) > 0 {
 		t.Fatalf("load the packages: %v", err)

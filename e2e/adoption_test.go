@@ -45,7 +45,8 @@ func TestAdoptionFromUpstream(t *testing.T) {
 		t.Errorf("resource IDs (-before +after):\n%s", diff)
 	}
 	for _, service := range upstream.Services {
-		if got, want := r.awaitServed(t, service.Name).ip.String(), service.Status.LoadBalancer.Ingress[0].IP; got != want {
+		got, want := r.awaitServed(t, service.Name).ip.String(), service.Status.LoadBalancer.Ingress[0].IP
+		if got != want {
 			t.Errorf("the IP of %s went from %s to %s", service.Name, want, got)
 		}
 	}

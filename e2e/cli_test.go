@@ -49,7 +49,8 @@ func newLaptop(t *testing.T, r *rig) laptop {
 	home := t.TempDir()
 	credentials := filepath.Join(home, "credentials.json")
 	must(t, os.WriteFile(credentials, fmt.Appendf(nil,
-		`{"type": "authorized_user", "client_id": "id", "client_secret": "secret", "refresh_token": "refresh", "token_uri": "%s/token"}`, google.URL), 0o600))
+		`{"type": "authorized_user", "client_id": "id", "client_secret": "secret", "refresh_token": "refresh", `+
+			`"token_uri": "%s/token"}`, google.URL), 0o600))
 	return laptop{r, []string{
 		"HOME=" + home, "KUBECONFIG=" + r.Kubeconfig, "GOOGLE_APPLICATION_CREDENTIALS=" + credentials,
 		"GCE_METADATA_HOST=" + strings.TrimPrefix(google.URL, "http://"),
@@ -60,13 +61,15 @@ func newLaptop(t *testing.T, r *rig) laptop {
 func (l laptop) run(t *testing.T, input, args string, code int, texts ...string) string {
 	t.Helper()
 	var out, errOut bytes.Buffer
-	cmd := exec.CommandContext(bounded(t), filepath.Join(programDir, "holdfast"), append([]string{"--cloud-config=" + l.ConfigFile}, strings.Fields(args)...)...)
+	cmd := exec.CommandContext(bounded(t), filepath.Join(programDir, "holdfast"),
+		append([]string{"--cloud-config=" + l.ConfigFile}, strings.Fields(args)...)...)
 	cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = l.env, strings.NewReader(input), &out, &errOut
 	_ = cmd.Run() // The exit code says how it went.
 	all := out.String() + errOut.String()
 	missing := slices.DeleteFunc(slices.Clone(texts), func(text string) bool { return strings.Contains(all, text) })
 	if cmd.ProcessState.ExitCode() != code || len(missing) > 0 || strings.ContainsRune(all, '\x1b') {
-		t.Errorf("holdfast %s: exit code %d, want %d; missing %q:\n%s", args, cmd.ProcessState.ExitCode(), code, missing, all)
+		t.Errorf("holdfast %s: exit code %d, want %d; missing %q:\n%s",
+			args, cmd.ProcessState.ExitCode(), code, missing, all)
 	}
 	return out.String()
 }
@@ -90,7 +93,9 @@ func (l laptop) readOnly(t *testing.T, look func()) {
 }
 
 func serviceManifest(name, annotations, spec string) string {
-	return fmt.Sprintf("apiVersion: v1\nkind: Service\nmetadata: {name: %s, annotations: {%s}}\nspec: {type: LoadBalancer, %s}\n", name, annotations, spec)
+	return fmt.Sprintf(
+		"apiVersion: v1\nkind: Service\nmetadata: {name: %s, annotations: {%s}}\nspec: {type: LoadBalancer, %s}\n",
+		name, annotations, spec)
 }
 
 func TestPlanAndStatus(t *testing.T) {
@@ -110,35 +115,47 @@ func TestPlanAndStatus(t *testing.T) {
 		l.run(t, "", "plan --detailed-exitcode", 0, "No changes in 4 Services")
 		l.run(t, "", "plan nothing --detailed-exitcode", 1, "there is no Service default/nothing")
 		l.run(t, "", "status", 0, "SERVICE", "default/web", web.ip.String(), "1/2", "yes")
-		l.run(t, "", "status web", 0, "└── IP "+web.ip.String(), "forwarding rule "+base(web.Service), "target pool", "port 10256", "node-1 (us-central1-b, unhealthy)")
+		l.run(t, "", "status web", 0, "└── IP "+web.ip.String(), "forwarding rule "+base(web.Service),
+			"target pool", "port 10256", "node-1 (us-central1-b, unhealthy)")
 		l.run(t, "", "status svc/inside", 0, "backend service", "node-0 (us-central1-a, healthy)")
 		l.run(t, "", "__complete plan w", 0, "web\n")
-		rollback := l.run(t, "", "plan --rollback --detailed-exitcode", 2, "default/further", "[STAYS DOWN]", "default/wider", "interruptions to allowed")
+		rollback := l.run(t, "", "plan --rollback --detailed-exitcode", 2, "default/further", "[STAYS DOWN]",
+			"default/wider", "interruptions to allowed")
 		if strings.Contains(rollback, "default/web") || strings.Contains(rollback, "default/inside") {
 			t.Errorf("upstream would leave these alone:\n%s", rollback)
 		}
 
 		plain := serviceManifest("web", "", "ports: [{port: 80}]")
-		l.run(t, "\ufeffkind: Pod\r\n---\r\n"+strings.ReplaceAll(plain, "\n", "\r\n"), "plan -f - --detailed-exitcode", 0, "No changes in 1 Service")
+		l.run(t, "\ufeffkind: Pod\r\n---\r\n"+strings.ReplaceAll(plain, "\n", "\r\n"), "plan -f - --detailed-exitcode",
+			0, "No changes in 1 Service")
 		l.run(t, serviceManifest("web", "", "ports: [{port: 80}, {port: 443}]"), "plan -f - --detailed-exitcode", 2,
-			"+ create forwarding rule "+base(web.Service)+"-1", "allowed: TCP:80 -> TCP:80,443", "None interrupts traffic")
-		l.run(t, serviceManifest("web", "cloud.google.com/network-tier: Standard", "ports: [{port: 80}]"), "plan -f -", 0,
+			"+ create forwarding rule "+base(web.Service)+"-1", "allowed: TCP:80 -> TCP:80,443",
+			"None interrupts traffic")
+		l.run(t, serviceManifest("web", "cloud.google.com/network-tier: Standard", "ports: [{port: 80}]"),
+			"plan -f -", 0,
 			"[INTERRUPTS TRAFFIC]", "[CHANGES THE IP]", "networkTier PREMIUM -> STANDARD")
 		l.run(t, strings.Replace(plain, "LoadBalancer", "ClusterIP", 1), "plan -f -", 0,
-			"- delete forwarding rule "+base(web.Service)+"  [INTERRUPTS TRAFFIC]  [CHANGES THE IP]", "Traffic is interrupted in 1")
+			"- delete forwarding rule "+base(web.Service)+"  [INTERRUPTS TRAFFIC]  [CHANGES THE IP]",
+			"Traffic is interrupted in 1")
 		paused := `holdfast-lb.io/paused: "true"`
-		l.run(t, serviceManifest("web", paused, "ports: [{port: 80}]"), "plan -f - --detailed-exitcode", 0, "skipped: annotation holdfast-lb.io/paused")
-		l.run(t, serviceManifest("web", paused, "ports: [{port: 443}]"), "plan -f - --detailed-exitcode", 2, "these steps wait", "+ create forwarding rule")
+		l.run(t, serviceManifest("web", paused, "ports: [{port: 80}]"), "plan -f - --detailed-exitcode", 0,
+			"skipped: annotation holdfast-lb.io/paused")
+		l.run(t, serviceManifest("web", paused, "ports: [{port: 443}]"), "plan -f - --detailed-exitcode", 2,
+			"these steps wait", "+ create forwarding rule")
 		sharing := func(name, port string) string {
 			return serviceManifest(name, "", "loadBalancerIP: "+web.ip.String()+", ports: [{port: "+port+"}]") + "---\n"
 		}
 		l.run(t, sharing("one", "7000")+sharing("two", "7001"), "plan -f -", 0, "in 2 of 2 Services")
-		l.run(t, sharing("one", "7000")+sharing("two", "7000"), "plan -f -", 1, "REFUSED (PortClash): Service default/one")
+		l.run(t, sharing("one", "7000")+sharing("two", "7000"), "plan -f -", 1,
+			"REFUSED (PortClash): Service default/one")
 		l.run(t, "# nothing\n", "plan -f -", 1, "there is no object in standard input")
 		l.run(t, "kind: Pod\n", "plan -f -", 1, "there is no Service in", "only 1 other object")
-		l.run(t, serviceManifest("new", "", "externalTrafficPolicy: Local, ports: [{port: 53, protocol: UDP}]"), "plan -f -", 0, "+ create target pool", "healthCheckNodePort")
-		l.run(t, serviceManifest("web", `holdfast-lb.io/interruptions: "\e[2J"`, "ports: [{port: 80}]"), "plan -f -", 1, "REFUSED (InvalidService)")
-		l.run(t, plain+"---\n"+serviceManifest("b", "", "prots: []"), "plan -f -", 1, "document 2, from line 6", `unknown field "spec.prots"`)
+		l.run(t, serviceManifest("new", "", "externalTrafficPolicy: Local, ports: [{port: 53, protocol: UDP}]"),
+			"plan -f -", 0, "+ create target pool", "healthCheckNodePort")
+		l.run(t, serviceManifest("web", `holdfast-lb.io/interruptions: "\e[2J"`, "ports: [{port: 80}]"), "plan -f -", 1,
+			"REFUSED (InvalidService)")
+		l.run(t, plain+"---\n"+serviceManifest("b", "", "prots: []"), "plan -f -", 1, "document 2, from line 6",
+			`unknown field "spec.prots"`)
 	})
 
 	// What the plan shows is what the controller then does.
@@ -151,7 +168,8 @@ func TestPlanAndStatus(t *testing.T) {
 	before := len(r.writes())
 	r.start(t, fastDrift)
 	r.awaitDriftPass(t)
-	if steps, writes := plan.Services[0].Steps, r.writes()[before:]; len(steps) != 1 || len(writes) != 1 || filepath.Base(writes[0].Resource) != steps[0].Name {
+	if steps, writes := plan.Services[0].Steps, r.writes()[before:]; len(steps) != 1 || len(writes) != 1 ||
+		filepath.Base(writes[0].Resource) != steps[0].Name {
 		t.Errorf("the plan was %v, and the writes %v", steps, writes)
 	}
 }
@@ -161,7 +179,8 @@ func TestPlanOnAClusterThatUpstreamRuns(t *testing.T) {
 	upstream := r.loadUpstream(t)
 	l := newLaptop(t, r)
 	l.readOnly(t, func() {
-		l.run(t, "", "plan --detailed-exitcode", 2, "1 step in 1 of 11 Services", "destinationRanges: [198.18.0.4/32] -> (none)")
+		l.run(t, "", "plan --detailed-exitcode", 2, "1 step in 1 of 11 Services",
+			"destinationRanges: [198.18.0.4/32] -> (none)")
 		l.run(t, "", "plan --rollback --detailed-exitcode", 0, "take over 11 Services")
 		l.run(t, "", "orphans", 0, "0 orphans")
 	})
@@ -169,7 +188,8 @@ func TestPlanOnAClusterThatUpstreamRuns(t *testing.T) {
 	for _, service := range upstream.Services {
 		r.abandon(t, service.Name)
 	}
-	l.run(t, "", "orphans --delete --yes", 0, "11 orphans", "uses this cluster's health check", "sends to this cluster's nodes", "instance groups")
+	l.run(t, "", "orphans --delete --yes", 0, "11 orphans", "uses this cluster's health check",
+		"sends to this cluster's nodes", "instance groups")
 	r.wantOnly(t, "addresses/users-own")
 }
 
@@ -194,14 +214,19 @@ func TestOrphans(t *testing.T) {
 	theirs, persons, unknown := "a"+strings.Repeat("1", 31), "a"+strings.Repeat("2", 31), "a"+strings.Repeat("3", 31)
 	ourPool := r.Cloud.Dump().TargetPools[0]
 	must(t, r.Cloud.Load(fake.State{TargetPools: []*compute.TargetPool{
-		{SelfLink: pools + theirs, Description: `{"kubernetes.io/service-name":"a/b","holdfast-lb.io/cluster-id":"other"}`, Instances: ourPool.Instances},
+		{
+			SelfLink:    pools + theirs,
+			Description: `{"kubernetes.io/service-name":"a/b","holdfast-lb.io/cluster-id":"other"}`,
+			Instances:   ourPool.Instances,
+		},
 		{SelfLink: pools + persons, Description: "by hand", HealthChecks: ourPool.HealthChecks},
 		{SelfLink: pools + unknown, Description: `{"kubernetes.io/service-name":"a/\u001b[2J\u009b"}`},
 		{SelfLink: pools + base(gone.Service) + "-copy", Description: ourPool.Description},
 	}}))
 
 	l.readOnly(t, func() {
-		listed := l.run(t, "", "orphans", 0, "of Service default/gone", "names this cluster's ID", "3 orphans", "has no controller's description", `\x1b[2J\u009b`)
+		listed := l.run(t, "", "orphans", 0, "of Service default/gone", "names this cluster's ID", "3 orphans",
+			"has no controller's description", `\x1b[2J\u009b`)
 		if strings.Contains(listed, theirs) {
 			t.Errorf("another cluster's pool is listed:\n%s", listed)
 		}

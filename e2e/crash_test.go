@@ -29,7 +29,9 @@ type crash struct {
 // second, and so on until there is no write left to kill after.
 func sweep(t *testing.T, scenario func(*testing.T, *crash)) {
 	const fewestWrites, mostWrites = 5, 30
-	r := newRig(t, gce.Options{Nodes: 3, Cloud: fake.Options{OperationLatency: operationLatency / 5, ProbeIdlePools: true}})
+	r := newRig(t, gce.Options{
+		Nodes: 3, Cloud: fake.Options{OperationLatency: operationLatency / 5, ProbeIdlePools: true},
+	})
 	r.start(t)
 	for after := 1; after <= mostWrites; after++ {
 		c, ran := &crash{rig: r, after: after}, false
@@ -96,7 +98,8 @@ func (c *crash) wantWhole(t *testing.T) {
 		kind, _, _ := strings.Cut(name, "/")
 		kinds = append(kinds, kind)
 	}
-	if want := []string{"addresses", "firewalls", "firewalls", "forwardingRules", "httpHealthChecks", "targetPools"}; !slices.Equal(kinds, want) {
+	want := []string{"addresses", "firewalls", "firewalls", "forwardingRules", "httpHealthChecks", "targetPools"}
+	if !slices.Equal(kinds, want) {
 		t.Errorf("the cloud holds %q, want one each of %q", c.resourceNames(), want)
 	}
 }
@@ -151,11 +154,12 @@ func TestKilledWhileChangingAffinity(t *testing.T) {
 func TestKilledWhileDeleting(t *testing.T) {
 	sweep(t, func(t *testing.T, c *crash) {
 		b := c.serve(t, "web")
-		c.interrupt(t, func() { c.delete(t, b.Name) }, func() error { return c.checkGone(t.Context(), b.Name) }, func(call fake.Call) {
-			if strings.HasSuffix(call.Method, ".insert") {
-				t.Errorf("the deletion created %s", call.Resource)
-			}
-		})
+		c.interrupt(t, func() { c.delete(t, b.Name) }, func() error { return c.checkGone(t.Context(), b.Name) },
+			func(call fake.Call) {
+				if strings.HasSuffix(call.Method, ".insert") {
+					t.Errorf("the deletion created %s", call.Resource)
+				}
+			})
 		c.awaitGone(t, b.Name)
 		c.wantOnly(t)
 	})

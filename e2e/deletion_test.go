@@ -51,8 +51,10 @@ func TestNothingIsLeftBehind(t *testing.T) {
 }
 
 func checkUnmarked(service *v1.Service) error {
-	if len(service.Finalizers) > 0 || len(service.Status.LoadBalancer.Ingress) > 0 || controlplane.InSync(service) != nil {
-		return fmt.Errorf("%s still has the finalizers %q and the status %v", service.Name, service.Finalizers, service.Status)
+	if len(service.Finalizers) > 0 || len(service.Status.LoadBalancer.Ingress) > 0 ||
+		controlplane.InSync(service) != nil {
+		return fmt.Errorf("%s still has the finalizers %q and the status %v",
+			service.Name, service.Finalizers, service.Status)
 	}
 	return nil
 }

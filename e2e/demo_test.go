@@ -36,7 +36,8 @@ spec:
 func TestDemo(t *testing.T) {
 	d := startDemo(t)
 	d.wantEnd(t, 0)
-	wantText(t, d.Output(), "create forwarding rule", "The Service web has the IP 127.", "Cloud writes since the kill: 0\n", " 0 of ")
+	wantText(t, d.Output(), "create forwarding rule", "The Service web has the IP 127.",
+		"Cloud writes since the kill: 0\n", " 0 of ")
 }
 
 func TestDemoStaysUpWithTheUsersService(t *testing.T) {
@@ -47,7 +48,8 @@ func TestDemoStaysUpWithTheUsersService(t *testing.T) {
 
 	// The printed commands run as pasted, except that holdfast is built already.
 	lines := d.await(t, `(export .+)\n +go run ./cmd/holdfast (.+)\n(.+ describe .+)`)
-	paste := exec.CommandContext(bounded(t), "sh", "-ec", lines[1]+"\n"+process.Quote(program(t, "holdfast"))+" "+lines[2]+"\n"+lines[3])
+	paste := exec.CommandContext(bounded(t), "sh", "-ec",
+		lines[1]+"\n"+process.Quote(program(t, "holdfast"))+" "+lines[2]+"\n"+lines[3])
 	paste.Env = []string{"HOME=" + t.TempDir()}
 	output, err := paste.CombinedOutput()
 	if err != nil {
@@ -89,7 +91,8 @@ type demo struct {
 
 func startDemo(t *testing.T, args ...string) demo {
 	t.Helper()
-	cmd := exec.CommandContext(t.Context(), program(t, "demo"), append(args, "-controller", program(t, "cloud-controller-manager"))...)
+	cmd := exec.CommandContext(t.Context(), program(t, "demo"),
+		append(args, "-controller", program(t, "cloud-controller-manager"))...)
 	t.Parallel()
 	tempDir := filepath.Join(t.TempDir(), "with space")
 	must(t, os.Mkdir(tempDir, 0o700))

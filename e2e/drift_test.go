@@ -29,14 +29,16 @@ func TestTroubleStaysWithItsService(t *testing.T) {
 			return api.Firewalls.Delete(gce.Project, firewallName(b)).Do()
 		}, "firewalls.insert"},
 		{"firewall-edited", func(_ *testing.T, b balancer) (*compute.Operation, error) {
-			return api.Firewalls.Patch(gce.Project, firewallName(b), &compute.Firewall{SourceRanges: []string{"192.0.2.0/24"}}).Do()
+			return api.Firewalls.Patch(gce.Project, firewallName(b),
+				&compute.Firewall{SourceRanges: []string{"192.0.2.0/24"}}).Do()
 		}, "firewalls.patch"},
 		{"rule-deleted", func(_ *testing.T, b balancer) (*compute.Operation, error) {
 			return api.ForwardingRules.Delete(gce.Project, gce.Region, base(b.Service)).Do()
 		}, "forwardingRules.insert"},
 		{"member-removed", func(t *testing.T, b balancer) (*compute.Operation, error) {
 			member := []*compute.InstanceReference{{Instance: r.pool(t, b).Instances[0]}}
-			return api.TargetPools.RemoveInstance(gce.Project, gce.Region, base(b.Service), &compute.TargetPoolsRemoveInstanceRequest{Instances: member}).Do()
+			return api.TargetPools.RemoveInstance(gce.Project, gce.Region, base(b.Service),
+				&compute.TargetPoolsRemoveInstanceRequest{Instances: member}).Do()
 		}, "targetPools.addInstance"},
 	} {
 		t.Run("drift/"+test.name, func(t *testing.T) {
@@ -71,7 +73,8 @@ func TestTroubleStaysWithItsService(t *testing.T) {
 		if made := r.writes()[before+1:]; len(made) > 0 {
 			t.Errorf("cloud writes while paused: %v", made)
 		}
-		if ingress := r.get(t, b.Name).Status.LoadBalancer.Ingress; len(ingress) != 1 || ingress[0].IP != b.ip.String() {
+		ingress := r.get(t, b.Name).Status.LoadBalancer.Ingress
+		if len(ingress) != 1 || ingress[0].IP != b.ip.String() {
 			t.Errorf("the paused Service publishes %v, want %s", ingress, b.ip)
 		}
 

@@ -50,7 +50,10 @@ func TestEditsDropNothing(t *testing.T) {
 		{inner, "affinity off", affinity(v1.ServiceAffinityNone), r.hasAffinity("NONE")},
 		{inner, "policy Local", policy(v1.ServiceExternalTrafficPolicyLocal), r.hasOwnCheck(true)},
 		{inner, "policy Cluster", policy(v1.ServiceExternalTrafficPolicyCluster), r.hasOwnCheck(false)},
-		{inner, "global access", annotation("networking.gke.io/internal-load-balancer-allow-global-access", "true"), r.isGlobal},
+		{
+			inner, "global access", annotation("networking.gke.io/internal-load-balancer-allow-global-access", "true"),
+			r.isGlobal,
+		},
 		{inner, "port removed", ports(tcp(80)), r.closes(tcp(81))},
 		{inner, "port added", ports(tcp(80), tcp(443)), opens(tcp(443))},
 	} {
@@ -59,7 +62,9 @@ func TestEditsDropNothing(t *testing.T) {
 			before := edited.Spec.Ports
 			test.edit(edited)
 			kept := slices.DeleteFunc(before, func(old v1.ServicePort) bool {
-				return !slices.ContainsFunc(edited.Spec.Ports, func(port v1.ServicePort) bool { return port.Name == old.Name })
+				return !slices.ContainsFunc(edited.Spec.Ports, func(port v1.ServicePort) bool {
+					return port.Name == old.Name
+				})
 			})
 			traffic, rule := probe(t, gce.Targets(b.ip, kept...)...), r.rule(t, b)
 

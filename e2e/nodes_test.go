@@ -24,11 +24,14 @@ func TestNewNodeUnderTheChart(t *testing.T) { testNewNode(t, gce.Options{}) }
 func testNewNode(t *testing.T, opts gce.Options) {
 	const name, zone, podCIDR = "fresh", gce.Region + "-b", "10.244.7.0/24"
 	r := newRig(t, opts)
-	r.start(t, "--leader-elect=true", "--cluster-name=e2e", "--cluster-cidr=10.244.0.0/16", "--route-reconciliation-period=500ms")
+	r.start(t, "--leader-elect=true", "--cluster-name=e2e", "--cluster-cidr=10.244.0.0/16",
+		"--route-reconciliation-period=500ms")
 
 	r.Cloud.AddInstance(zone, name, gce.NodeTag)
 	nodes := r.Client.CoreV1().Nodes()
-	uninitialised := v1.Taint{Key: cloudproviderapi.TaintExternalCloudProvider, Value: "true", Effect: v1.TaintEffectNoSchedule}
+	uninitialised := v1.Taint{
+		Key: cloudproviderapi.TaintExternalCloudProvider, Value: "true", Effect: v1.TaintEffectNoSchedule,
+	}
 	node, err := nodes.Create(t.Context(), &v1.Node{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
 		Spec:       v1.NodeSpec{Taints: []v1.Taint{uninitialised}, PodCIDR: podCIDR, PodCIDRs: []string{podCIDR}},
@@ -36,14 +39,24 @@ func testNewNode(t *testing.T, opts gce.Options) {
 	must(t, err)
 
 	t.Run("it is initialised", func(t *testing.T) {
-		address := v1.NodeAddress{Type: v1.NodeInternalIP, Address: r.Cloud.Dump().Instances[0].NetworkInterfaces[0].NetworkIP}
+		address := v1.NodeAddress{
+			Type: v1.NodeInternalIP, Address: r.Cloud.Dump().Instances[0].NetworkInterfaces[0].NetworkIP,
+		}
 		got := r.awaitNode(t, name, func(node *v1.Node) bool {
 			return slices.Contains(node.Status.Addresses, address) &&
-				!slices.ContainsFunc(node.Spec.Taints, func(taint v1.Taint) bool { return taint.MatchTaint(&uninitialised) })
+				!slices.ContainsFunc(node.Spec.Taints, func(taint v1.Taint) bool {
+					return taint.MatchTaint(&uninitialised)
+				})
 		})
 		if diff := cmp.Diff(
-			[]string{"gce://" + path.Join(gce.Project, zone, name), gce.Region, zone, path.Base(r.Cloud.Dump().Instances[0].MachineType)},
-			[]string{got.Spec.ProviderID, got.Labels[v1.LabelTopologyRegion], got.Labels[v1.LabelTopologyZone], got.Labels[v1.LabelInstanceTypeStable]},
+			[]string{
+				"gce://" + path.Join(gce.Project, zone, name), gce.Region, zone,
+				path.Base(r.Cloud.Dump().Instances[0].MachineType),
+			},
+			[]string{
+				got.Spec.ProviderID, got.Labels[v1.LabelTopologyRegion], got.Labels[v1.LabelTopologyZone],
+				got.Labels[v1.LabelInstanceTypeStable],
+			},
 		); diff != "" {
 			t.Errorf("provider ID, region, zone and machine type (-want +got):\n%s", diff)
 		}

@@ -45,7 +45,10 @@ func TestProcess(t *testing.T) {
 			_, err := r.controller.Get(t.Context(), "/healthz")
 			return err
 		})
-		inserts := manager.Series{Name: "holdfast_cloud_calls_total", Labels: map[string]string{"method": "addresses.insert", "result": "success"}}
+		inserts := manager.Series{
+			Name:   "holdfast_cloud_calls_total",
+			Labels: map[string]string{"method": "addresses.insert", "result": "success"},
+		}
 		must(t, r.controller.AwaitCount(bounded(t), inserts, 1))
 		metrics, err := r.controller.Get(t.Context(), "/metrics")
 		must(t, err)

@@ -24,7 +24,8 @@ func (r *rig) pool(t *testing.T, b balancer) *compute.TargetPool {
 
 func (r *rig) backend(t *testing.T, b balancer) *compute.BackendService {
 	t.Helper()
-	backend, err := r.Cloud.API.RegionBackendServices.Get(gce.Project, gce.Region, base(b.Service)).Context(t.Context()).Do()
+	backend, err := r.Cloud.API.RegionBackendServices.Get(gce.Project, gce.Region, base(b.Service)).
+		Context(t.Context()).Do()
 	must(t, err)
 	return backend
 }

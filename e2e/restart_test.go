@@ -15,7 +15,9 @@ import (
 )
 
 func TestRestartTouchesNothing(t *testing.T) {
-	r := newRig(t, gce.Options{Nodes: 3, Cloud: fake.Options{OperationLatency: operationLatency, OmitDefaultAffinity: true}})
+	r := newRig(t, gce.Options{
+		Nodes: 3, Cloud: fake.Options{OperationLatency: operationLatency, OmitDefaultAffinity: true},
+	})
 	flags := []string{fastDrift, "--leader-elect=true",
 		"--leader-elect-lease-duration=6s", "--leader-elect-renew-deadline=5s", "--leader-elect-retry-period=250ms"}
 	r.start(t, flags...)
@@ -68,11 +70,16 @@ func TestRestartTouchesNothing(t *testing.T) {
 		r.byHand(t)(r.Cloud.API.ForwardingRules.Delete(gce.Project, gce.Region, rule.Name).Do())
 		must(t, traffic.AwaitRounds(bounded(t), 2))
 		r.byHand(t)(r.Cloud.API.ForwardingRules.Insert(gce.Project, gce.Region, &compute.ForwardingRule{
-			Name: rule.Name, IPAddress: rule.IPAddress, IPProtocol: rule.IPProtocol, PortRange: rule.PortRange, Target: rule.Target,
+			Name:       rule.Name,
+			IPAddress:  rule.IPAddress,
+			IPProtocol: rule.IPProtocol,
+			PortRange:  rule.PortRange,
+			Target:     rule.Target,
 		}).Do())
 
 		if report := traffic.Stop(); report.Cut == 0 || report.Unanswered == 0 {
-			t.Errorf("the prober saw %d cut and %d unanswered connections, want some of each", report.Cut, report.Unanswered)
+			t.Errorf("the prober saw %d cut and %d unanswered connections, want some of each",
+				report.Cut, report.Unanswered)
 		}
 		if r.rule(t, plain).Id == rule.Id {
 			t.Error("the new rule has the old one's ID")

@@ -87,7 +87,8 @@ func bounded(t *testing.T) context.Context {
 func (r *rig) start(t *testing.T, flags ...string) {
 	t.Helper()
 	var err error
-	r.controller, err = r.Controllers.Start(context.WithoutCancel(t.Context()), append([]string{"--leader-elect=false"}, flags...)...)
+	r.controller, err = r.Controllers.Start(context.WithoutCancel(t.Context()),
+		append([]string{"--leader-elect=false"}, flags...)...)
 	must(t, err)
 }
 
@@ -218,7 +219,8 @@ func (r *rig) wantOnly(t *testing.T, names ...string) {
 func (r *rig) awaitCondition(t *testing.T, name string, status metav1.ConditionStatus, reason loadbalancer.Reason) {
 	t.Helper()
 	r.eventually(t, func() error {
-		if got := controlplane.InSync(r.get(t, name)); got == nil || got.Status != status || got.Reason != string(reason) {
+		got := controlplane.InSync(r.get(t, name))
+		if got == nil || got.Status != status || got.Reason != string(reason) {
 			return fmt.Errorf("the condition of %s is %v, want %s and %s", name, got, status, reason)
 		}
 		return nil
@@ -229,7 +231,8 @@ func (r *rig) awaitCondition(t *testing.T, name string, status metav1.ConditionS
 func (r *rig) awaitEvent(t *testing.T, name, eventType string, reason loadbalancer.Reason, text string) {
 	t.Helper()
 	r.eventually(t, func() error {
-		events, err := r.Client.CoreV1().Events(metav1.NamespaceDefault).List(t.Context(), metav1.ListOptions{FieldSelector: "involvedObject.name=" + name})
+		events, err := r.Client.CoreV1().Events(metav1.NamespaceDefault).
+			List(t.Context(), metav1.ListOptions{FieldSelector: "involvedObject.name=" + name})
 		if err != nil {
 			return err
 		}

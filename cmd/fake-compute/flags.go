@@ -36,7 +36,8 @@ func parseFlags(args []string, out io.Writer) (config, error) {
 	listen := flags.String("listen", "127.0.0.1:8480", "loopback address to serve the API on; port 0 picks a free one")
 	flags.StringVar(&o.Project, "project", "acme", "project ID")
 	flags.StringVar(&o.NetworkProject, "network-project", "", "Shared VPC host project, if any")
-	flags.StringSliceVar(&o.Zones, "zones", []string{"us-central1-a", "us-central1-b", "us-central1-c"}, "zones, all of one region")
+	flags.StringSliceVar(&o.Zones, "zones", []string{"us-central1-a", "us-central1-b", "us-central1-c"},
+		"zones, all of one region")
 	flags.IntVar(&cfg.nodes, "nodes", defaultNodes, "number of VMs, named node-0 onwards and spread over the zones")
 	flags.StringSliceVar(&cfg.nodeTags, "node-tags", []string{"node"}, "network tags of those VMs")
 	flags.StringVar(&cfg.stateFile, "state", "", "file of resources to start with, in the format of /fake/dump")
@@ -44,8 +45,10 @@ func parseFlags(args []string, out io.Writer) (config, error) {
 	flags.DurationVar(&o.OperationLatency, "operation-latency", 0, "duration of each operation")
 	flags.DurationVar(&o.ProbeDelay, "probe-delay", 0, "time that health checks take to notice a change")
 	flags.BoolVar(&cfg.dataPlane, "data-plane", true, "make load balancers listen on their loopback IPs")
-	flags.TextVar(&o.ExternalRange, "external-range", netip.Prefix{}, "CIDR `range` of external IPs (default 127.64.0.0/16)")
-	flags.TextVar(&o.InternalRange, "internal-range", netip.Prefix{}, "CIDR `range` of the subnetworks (default 127.128.0.0/16)")
+	flags.TextVar(&o.ExternalRange, "external-range", netip.Prefix{},
+		"CIDR `range` of external IPs (default 127.64.0.0/16)")
+	flags.TextVar(&o.InternalRange, "internal-range", netip.Prefix{},
+		"CIDR `range` of the subnetworks (default 127.128.0.0/16)")
 	if err := flags.Parse(args); err != nil {
 		return cfg, fmt.Errorf("%w; see --help", err)
 	}

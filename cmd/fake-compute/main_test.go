@@ -56,10 +56,12 @@ func dump(t *testing.T, base string) fake.State {
 }
 
 func TestServesUntilSignalled(t *testing.T) {
-	state := stateFile(t, "\ufeff{\r\n\"targetPools\": [{\"selfLink\": \"projects/acme/regions/us-central1/targetPools/web\"}]\r\n}\r\n")
+	state := stateFile(t,
+		"\ufeff{\r\n\"targetPools\": [{\"selfLink\": \"projects/acme/regions/us-central1/targetPools/web\"}]\r\n}\r\n")
 	for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM} {
 		t.Run(signal.String(), func(t *testing.T) {
-			program := exec.CommandContext(t.Context(), os.Args[0], "--listen=localhost:0", "--nodes=4", "--state", state)
+			program := exec.CommandContext(t.Context(), os.Args[0], "--listen=localhost:0", "--nodes=4",
+				"--state", state)
 			program.Env = append(os.Environ(), runAsProgram+"=1")
 			program.Stderr = t.Output()
 			stdout, err := program.StdoutPipe()
@@ -105,14 +107,22 @@ func TestRefusesBadInput(t *testing.T) {
 		"--state=" + stateFile(t, `{"routes": [null]}`):          "holds null",
 		"--state=" + stateFile(t, `{"routes": [{"name": "a"}]}`): `routes[0]: selfLink ""`,
 	} {
-		if err := run(t.Context(), []string{"--listen=127.0.0.1:0", arg}, io.Discard); err == nil || !strings.Contains(err.Error(), want) {
+		err := run(t.Context(), []string{"--listen=127.0.0.1:0", arg}, io.Discard)
+		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want an error with %q", arg, err, want)
 		}
 	}
 }
 
 func TestListenAddressMustBeLoopback(t *testing.T) {
-	for address, valid := range map[string]bool{"127.0.0.1:80": true, "[::1]:0": true, "localhost:1": true, ":80": false, "0.0.0.0:80": false, "127.0.0.1": false} {
+	for address, valid := range map[string]bool{
+		"127.0.0.1:80": true,
+		"[::1]:0":      true,
+		"localhost:1":  true,
+		":80":          false,
+		"0.0.0.0:80":   false,
+		"127.0.0.1":    false,
+	} {
 		if _, err := parseListenAddress(address); (err == nil) != valid {
 			t.Errorf("%s: got %v, want valid = %t", address, err, valid)
 		}

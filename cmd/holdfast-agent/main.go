@@ -52,26 +52,39 @@ func newCommand() *cobra.Command {
 	}
 	shared, flags := root.PersistentFlags(), root.Flags()
 	shared.StringVar(&opts.Config, "config", "/etc/holdfast/holdfast.yaml", "The configuration file.")
-	shared.StringVar(&opts.RunDir, "run-dir", "/run/holdfast", "The folder shared with keepalived. It should not outlive a reboot.")
-	flags.StringVar(&opts.Kubeconfig, "kubeconfig", "", "Credentials for watching Services. The default is the pod's service account.")
+	shared.StringVar(&opts.RunDir, "run-dir", "/run/holdfast",
+		"The folder shared with keepalived. It should not outlive a reboot.")
+	flags.StringVar(&opts.Kubeconfig, "kubeconfig", "",
+		"Credentials for watching Services. The default is the pod's service account.")
 	flags.StringVar(&opts.NodeName, "node-name", "", "This node's name in the cluster. The default is the host name.")
-	shared.StringVar(&opts.StateDir, "state-dir", "/var/lib/holdfast", "The folder that keeps the API servers' addresses and the last good configuration across reboots.")
-	shared.StringVar(&opts.SysctlDir, "sysctl-dir", "/proc/sys/net", "Where network settings are written. In a container, a writable mount of the host's /proc/sys/net.")
-	flags.StringVar(&opts.Listen, "listen", "127.0.0.1:10270", "The address of /healthz, /readyz, /metrics and /status.")
-	flags.StringVar(&opts.LeaseNamespace, "lease-namespace", "holdfast-system", "Where the node's status is published, for the controller, the other directors and the holdfast command. Empty turns that off.")
-	flags.StringVar(&opts.DaemonSet, "daemon-set", "", "The NAMESPACE/NAME of the agent's DaemonSet. When that is deleted, or leaves this node, the agent runs cleanup as it stops.")
+	shared.StringVar(&opts.StateDir, "state-dir", "/var/lib/holdfast",
+		"The folder that keeps the API servers' addresses and the last good configuration across reboots.")
+	shared.StringVar(&opts.SysctlDir, "sysctl-dir", "/proc/sys/net",
+		"Where network settings are written. In a container, a writable mount of the host's /proc/sys/net.")
+	flags.StringVar(&opts.Listen, "listen", "127.0.0.1:10270",
+		"The address of /healthz, /readyz, /metrics and /status.")
+	flags.StringVar(&opts.LeaseNamespace, "lease-namespace", "holdfast-system",
+		"Where the node's status is published, for the controller, the other directors and the holdfast command. "+
+			"Empty turns that off.")
+	flags.StringVar(&opts.DaemonSet, "daemon-set", "", "The NAMESPACE/NAME of the agent's DaemonSet. "+
+		"When that is deleted, or leaves this node, the agent runs cleanup as it stops.")
 	logFlags := flag.NewFlagSet("log", flag.ContinueOnError)
 	klog.InitFlags(logFlags)
 	flags.AddGoFlag(logFlags.Lookup("v"))
 
 	add := func(name, short string, run func(context.Context) (outcome string, err error)) *cobra.Command {
-		command := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
-			outcome, err := run(cmd.Context())
-			if err == nil {
-				fmt.Fprintln(cmd.OutOrStdout(), outcome)
-			}
-			return err
-		}}
+		command := &cobra.Command{
+			Use:   name,
+			Short: short,
+			Args:  cobra.NoArgs,
+			RunE: func(cmd *cobra.Command, _ []string) error {
+				outcome, err := run(cmd.Context())
+				if err == nil {
+					fmt.Fprintln(cmd.OutOrStdout(), outcome)
+				}
+				return err
+			},
+		}
 		root.AddCommand(command)
 		return command
 	}
@@ -80,24 +93,27 @@ func newCommand() *cobra.Command {
 	})
 	// A node can have two run folders, so these commands print which one they acted on.
 	var force bool
-	handover := add("handover", "Give this node's VIPs to other directors, until resume", func(ctx context.Context) (string, error) {
-		giveUp := agent.Handover
-		if force {
-			giveUp = vrrp.Handover
-		}
-		vips, err := giveUp(ctx, opts.RunDir)
-		outcome := "held no VIP"
-		if len(vips) > 0 {
-			outcome = "has given up " + strings.Trim(fmt.Sprint(vips), "[]")
-		}
-		return fmt.Sprintf("The keepalived of %s %s, and takes none until resume.", opts.RunDir, outcome), err
-	})
-	handover.Flags().BoolVar(&force, "force", false, "For handover: give the VIPs up even if no other director takes them.")
+	handover := add("handover", "Give this node's VIPs to other directors, until resume",
+		func(ctx context.Context) (string, error) {
+			giveUp := agent.Handover
+			if force {
+				giveUp = vrrp.Handover
+			}
+			vips, err := giveUp(ctx, opts.RunDir)
+			outcome := "held no VIP"
+			if len(vips) > 0 {
+				outcome = "has given up " + strings.Trim(fmt.Sprint(vips), "[]")
+			}
+			return fmt.Sprintf("The keepalived of %s %s, and takes none until resume.", opts.RunDir, outcome), err
+		})
+	handover.Flags().BoolVar(&force, "force", false,
+		"For handover: give the VIPs up even if no other director takes them.")
 	add("resume", "Let this node hold VIPs again", func(context.Context) (string, error) {
 		return fmt.Sprintf("The keepalived of %s can hold VIPs again.", opts.RunDir), vrrp.Resume(opts.RunDir)
 	})
-	add("cleanup", "Remove all that the agent has made on this node, once it and keepalived have stopped", func(ctx context.Context) (string, error) {
-		return fmt.Sprintf("Nothing is left of the agent of %s.", opts.RunDir), agent.Cleanup(ctx, opts)
-	})
+	add("cleanup", "Remove all that the agent has made on this node, once it and keepalived have stopped",
+		func(ctx context.Context) (string, error) {
+			return fmt.Sprintf("Nothing is left of the agent of %s.", opts.RunDir), agent.Cleanup(ctx, opts)
+		})
 	return root
 }

@@ -10,8 +10,9 @@ import (
 
 func TestCheckOnlyValidates(t *testing.T) {
 	for text, want := range map[string]string{
-		"controlPlane: {vrrpInstances: [{virtualIPs: [192.0.2.5]}]}":              "",
-		"controlPlane: {vrrpInstances: [{virtualIPs: [192.0.2.5], authPass: x}]}": "vrrpInstances[0].authPass: VRRPv3 has no password",
+		"controlPlane: {vrrpInstances: [{virtualIPs: [192.0.2.5]}]}": "",
+		"controlPlane: {vrrpInstances: [{virtualIPs: [192.0.2.5], authPass: x}]}": "vrrpInstances[0].authPass: " +
+			"VRRPv3 has no password",
 	} {
 		dir := t.TempDir()
 		file := filepath.Join(dir, "holdfast.yaml")
@@ -21,7 +22,8 @@ func TestCheckOnlyValidates(t *testing.T) {
 		command := newCommand()
 		command.SetOut(io.Discard)
 		command.SetArgs([]string{"check", "--config", file, "--run-dir", filepath.Join(dir, "run")})
-		if err := command.ExecuteContext(t.Context()); (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
+		if err := command.ExecuteContext(t.Context()); (err == nil) != (want == "") ||
+			err != nil && !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: %v, want %q", text, err, want)
 		}
 		if entries, _ := os.ReadDir(dir); len(entries) != 1 {

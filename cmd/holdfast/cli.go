@@ -86,7 +86,8 @@ func nameOf(service *v1.Service) string { return service.Namespace + "/" + servi
 
 // concernsController also covers a Service whose balancer is yet to be deleted.
 func concernsController(service *v1.Service) bool {
-	return loadbalancer.WantedBy(service) || servicehelpers.HasLBFinalizer(service) && service.Spec.LoadBalancerClass == nil
+	return loadbalancer.WantedBy(service) ||
+		servicehelpers.HasLBFinalizer(service) && service.Spec.LoadBalancerClass == nil
 }
 
 func (c *cli) namespace() (string, error) {
@@ -102,7 +103,8 @@ func (c *cli) namespace() (string, error) {
 func (c *cli) choose(services []*v1.Service, args []string) ([]*v1.Service, error) {
 	if len(args) == 0 {
 		return slices.DeleteFunc(slices.Clone(services), func(s *v1.Service) bool {
-			return !concernsController(s) || !c.allNamespaces && *c.kube.Namespace != "" && s.Namespace != *c.kube.Namespace
+			return !concernsController(s) ||
+				!c.allNamespaces && *c.kube.Namespace != "" && s.Namespace != *c.kube.Namespace
 		}), nil
 	}
 	namespace, err := c.namespace()
@@ -112,20 +114,24 @@ func (c *cli) choose(services []*v1.Service, args []string) ([]*v1.Service, erro
 	name := args[0]
 	if kind, rest, cut := strings.Cut(name, "/"); !cut {
 		name = namespace + "/" + name
-	} else if slices.Contains([]string{"svc", "service", "services"}, kind) && !slices.ContainsFunc(services, func(s *v1.Service) bool { return nameOf(s) == name }) {
+	} else if slices.Contains([]string{"svc", "service", "services"}, kind) &&
+		!slices.ContainsFunc(services, func(s *v1.Service) bool { return nameOf(s) == name }) {
 		name = namespace + "/" + rest
 	}
 	switch at := slices.IndexFunc(services, func(s *v1.Service) bool { return nameOf(s) == name }); {
 	case at < 0:
 		return nil, fmt.Errorf("there is no Service %s", name)
 	case !concernsController(services[at]):
-		return nil, fmt.Errorf("the Service %s is not of type LoadBalancer, or its loadBalancerClass names another controller", name)
+		return nil, fmt.Errorf(
+			"the Service %s is not of type LoadBalancer, or its loadBalancerClass names another controller", name)
 	default:
 		return services[at : at+1], nil
 	}
 }
 
-func (c *cli) completeService(cmd *cobra.Command, args []string, _ string) ([]cobra.Completion, cobra.ShellCompDirective) {
+func (c *cli) completeService(
+	cmd *cobra.Command, args []string, _ string,
+) ([]cobra.Completion, cobra.ShellCompDirective) {
 	c.progress.disable()
 	services, err := c.listServices(cmd.Context())
 	namespace, namespaceErr := c.namespace()

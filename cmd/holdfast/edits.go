@@ -38,7 +38,8 @@ func (c *cli) readManifests(files []string) ([]*v1.Service, error) {
 	case len(others) == 0:
 		return nil, fmt.Errorf("there is no object in %s", strings.Join(names, ", "))
 	default:
-		return nil, fmt.Errorf("there is no Service in %s, only %s", strings.Join(names, ", "), count(len(others), "other object"))
+		return nil, fmt.Errorf("there is no Service in %s, only %s",
+			strings.Join(names, ", "), count(len(others), "other object"))
 	}
 }
 
@@ -77,7 +78,8 @@ func (c *cli) applied(live, edits []*v1.Service) (all, edited []*v1.Service, err
 	var touched []int
 	for n, edit := range edits {
 		if flag := *c.kube.Namespace; flag != "" && cmp.Or(edit.Namespace, flag) != flag {
-			return nil, nil, fmt.Errorf("the Service %s is not in namespace %s, which --namespace names", nameOf(edit), flag)
+			return nil, nil, fmt.Errorf("the Service %s is not in namespace %s, which --namespace names",
+				nameOf(edit), flag)
 		}
 		edit.Namespace = cmp.Or(edit.Namespace, namespace)
 		at := slices.IndexFunc(all, func(s *v1.Service) bool { return nameOf(s) == nameOf(edit) })
@@ -166,6 +168,7 @@ func (c *cli) fillIn(service, live *v1.Service) {
 	spec.HealthCheckNodePort = cmp.Or(spec.HealthCheckNodePort, live.Spec.HealthCheckNodePort)
 	if spec.HealthCheckNodePort == 0 {
 		spec.HealthCheckNodePort = unassignedNodePort
-		c.warn(fmt.Sprintf("%s: port %d stands for the healthCheckNodePort that the API server will choose", nameOf(service), unassignedNodePort))
+		c.warn(fmt.Sprintf("%s: port %d stands for the healthCheckNodePort that the API server will choose",
+			nameOf(service), unassignedNodePort))
 	}
 }

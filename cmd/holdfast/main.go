@@ -78,18 +78,25 @@ func (c *cli) command(name string) *cobra.Command {
 	}
 	flags := root.PersistentFlags()
 	c.kube.AddFlags(flags)
-	flags.BoolVarP(&c.allNamespaces, "all-namespaces", "A", false, "Cover every namespace, which is the default without --namespace.")
+	flags.BoolVarP(&c.allNamespaces, "all-namespaces", "A", false,
+		"Cover every namespace, which is the default without --namespace.")
 	flags.StringVarP(&c.output, "output", "o", outputText, "The format: text or json.")
-	flags.StringVar(&c.provider, "cloud-provider", "", "gce or metal. The default follows from the other flags, or from whether the cluster has directors.")
-	flags.StringVar(&c.gce.CloudConfig, "cloud-config", "", "The controller's file: gce.conf, or the YAML file for bare metal.")
+	flags.StringVar(&c.provider, "cloud-provider", "",
+		"gce or metal. The default follows from the other flags, or from whether the cluster has directors.")
+	flags.StringVar(&c.gce.CloudConfig, "cloud-config", "",
+		"The controller's file: gce.conf, or the YAML file for bare metal.")
 	flags.StringVar(&c.gce.Project, "project", "", "The GCE project. The default is the file's, else a Node's.")
 	flags.StringVar(&c.gce.Zone, "zone", "", "The cluster's zone. The default is the file's, else a Node's.")
 	flags.StringVar(&c.gce.Network, "network", "", "The cluster's network, by name or URL. The default is the file's.")
 	flags.BoolVar(&c.gce.DenyFirewalls, "enable-l4-deny-firewall", false, "Plan as a controller with this flag.")
-	flags.BoolVar(&c.gce.RemoveDenyFirewalls, "enable-l4-deny-firewall-rollback-cleanup", false, "Plan as a controller with this flag.")
+	flags.BoolVar(&c.gce.RemoveDenyFirewalls, "enable-l4-deny-firewall-rollback-cleanup", false,
+		"Plan as a controller with this flag.")
 	flags.BoolVar(&c.gce.HandOverExternal, "enable-rbs-default-l4-netlb", false, "Plan as a controller with this flag.")
-	for flag, values := range map[string][]string{"output": {outputText, outputJSON}, "cloud-provider": {providerGCE, providerMetal}} {
-		_ = root.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp)) // The flags exist.
+	for flag, values := range map[string][]string{
+		"output": {outputText, outputJSON}, "cloud-provider": {providerGCE, providerMetal},
+	} {
+		complete := cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp)
+		_ = root.RegisterFlagCompletionFunc(flag, complete) // The flags exist.
 	}
 	root.AddCommand(c.planCommand(name), c.statusCommand(name), c.orphansCommand(name), c.releaseCommand(name))
 	return root

@@ -53,7 +53,13 @@ func runOn(t *testing.T, objects []runtime.Object, input string, args ...string)
 
 func runWith(t *testing.T, client *kubefake.Clientset, input string, args ...string) (string, error) {
 	var out bytes.Buffer
-	c := &cli{kube: genericclioptions.NewConfigFlags(true), in: strings.NewReader(input), out: newPrinter(&out), errOut: newPrinter(&out), client: client}
+	c := &cli{
+		kube:   genericclioptions.NewConfigFlags(true),
+		in:     strings.NewReader(input),
+		out:    newPrinter(&out),
+		errOut: newPrinter(&out),
+		client: client,
+	}
 	c.progress = newProgress(c.errOut)
 	root := c.command("holdfast")
 	root.SetArgs(args)
@@ -66,14 +72,21 @@ func metalCluster(t *testing.T) (objects []runtime.Object, configFlag string) {
 	lease := func(node, status string, age time.Duration) *coordinationv1.Lease {
 		return &coordinationv1.Lease{
 			ObjectMeta: metav1.ObjectMeta{
-				Name: node, Labels: map[string]string{"holdfast-lb.io/director": "true"}, Annotations: map[string]string{"holdfast-lb.io/status": status},
+				Name:        node,
+				Labels:      map[string]string{"holdfast-lb.io/director": "true"},
+				Annotations: map[string]string{"holdfast-lb.io/status": status},
 			},
-			Spec: coordinationv1.LeaseSpec{HolderIdentity: &node, LeaseDurationSeconds: new(int32(60)), RenewTime: &metav1.MicroTime{Time: time.Now().Add(-age)}},
+			Spec: coordinationv1.LeaseSpec{
+				HolderIdentity:       &node,
+				LeaseDurationSeconds: new(int32(60)),
+				RenewTime:            &metav1.MicroTime{Time: time.Now().Add(-age)},
+			},
 		}
 	}
 	const master = `"instances": [{"name": "services_100", "state": "MASTER", "vips": ["192.0.2.10"]}]`
 	file := filepath.Join(t.TempDir(), "holdfast.yaml")
-	if err := os.WriteFile(file, []byte("pools: [{name: public, addresses: [192.0.2.10-192.0.2.13]}]"), 0o600); err != nil {
+	err := os.WriteFile(file, []byte("pools: [{name: public, addresses: [192.0.2.10-192.0.2.13]}]"), 0o600)
+	if err != nil {
 		t.Fatal(err)
 	}
 	return []runtime.Object{
@@ -92,7 +105,8 @@ addressType: IPv4
 ports: [{port: 8080}]
 endpoints: [{addresses: [10.0.0.1]}, {addresses: [10.0.0.2], conditions: {ready: false, terminating: true}}]`),
 		lease("one", `{"node": "one", `+master+`, "problems": ["\u001b[2J"],
-			"draining": [{"server": {"protocol": "TCP", "address": "192.0.2.10:80"}, "destination": "10.0.0.2:8080", "connections": 3}]}`, 0),
+			"draining": [{"server": {"protocol": "TCP", "address": "192.0.2.10:80"}, `+
+			`"destination": "10.0.0.2:8080", "connections": 3}]}`, 0),
 		lease("dead", `{"node": "dead", `+master+`}`, time.Hour),
 	}, "--cloud-config=" + file
 }
@@ -124,13 +138,15 @@ func TestStatusOnBareMetal(t *testing.T) {
 func TestPlanOnBareMetal(t *testing.T) {
 	cluster, config := metalCluster(t)
 	manifest := func(name, spec string) string {
-		return "kind: Service\nmetadata: {name: " + name + "}\nspec: {type: LoadBalancer, ports: [{port: 80}], " + spec + "}"
+		return "kind: Service\nmetadata: {name: " + name + "}\nspec: {type: LoadBalancer, ports: [{port: 80}], " +
+			spec + "}"
 	}
 	for want, input := range map[string]string{
 		"No changes":                            manifest("web", ""),
 		"addresses: [192.0.2.11]":               manifest("new", ""),
 		"[INTERRUPTS TRAFFIC] [CHANGES THE IP]": manifest("web", "loadBalancerIP: 192.0.2.13"),
-		"default/web [INTERRUPTS TRAFFIC] [CHANGES THE IP] addresses: [192.0.2.10] -> (none)": "kind: Service\nmetadata: {name: web}\nspec: {ports: [{port: 80}]}",
+		"default/web [INTERRUPTS TRAFFIC] [CHANGES THE IP] addresses: [192.0.2.10] -> (none)": "kind: Service\n" +
+			"metadata: {name: web}\nspec: {ports: [{port: 80}]}",
 		"routerID: 0 -> 101":                     manifest("web", "externalTrafficPolicy: Local"),
 		"Service default/web has 192.0.2.10, an": manifest("new", "loadBalancerIP: 192.0.2.10"),
 	} {
@@ -147,14 +163,18 @@ metadata:
   annotations:
     applied: "1"
     by-hand: "1"
-    kubectl.kubernetes.io/last-applied-configuration: '{"metadata": {"annotations": {"applied": "1"}}, "spec": {"loadBalancerIP": "192.0.2.1"}}'
-spec: {type: LoadBalancer, loadBalancerIP: 192.0.2.1, sessionAffinity: ClientIP, externalTrafficPolicy: Local, healthCheckNodePort: 31000, ports: [{port: 53}]}`)
+    kubectl.kubernetes.io/last-applied-configuration: '{"metadata": {"annotations": {"applied": "1"}}, `+
+		`"spec": {"loadBalancerIP": "192.0.2.1"}}'
+spec: {type: LoadBalancer, loadBalancerIP: 192.0.2.1, sessionAffinity: ClientIP, `+
+		`externalTrafficPolicy: Local, healthCheckNodePort: 31000, ports: [{port: 53}]}`)
 	merged, err := c.merge(live, object[v1.Service](t, "spec: {ports: [{port: 53}, {port: 53, protocol: UDP}]}"))
 	if err != nil {
 		t.Fatal(err)
 	}
-	if spec := merged.Spec; merged.Annotations["applied"] != "" || merged.Annotations["by-hand"] != "1" || spec.LoadBalancerIP != "" ||
-		spec.SessionAffinity != v1.ServiceAffinityClientIP || spec.HealthCheckNodePort != 31000 || len(spec.Ports) != 2 {
+	if spec := merged.Spec; merged.Annotations["applied"] != "" || merged.Annotations["by-hand"] != "1" ||
+		spec.LoadBalancerIP != "" ||
+		spec.SessionAffinity != v1.ServiceAffinityClientIP || spec.HealthCheckNodePort != 31000 ||
+		len(spec.Ports) != 2 {
 		t.Errorf("merged: %+v", merged)
 	}
 }
@@ -180,5 +200,6 @@ func TestAsAKubectlPlugin(t *testing.T) {
 			t.Errorf("%v: exit code %d", args, code)
 		}
 	}
-	wantAll(t, out.String(), "kubectl holdfast plan [SERVICE]", "kubectl holdfast plan --cloud-config gce.conf -f service.yaml", "--context", "bash completion")
+	wantAll(t, out.String(), "kubectl holdfast plan [SERVICE]",
+		"kubectl holdfast plan --cloud-config gce.conf -f service.yaml", "--context", "bash completion")
 }

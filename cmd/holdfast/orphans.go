@@ -35,7 +35,8 @@ func (c *cli) orphansCommand(name string) *cobra.Command {
 			if err != nil || !remove || len(orphans) == 0 {
 				return err
 			}
-			if !yes && !c.confirm(cmd.Context(), fmt.Sprintf("Delete %s for good, and release the IPs?", count(len(orphans), "proven orphan"))) {
+			question := fmt.Sprintf("Delete %s for good, and release the IPs?", count(len(orphans), "proven orphan"))
+			if !yes && !c.confirm(cmd.Context(), question) {
 				return errors.New("nothing was deleted")
 			}
 			return c.deleteOrphans(cmd.Context(), orphans)
@@ -125,7 +126,9 @@ func (c *cli) deleteOrphans(ctx context.Context, agreed []gce.Orphan) error {
 			err = errors.Join(err, fmt.Errorf("%s has changed since it was listed, and was not deleted", orphan.Name))
 			continue
 		}
-		err = errors.Join(err, reconciler.DeleteOrphan(ctx, orphan, func(step gce.Step) { c.errOut.line(plain, "deleted %s %s", step.Kind, step.Name) }))
+		err = errors.Join(err, reconciler.DeleteOrphan(ctx, orphan, func(step gce.Step) {
+			c.errOut.line(plain, "deleted %s %s", step.Kind, step.Name)
+		}))
 	}
 	return err
 }

@@ -124,7 +124,9 @@ func planOnMetal(cluster *metalinspect.Cluster, service *v1.Service) (servicePla
 }
 
 // forEach calls read for several Services at a time, and keeps their order.
-func forEach[T any](ctx context.Context, services []*v1.Service, limit int, read func(context.Context, *v1.Service) (T, error)) ([]T, error) {
+func forEach[T any](
+	ctx context.Context, services []*v1.Service, limit int, read func(context.Context, *v1.Service) (T, error),
+) ([]T, error) {
 	results := make([]T, len(services))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(limit)
@@ -148,7 +150,8 @@ func (c *cli) planCommand(name string) *cobra.Command {
 		Example: examples(name,
 			"Every Service, in every namespace", "plan --cloud-config gce.conf",
 			"An edit, before kubectl apply", "plan --cloud-config gce.conf -f service.yaml",
-			"What must be put right before going back to the upstream provider", "plan --cloud-config gce.conf --rollback",
+			"What must be put right before going back to the upstream provider",
+			"plan --cloud-config gce.conf --rollback",
 			"Without the controller's file", "plan web -n shop --project acme --zone us-central1-a --network default"),
 		Args: cobra.MaximumNArgs(1), ValidArgsFunction: c.completeService,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -186,9 +189,11 @@ func (c *cli) planCommand(name string) *cobra.Command {
 			return err
 		},
 	}
-	cmd.Flags().StringArrayVarP(&files, "filename", "f", nil, "A manifest to preview, or - for standard input. May be repeated.")
+	cmd.Flags().StringArrayVarP(&files, "filename", "f", nil,
+		"A manifest to preview, or - for standard input. May be repeated.")
 	cmd.Flags().BoolVar(&rollback, "rollback", false, "List what the upstream GCE provider would rebuild or trip over.")
-	cmd.Flags().BoolVar(&detailedExitCode, "detailed-exitcode", false, "Exit 0 for no change, 2 for changes and 1 for an error.")
+	cmd.Flags().BoolVar(&detailedExitCode, "detailed-exitcode", false,
+		"Exit 0 for no change, 2 for changes and 1 for an error.")
 	cmd.MarkFlagsMutuallyExclusive("filename", "rollback")
 	return cmd
 }
@@ -201,7 +206,9 @@ func (c *cli) plan(ctx context.Context, live, all, chosen []*v1.Service) (change
 		var cluster *metalinspect.Cluster
 		cluster, err = metalinspect.Open(ctx, c.client, live, c.gce.CloudConfig)
 		if err == nil {
-			plans, err = forEach(ctx, chosen, 1, func(_ context.Context, s *v1.Service) (servicePlan, error) { return planOnMetal(cluster, s) })
+			plans, err = forEach(ctx, chosen, 1, func(_ context.Context, s *v1.Service) (servicePlan, error) {
+				return planOnMetal(cluster, s)
+			})
 		}
 	} else {
 		var reconciler *gce.Reconciler

@@ -61,7 +61,8 @@ func (c *cli) printPlans(plans []servicePlan, total totals) {
 	case total.steps == 0:
 		c.out.line(good, "No changes in %s.", count(len(plans), "Service"))
 	case total.interrupting+total.moving == 0:
-		c.out.line(plain, "%s in %d of %s. None interrupts traffic or changes an IP.", count(total.steps, "step"), total.services, count(len(plans), "Service"))
+		c.out.line(plain, "%s in %d of %s. None interrupts traffic or changes an IP.",
+			count(total.steps, "step"), total.services, count(len(plans), "Service"))
 	default:
 		c.out.line(danger, "%s in %d of %s. Traffic is interrupted in %d, and the IP changes in %d.",
 			count(total.steps, "step"), total.services, count(len(plans), "Service"), total.interrupting, total.moving)
@@ -69,8 +70,12 @@ func (c *cli) printPlans(plans []servicePlan, total totals) {
 }
 
 func (c *cli) printStep(s step) {
-	sign := map[loadbalancer.Verb]string{loadbalancer.Create: "+", loadbalancer.Update: "~", loadbalancer.Delete: "-", loadbalancer.Await: "."}[s.Verb]
-	colour := map[loadbalancer.Verb]style{loadbalancer.Create: good, loadbalancer.Update: caution, loadbalancer.Delete: caution}[s.Verb]
+	sign := map[loadbalancer.Verb]string{
+		loadbalancer.Create: "+", loadbalancer.Update: "~", loadbalancer.Delete: "-", loadbalancer.Await: ".",
+	}[s.Verb]
+	colour := map[loadbalancer.Verb]style{
+		loadbalancer.Create: good, loadbalancer.Update: caution, loadbalancer.Delete: caution,
+	}[s.Verb]
 	marks := ""
 	if s.Interrupts {
 		colour, marks = danger, "  [INTERRUPTS TRAFFIC]"

@@ -50,7 +50,8 @@ func (p *progress) draw() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.timer != nil {
-		fmt.Fprintf(p.printer.writer, "%s%s: %s, %s", eraseLine, p.activity, time.Since(p.began).Round(time.Second), count(p.calls, "cloud call"))
+		fmt.Fprintf(p.printer.writer, "%s%s: %s, %s",
+			eraseLine, p.activity, time.Since(p.began).Round(time.Second), count(p.calls, "cloud call"))
 		p.timer.Reset(progressTick)
 	}
 }

@@ -46,13 +46,16 @@ func (c *cli) release(ctx context.Context, yes bool) error {
 	if err != nil {
 		return err
 	}
-	chosen = slices.DeleteFunc(chosen, func(s *v1.Service) bool { return !slices.ContainsFunc(s.Status.Conditions, isOurCondition) })
+	chosen = slices.DeleteFunc(chosen, func(s *v1.Service) bool {
+		return !slices.ContainsFunc(s.Status.Conditions, isOurCondition)
+	})
 	// An uninstall deletes the directors' Leases, so detect bare metal by ipMode Proxy, which only it sets.
 	metal := c.onMetal(ctx) || c.provider == "" && slices.ContainsFunc(chosen, func(s *v1.Service) bool {
 		return slices.ContainsFunc(s.Status.LoadBalancer.Ingress, isProxied)
 	})
 	if len(chosen) > 0 && !metal {
-		return errors.New("release is for bare metal: on GCE, a Service without its finalizer leaks its load balancer. If this is bare metal, give --cloud-provider=metal")
+		return errors.New("release is for bare metal: on GCE, a Service without its finalizer leaks its load " +
+			"balancer. If this is bare metal, give --cloud-provider=metal")
 	}
 	if err := c.checkNoDirector(ctx); err != nil {
 		return err
@@ -61,7 +64,8 @@ func (c *cli) release(ctx context.Context, yes bool) error {
 		return err
 	}
 	c.progress.stop()
-	if len(chosen) > 0 && !yes && !c.confirm(ctx, fmt.Sprintf("Release %s from Holdfast?", count(len(chosen), "Service"))) {
+	if len(chosen) > 0 && !yes &&
+		!c.confirm(ctx, fmt.Sprintf("Release %s from Holdfast?", count(len(chosen), "Service"))) {
 		return errors.New("nothing was released")
 	}
 
@@ -96,7 +100,9 @@ func (c *cli) checkNoDirector(ctx context.Context) error {
 	directors, err := metalinspect.Directors(ctx, c.client)
 	for _, director := range directors {
 		if len(director.Held()) > 0 {
-			return fmt.Errorf("%s held VIPs within the last minute: uninstall Holdfast first, or wait for its Lease to run out", director.Node)
+			return fmt.Errorf(
+				"%s held VIPs within the last minute: uninstall Holdfast first, or wait for its Lease to run out",
+				director.Node)
 		}
 	}
 	return err
@@ -118,11 +124,13 @@ func (c *cli) awaitNoController(ctx context.Context) error {
 		for _, lease := range leases.Items {
 			renewed := ptr.Deref(lease.Spec.RenewTime, metav1.MicroTime{}).Time
 			if before, seen := first[lease.Namespace]; seen && !before.Equal(renewed) {
-				return fmt.Errorf("the controller still holds the Lease %s/%s: uninstall Holdfast first", lease.Namespace, lease.Name)
+				return fmt.Errorf("the controller still holds the Lease %s/%s: uninstall Holdfast first",
+					lease.Namespace, lease.Name)
 			}
 			first[lease.Namespace] = renewed
 			// Use only this machine's clock, because the controller's may differ.
-			running = running || time.Since(start) < time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0))*time.Second
+			running = running ||
+				time.Since(start) < time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0))*time.Second
 		}
 		if !running {
 			return nil
@@ -143,11 +151,15 @@ func (c *cli) releaseService(ctx context.Context, listed *v1.Service) error {
 		if err != nil || service.UID != listed.UID {
 			return err
 		}
-		service.Finalizers = slices.DeleteFunc(service.Finalizers, func(name string) bool { return name == servicehelpers.LoadBalancerCleanupFinalizer })
+		service.Finalizers = slices.DeleteFunc(service.Finalizers, func(name string) bool {
+			return name == servicehelpers.LoadBalancerCleanupFinalizer
+		})
 		service.Status.Conditions = slices.DeleteFunc(service.Status.Conditions, isOurCondition)
 		for i, ingress := range service.Status.LoadBalancer.Ingress {
 			if isProxied(ingress) {
-				service.Status.LoadBalancer.Ingress[i] = v1.LoadBalancerIngress{IP: ingress.IP, IPMode: new(v1.LoadBalancerIPModeVIP)}
+				service.Status.LoadBalancer.Ingress[i] = v1.LoadBalancerIngress{
+					IP: ingress.IP, IPMode: new(v1.LoadBalancerIPModeVIP),
+				}
 			}
 		}
 		// The status subresource takes the metadata too, so this is one write.

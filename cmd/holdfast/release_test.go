@@ -23,7 +23,8 @@ metadata: {name: web, namespace: default, finalizers: [example.com/other, servic
 spec: {type: LoadBalancer}
 status:
   loadBalancer: {ingress: [{ip: 192.0.2.10, ipMode: Proxy, ports: [{port: 80, protocol: TCP}]}]}
-  conditions: [{type: Other}, {type: holdfast-lb.io/InSync}, {type: holdfast-lb.io/Assigned}, {type: holdfast-lb.io/Serving}]`
+  conditions: [{type: Other}, {type: holdfast-lb.io/InSync}, {type: holdfast-lb.io/Assigned}, ` +
+		`{type: holdfast-lb.io/Serving}]`
 	afterRelease = `
 metadata: {name: web, namespace: default, finalizers: [example.com/other]}
 spec: {type: LoadBalancer}
@@ -53,7 +54,9 @@ func TestRelease(t *testing.T) {
 				if c.renews {
 					renewed = time.Now()
 				}
-				spec := coordinationv1.LeaseSpec{RenewTime: &metav1.MicroTime{Time: renewed}, LeaseDurationSeconds: new(int32(15))}
+				spec := coordinationv1.LeaseSpec{
+					RenewTime: &metav1.MicroTime{Time: renewed}, LeaseDurationSeconds: new(int32(15)),
+				}
 				return true, &coordinationv1.LeaseList{Items: []coordinationv1.Lease{{Spec: spec}}}, nil
 			})
 			output, err := runWith(t, client, c.answer, "release")
@@ -72,7 +75,8 @@ func TestRelease(t *testing.T) {
 
 func TestReleaseRefusesWhileADirectorServes(t *testing.T) {
 	cluster, _ := metalCluster(t)
-	if _, err := runOn(t, cluster, "", "release", "--yes"); err == nil || !strings.Contains(err.Error(), "one held VIPs") {
+	_, err := runOn(t, cluster, "", "release", "--yes")
+	if err == nil || !strings.Contains(err.Error(), "one held VIPs") {
 		t.Errorf("got %v", err)
 	}
 }

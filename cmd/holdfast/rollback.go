@@ -26,15 +26,18 @@ func (c *cli) planRollback(ctx context.Context, all, chosen []*v1.Service) (foun
 		return false, err
 	}
 	chosen = slices.DeleteFunc(slices.Clone(chosen), func(s *v1.Service) bool { return !loadbalancer.WantedBy(s) })
-	results, err := forEach(ctx, chosen, parallelServices, func(ctx context.Context, service *v1.Service) (serviceObstacles, error) {
-		obstacles, err := reconciler.Rollback(ctx, service)
-		if _, refused := errors.AsType[*loadbalancer.RefusalError](err); refused {
-			obstacles = []gce.Obstacle{{Problem: "it cannot be served as it is written: " + err.Error(), Remedy: "correct the Service"}}
-		} else if err != nil && !errors.Is(err, gce.ErrElsewhere) {
-			return serviceObstacles{}, fmt.Errorf("%s: %w", nameOf(service), err)
-		}
-		return serviceObstacles{Service: nameOf(service), Obstacles: obstacles}, nil
-	})
+	results, err := forEach(ctx, chosen, parallelServices,
+		func(ctx context.Context, service *v1.Service) (serviceObstacles, error) {
+			obstacles, err := reconciler.Rollback(ctx, service)
+			if _, refused := errors.AsType[*loadbalancer.RefusalError](err); refused {
+				obstacles = []gce.Obstacle{
+					{Problem: "it cannot be served as it is written: " + err.Error(), Remedy: "correct the Service"},
+				}
+			} else if err != nil && !errors.Is(err, gce.ErrElsewhere) {
+				return serviceObstacles{}, fmt.Errorf("%s: %w", nameOf(service), err)
+			}
+			return serviceObstacles{Service: nameOf(service), Obstacles: obstacles}, nil
+		})
 	c.progress.stop()
 	if err != nil {
 		return false, err
@@ -60,7 +63,8 @@ func (c *cli) planRollback(ctx context.Context, all, chosen []*v1.Service) (foun
 		c.out.line(plain, "")
 	}
 	if blocked == 0 {
-		c.out.line(good, "The upstream provider can take over %s without rebuilding any.", count(len(chosen), "Service"))
+		c.out.line(good, "The upstream provider can take over %s without rebuilding any.",
+			count(len(chosen), "Service"))
 	} else {
 		c.out.line(danger, "Put %d of %s right before going back.", blocked, count(len(chosen), "Service"))
 	}

@@ -97,28 +97,29 @@ func (c *cli) statusOnGCE(ctx context.Context, all, chosen []*v1.Service) (statu
 	if len(chosen) == 1 {
 		budget *= 100
 	}
-	services, err := forEach(ctx, chosen, parallelServices, func(ctx context.Context, service *v1.Service) (serviceStatus, error) {
-		preview, err := reconciler.Preview(ctx, service)
-		plan, err := planOfPreview(service, preview, err)
-		var reasons []string
-		if plan.Skipped != "" {
-			reasons = append(reasons, plan.Skipped)
-		}
-		if plan.Refused != nil {
-			reasons = append(reasons, fmt.Sprintf("%s: %s", plan.Refused.Reason, plan.Refused.Message))
-		} else if len(plan.Steps) > 0 {
-			reasons = append(reasons, count(len(plan.Steps), "step")+" to take")
-		}
-		result := serviceStatus{Service: nameOf(service), Reason: strings.Join(reasons, "; ")}
-		result.InSync = result.Reason == ""
-		if err == nil {
-			result.Description, err = reconciler.Describe(ctx, service, budget)
-		}
-		if errors.Is(err, gce.ErrElsewhere) {
-			return result, nil
-		}
-		return result, err
-	})
+	services, err := forEach(ctx, chosen, parallelServices,
+		func(ctx context.Context, service *v1.Service) (serviceStatus, error) {
+			preview, err := reconciler.Preview(ctx, service)
+			plan, err := planOfPreview(service, preview, err)
+			var reasons []string
+			if plan.Skipped != "" {
+				reasons = append(reasons, plan.Skipped)
+			}
+			if plan.Refused != nil {
+				reasons = append(reasons, fmt.Sprintf("%s: %s", plan.Refused.Reason, plan.Refused.Message))
+			} else if len(plan.Steps) > 0 {
+				reasons = append(reasons, count(len(plan.Steps), "step")+" to take")
+			}
+			result := serviceStatus{Service: nameOf(service), Reason: strings.Join(reasons, "; ")}
+			result.InSync = result.Reason == ""
+			if err == nil {
+				result.Description, err = reconciler.Describe(ctx, service, budget)
+			}
+			if errors.Is(err, gce.ErrElsewhere) {
+				return result, nil
+			}
+			return result, err
+		})
 	return status{Services: services}, err
 }
 
@@ -132,15 +133,20 @@ func (c *cli) statusOnMetal(ctx context.Context, all, chosen []*v1.Service) (sta
 	}
 	result := status{Services: []serviceStatus{}, Pools: cluster.Pools, Directors: cluster.Directors}
 	for _, service := range chosen {
-		s := serviceStatus{Service: nameOf(service), Description: cluster.Describe(service), Reason: "the controller has not seen it"}
-		if condition := meta.FindStatusCondition(service.Status.Conditions, loadbalancer.ConditionInSync); condition != nil {
+		s := serviceStatus{
+			Service: nameOf(service), Description: cluster.Describe(service), Reason: "the controller has not seen it",
+		}
+		conditions := service.Status.Conditions
+		if condition := meta.FindStatusCondition(conditions, loadbalancer.ConditionInSync); condition != nil {
 			s.InSync, s.Reason = condition.Status == metav1.ConditionTrue, condition.Reason+": "+condition.Message
 			if s.InSync {
 				s.Reason = ""
 			}
 		}
-		if condition := meta.FindStatusCondition(service.Status.Conditions, loadbalancer.ConditionServing); condition != nil {
-			s.Serving = &servingStatus{Status: condition.Status == metav1.ConditionTrue, Reason: condition.Reason, Message: condition.Message}
+		if condition := meta.FindStatusCondition(conditions, loadbalancer.ConditionServing); condition != nil {
+			s.Serving = &servingStatus{
+				Status: condition.Status == metav1.ConditionTrue, Reason: condition.Reason, Message: condition.Message,
+			}
 		}
 		if len(s.IPs) > 0 {
 			vip, _ := netip.ParseAddr(s.IPs[0].Name)
@@ -214,7 +220,12 @@ func (c *cli) section(header []string, rows []row) {
 func (c *cli) printPools(pools []metalinspect.Usage) {
 	var rows []row
 	for _, pool := range pools {
-		rows = append(rows, row{plain, []string{pool.Pool, string(pool.Family), strconv.Itoa(pool.Used), strconv.FormatFloat(pool.Size, 'g', 10, 64)}})
+		rows = append(rows, row{
+			plain,
+			[]string{
+				pool.Pool, string(pool.Family), strconv.Itoa(pool.Used), strconv.FormatFloat(pool.Size, 'g', 10, 64),
+			},
+		})
 	}
 	c.section([]string{"POOL", "FAMILY", "USED", "SIZE"}, rows)
 }
@@ -233,9 +244,16 @@ func (c *cli) printDirectors(directors []metalinspect.Director) {
 		if len(notes) > 0 {
 			colour = caution
 		}
-		rows = append(rows, row{colour, []string{director.Node, strconv.Itoa(len(held)), cmp.Or(strings.Join(notes, "; "), "-")}})
+		rows = append(rows, row{
+			colour, []string{director.Node, strconv.Itoa(len(held)), cmp.Or(strings.Join(notes, "; "), "-")},
+		})
 		for _, drain := range director.Draining {
-			drains = append(drains, row{plain, []string{drain.Destination.String(), drain.Server.String(), director.Node, strconv.Itoa(drain.Connections)}})
+			drains = append(drains, row{
+				plain,
+				[]string{
+					drain.Destination.String(), drain.Server.String(), director.Node, strconv.Itoa(drain.Connections),
+				},
+			})
 		}
 	}
 	c.section([]string{"DIRECTOR", "VIPS", "PROBLEMS"}, rows)

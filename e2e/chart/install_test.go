@@ -33,12 +33,15 @@ type right struct {
 }
 
 func (r right) check(ctx context.Context, cluster *controlplane.ControlPlane) error {
-	review, err := cluster.Client.AuthorizationV1().SubjectAccessReviews().Create(ctx, &authorizationv1.SubjectAccessReview{
-		Spec: authorizationv1.SubjectAccessReviewSpec{
-			User:               serviceaccount.MakeUsername(namespace, r.account),
-			ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: r.verb, Group: r.group, Resource: r.resource, Namespace: r.namespace, Name: r.name},
-		},
-	}, metav1.CreateOptions{})
+	review, err := cluster.Client.AuthorizationV1().SubjectAccessReviews().Create(ctx,
+		&authorizationv1.SubjectAccessReview{
+			Spec: authorizationv1.SubjectAccessReviewSpec{
+				User: serviceaccount.MakeUsername(namespace, r.account),
+				ResourceAttributes: &authorizationv1.ResourceAttributes{
+					Verb: r.verb, Group: r.group, Resource: r.resource, Namespace: r.namespace, Name: r.name,
+				},
+			},
+		}, metav1.CreateOptions{})
 	if err == nil && review.Status.Allowed != r.allowed {
 		return fmt.Errorf("the API server disagrees with %+v", r)
 	}
@@ -48,7 +51,8 @@ func (r right) check(ctx context.Context, cluster *controlplane.ControlPlane) er
 // The other suites find a right that is missing. These are the ones that they
 // do not use, and ones that would be too much.
 func TestPlainManifestsInstall(t *testing.T) {
-	const controller, agent, leases, system = manifest.Controller, manifest.Agent, "coordination.k8s.io", metav1.NamespaceSystem
+	const controller, agent = manifest.Controller, manifest.Agent
+	const leases, system = "coordination.k8s.io", metav1.NamespaceSystem
 	for provider, rights := range map[string][]right{
 		"gce": {
 			{true, controller, "delete", "", "nodes", "", "node-0"},
@@ -84,7 +88,8 @@ func TestPlainManifestsInstall(t *testing.T) {
 func TestEveryValueGivesValidObjects(t *testing.T) {
 	program, cluster := helm(t), startCluster(t)
 	for _, provider := range []string{"gce", "metal"} {
-		output := run(t, program, "--kubeconfig="+cluster.Kubeconfig, "upgrade", "--install", "holdfast-"+provider, chart,
+		output := run(t, program, "--kubeconfig="+cluster.Kubeconfig, "upgrade", "--install",
+			"holdfast-"+provider, chart,
 			"--values=testdata/every-value.yaml", "--set=provider="+provider)
 		if strings.Contains(strings.ToLower(string(output)), "warning") {
 			t.Errorf("installing for %s:\n%s", provider, output)
@@ -100,8 +105,11 @@ func TestAnUpgradeOfTheAgentLeavesKeepalivedRunning(t *testing.T) {
 		"--controllers=daemonset", "--leader-elect=false", "--secure-port=0"), t.TempDir())
 	must(t, err)
 	t.Cleanup(daemonSets.Kill)
-	for name, labels := range map[string]map[string]string{"director": {"holdfast-lb.io/director": "true"}, "worker": nil} {
-		_, err := cluster.Client.CoreV1().Nodes().Create(t.Context(), &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}}, metav1.CreateOptions{})
+	for name, labels := range map[string]map[string]string{
+		"director": {"holdfast-lb.io/director": "true"}, "worker": nil,
+	} {
+		_, err := cluster.Client.CoreV1().Nodes().Create(t.Context(),
+			&v1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, Labels: labels}}, metav1.CreateOptions{})
 		must(t, err)
 	}
 
@@ -112,16 +120,21 @@ func TestAnUpgradeOfTheAgentLeavesKeepalivedRunning(t *testing.T) {
 	// onlyPod waits until a DaemonSet has been acted on, and has one pod, of that image.
 	onlyPod := func(component, image string) (pod v1.Pod) {
 		eventually(t, func() error {
-			set, err := cluster.Client.AppsV1().DaemonSets(namespace).Get(t.Context(), "holdfast-"+component, metav1.GetOptions{})
+			set, err := cluster.Client.AppsV1().DaemonSets(namespace).
+				Get(t.Context(), "holdfast-"+component, metav1.GetOptions{})
 			if err != nil {
 				return err
 			}
-			pods, err := cluster.Client.CoreV1().Pods(namespace).List(t.Context(), metav1.ListOptions{LabelSelector: "app.kubernetes.io/component=" + component})
+			pods, err := cluster.Client.CoreV1().Pods(namespace).List(t.Context(), metav1.ListOptions{
+				LabelSelector: "app.kubernetes.io/component=" + component,
+			})
 			if err != nil {
 				return err
 			}
-			if set.Status.ObservedGeneration != set.Generation || len(pods.Items) != 1 || pods.Items[0].Spec.Containers[0].Image != image {
-				return fmt.Errorf("want one pod of %s with the image %s; there are %d, and the status is %+v", component, image, len(pods.Items), set.Status)
+			if set.Status.ObservedGeneration != set.Generation || len(pods.Items) != 1 ||
+				pods.Items[0].Spec.Containers[0].Image != image {
+				return fmt.Errorf("want one pod of %s with the image %s; there are %d, and the status is %+v",
+					component, image, len(pods.Items), set.Status)
 			}
 			pod = pods.Items[0]
 			return nil

@@ -36,7 +36,8 @@ func TestBadValuesAreRefusedByName(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			output, err := command(t, helm(t), "template", chart, "--set", test.values).CombinedOutput()
-			if err == nil || !strings.Contains(string(output), "schema") || !strings.Contains(string(output), test.want) {
+			if err == nil || !strings.Contains(string(output), "schema") ||
+				!strings.Contains(string(output), test.want) {
 				t.Errorf("got %v, want the schema to refuse %s:\n%.500s", err, test.want, output)
 			}
 		})
@@ -47,7 +48,8 @@ func TestBadValuesAreRefusedByName(t *testing.T) {
 func TestValuesOfVersion1(t *testing.T) {
 	for _, provider := range []string{"gce", "metal"} {
 		text := run(t, helm(t), "template", chart, "--values=testdata/version1/values.yaml", "--set=provider="+provider)
-		if image := workload(t, text, manifest.Controller).Containers[0].Image; image != "registry.example/holdfast-controller:v1" {
+		image := workload(t, text, manifest.Controller).Containers[0].Image
+		if image != "registry.example/holdfast-controller:v1" {
 			t.Errorf("the controller for %s has the image %s", provider, image)
 		}
 	}
@@ -55,13 +57,19 @@ func TestValuesOfVersion1(t *testing.T) {
 
 func TestValuesReachThePods(t *testing.T) {
 	text := run(t, helm(t), "template", chart, "--namespace=edge", "--values=testdata/every-value.yaml")
-	controller, agent, keepalived := workload(t, text, manifest.Controller), workload(t, text, manifest.Agent), workload(t, text, manifest.Keepalived)
-	for _, arg := range []string{"--leader-elect-resource-namespace=edge", "--secure-port=11258", "--director-lease-namespace=edge", "--v=2"} {
+	controller := workload(t, text, manifest.Controller)
+	agent := workload(t, text, manifest.Agent)
+	keepalived := workload(t, text, manifest.Keepalived)
+	for _, arg := range []string{
+		"--leader-elect-resource-namespace=edge", "--secure-port=11258", "--director-lease-namespace=edge", "--v=2",
+	} {
 		if !slices.Contains(controller.Args(), arg) {
 			t.Errorf("the controller lacks %s: %q", arg, controller.Args())
 		}
 	}
-	for _, arg := range []string{"--lease-namespace=edge", "--daemon-set=edge/holdfast-agent", "--listen=[$(NODE_IP)]:11270", "--v=3"} {
+	for _, arg := range []string{
+		"--lease-namespace=edge", "--daemon-set=edge/holdfast-agent", "--listen=[$(NODE_IP)]:11270", "--v=3",
+	} {
 		if !slices.Contains(agent.Args(), arg) {
 			t.Errorf("the agent lacks %s: %q", arg, agent.Args())
 		}
@@ -88,7 +96,9 @@ func TestAnEditOfTheConfigurationRestartsOnlyWhatDoesNotRereadIt(t *testing.T) {
 	if cmp.Equal(pods("--set=provider=gce"), pods("--set=provider=gce,gce.config=# edited")) {
 		t.Error("an edit of gce.conf does not restart the controller")
 	}
-	if diff := cmp.Diff(pods("--set=provider=metal", onePool), pods("--set=provider=metal,metal.config.vrrp.routerID=7", onePool)); diff != "" {
+	diff := cmp.Diff(pods("--set=provider=metal", onePool),
+		pods("--set=provider=metal,metal.config.vrrp.routerID=7", onePool))
+	if diff != "" {
 		t.Errorf("an edit of holdfast.yaml restarts pods:\n%s", diff)
 	}
 }
@@ -102,9 +112,14 @@ func TestStaticPodsAreConfinedAsTheChartsAre(t *testing.T) {
 		objects, err := manifest.Parse(text)
 		must(t, err)
 		confinement := func(pod v1.PodSpec) []any {
-			return []any{pod.HostNetwork, pod.HostPID, pod.SecurityContext, pod.Containers[0].SecurityContext, pod.Containers[0].Image}
+			return []any{
+				pod.HostNetwork, pod.HostPID, pod.SecurityContext, pod.Containers[0].SecurityContext,
+				pod.Containers[0].Image,
+			}
 		}
-		if diff := cmp.Diff(confinement(workload(t, metal, name).PodSpec), confinement(manifest.All[v1.Pod](objects)[0].Spec)); diff != "" {
+		diff := cmp.Diff(confinement(workload(t, metal, name).PodSpec),
+			confinement(manifest.All[v1.Pod](objects)[0].Spec))
+		if diff != "" {
 			t.Errorf("%s (-chart +static pod):\n%s", name, diff)
 		}
 	}

@@ -46,7 +46,8 @@ func TestChart(t *testing.T) {
 		passed := t.Run(stage.name, func(t *testing.T) {
 			defer func() {
 				if t.Failed() {
-					t.Log(c.kubectl(t, "get pods,services --all-namespaces -o wide"), "\n", c.holdfast(t, "status", "--cloud-provider=metal"))
+					t.Log(c.kubectl(t, "get pods,services --all-namespaces -o wide"), "\n",
+						c.holdfast(t, "status", "--cloud-provider=metal"))
 				}
 			}()
 			stage.run(t)
@@ -78,7 +79,8 @@ func (c *install) rollout(t *testing.T) {
 }
 
 func podOf(component string, n *node) string {
-	return fmt.Sprintf("pods %s --selector=app.kubernetes.io/component=%s --field-selector=spec.nodeName=%s", namespace, component, n.name)
+	return fmt.Sprintf("pods %s --selector=app.kubernetes.io/component=%s --field-selector=spec.nodeName=%s",
+		namespace, component, n.name)
 }
 
 func (c *install) awaitPod(t *testing.T, component string, n *node) {
@@ -90,7 +92,8 @@ func (c *install) awaitPod(t *testing.T, component string, n *node) {
 func (c *install) replace(t *testing.T, n *node, components ...string) {
 	t.Helper()
 	c.noRestarts(t)
-	c.kubectl(t, "delete pods "+namespace+" --field-selector=spec.nodeName="+n.name, "--selector=app.kubernetes.io/component in ("+strings.Join(components, ",")+")")
+	c.kubectl(t, "delete pods "+namespace+" --field-selector=spec.nodeName="+n.name,
+		"--selector=app.kubernetes.io/component in ("+strings.Join(components, ",")+")")
 	c.awaitPod(t, "keepalived", n)
 	c.awaitPod(t, "agent", n)
 }
@@ -154,7 +157,8 @@ func (c *install) drain(t *testing.T) {
 		})
 		// The last director that can serve refuses, also inside its container.
 		pod := c.kubectl(t, "get -o name "+podOf("agent", c.other(master)))
-		if _, err := c.try(t, asset("kubectl"), "exec", namespace, pod, "--", "holdfast-agent", "handover"); err == nil || !strings.Contains(err.Error(), "no other director can serve") {
+		_, err := c.try(t, asset("kubectl"), "exec", namespace, pod, "--", "holdfast-agent", "handover")
+		if err == nil || !strings.Contains(err.Error(), "no other director can serve") {
 			t.Errorf("a handover to no one gives: %v", err)
 		}
 	})
@@ -178,7 +182,8 @@ func (c *install) unlabel(t *testing.T) {
 	underTraffic(t, c.web, func() {
 		c.kubectl(t, "label node "+master.name+" holdfast-lb.io/director-")
 		c.awaitClean(t, master)
-		c.awaitOutput(t, "get leases -o name --selector=holdfast-lb.io/director "+namespace, "lease.coordination.k8s.io/holdfast-director-"+c.other(master).name)
+		c.awaitOutput(t, "get leases -o name --selector=holdfast-lb.io/director "+namespace,
+			"lease.coordination.k8s.io/holdfast-director-"+c.other(master).name)
 		c.kubectl(t, "label node "+master.name+" holdfast-lb.io/director=true")
 		c.awaitPod(t, "agent", master)
 	})

@@ -19,7 +19,8 @@ const (
 	namespace = "--namespace=holdfast-system"
 	// requestTimeout lets a request outlast a stall of an emulated node. A lost one still fails.
 	requestTimeout = 20 * time.Second
-	cniFormat      = `{"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "cni0", "isDefaultGateway": true,
+	cniFormat      = `{"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "bridge", "bridge": "cni0", ` +
+		`"isDefaultGateway": true,
 		"hairpinMode": true, "ipam": {"type": "host-local", "dataDir": "/run/cni-ipam", "subnet": %q}}]}`
 )
 
@@ -40,13 +41,15 @@ func startCluster(t *testing.T) *cluster {
 	for _, n := range c.nodes {
 		n.awaitBoot(t)
 		n.run(t, write("/etc/kubernetes/pki/ca.crt", read(t, c.path("pki", "ca.crt")))+
-			write("/etc/kubernetes/kubelet.conf", kubeconfig("--client-name=system:node:"+n.name, "--org=system:nodes"))+
+			write("/etc/kubernetes/kubelet.conf",
+				kubeconfig("--client-name=system:node:"+n.name, "--org=system:nodes"))+
 			write("/etc/kubernetes/kube-proxy.conf", kubeconfig("--client-name=system:kube-proxy"))+
 			write("/var/lib/kubelet/config.yaml", read(t, "testdata/kubelet.yaml"))+
 			write("/etc/cni/net.d/pods.conflist", fmt.Sprintf(cniFormat, n.podCIDR()))+
 			"mkdir -p /etc/kubernetes/manifests; systemctl start kubelet\n"+
 			"systemd-run --unit=kube-proxy /usr/local/bin/kube-proxy --kubeconfig=/etc/kubernetes/kube-proxy.conf "+
-			"--cluster-cidr=10.244.0.0/16 --conntrack-max-per-core=0 --proxy-mode="+[]string{"iptables", "nftables"}[n.number-1])
+			"--cluster-cidr=10.244.0.0/16 --conntrack-max-per-core=0 --proxy-mode="+
+			[]string{"iptables", "nftables"}[n.number-1])
 	}
 	for _, n := range c.nodes {
 		c.kubectl(t, "wait --timeout=9m --for=create node/"+n.name)
@@ -59,20 +62,26 @@ func (c *cluster) startControlPlane(t *testing.T) {
 	pki := func(flag, file string) string { return "--" + flag + "=" + c.path("pki", file) }
 	c.start(t, asset("kube-apiserver"), "--etcd-servers=http://"+lanAddress+":2379", "--advertise-address="+lanAddress,
 		"--service-cluster-ip-range=10.96.0.0/16", "--allow-privileged", "--authorization-mode=Node,RBAC",
-		"--enable-admission-plugins=NodeRestriction,OwnerReferencesPermissionEnforcement", "--kubelet-preferred-address-types=InternalIP",
-		pki("client-ca-file", "ca.crt"), pki("tls-cert-file", "apiserver.crt"), pki("tls-private-key-file", "apiserver.key"),
-		pki("kubelet-client-certificate", "apiserver-kubelet-client.crt"), pki("kubelet-client-key", "apiserver-kubelet-client.key"),
+		"--enable-admission-plugins=NodeRestriction,OwnerReferencesPermissionEnforcement",
+		"--kubelet-preferred-address-types=InternalIP",
+		pki("client-ca-file", "ca.crt"), pki("tls-cert-file", "apiserver.crt"), pki("tls-private-key-file",
+			"apiserver.key"),
+		pki("kubelet-client-certificate", "apiserver-kubelet-client.crt"), pki("kubelet-client-key",
+			"apiserver-kubelet-client.key"),
 		pki("requestheader-client-ca-file", "front-proxy-ca.crt"), "--requestheader-username-headers=X-Remote-User",
-		"--service-account-issuer=https://kubernetes.default.svc", pki("service-account-key-file", "sa.pub"), pki("service-account-signing-key-file", "sa.key"))
+		"--service-account-issuer=https://kubernetes.default.svc", pki("service-account-key-file",
+			"sa.pub"), pki("service-account-signing-key-file", "sa.key"))
 	eventually(t, func() error {
 		_, err := c.try(t, asset("kubectl"), "get", "--raw=/readyz")
 		return err
 	})
-	c.kubectl(t, "create clusterrolebinding kubelet-api --clusterrole=system:kubelet-api-admin --user=kube-apiserver-kubelet-client")
+	c.kubectl(t, "create clusterrolebinding kubelet-api --clusterrole=system:kubelet-api-admin "+
+		"--user=kube-apiserver-kubelet-client")
 	shared := []string{"--kubeconfig=" + c.path("super-admin.conf"), "--leader-elect=false", "--secure-port=0"}
 	c.start(t, asset("kube-scheduler"), shared...)
 	c.start(t, asset("kube-controller-manager"), append(shared,
-		pki("root-ca-file", "ca.crt"), pki("service-account-private-key-file", "sa.key"), "--node-monitor-grace-period=120s")...)
+		pki("root-ca-file", "ca.crt"), pki("service-account-private-key-file", "sa.key"),
+		"--node-monitor-grace-period=120s")...)
 }
 
 // kubectl splits its command at spaces.
@@ -113,7 +122,8 @@ func (c *cluster) address(t *testing.T, service string) netip.AddrPort {
 
 func (c *cluster) awaitServing(t *testing.T, service, reason string) {
 	t.Helper()
-	c.awaitOutput(t, `get -o jsonpath={.status.conditions[?(@.type=="holdfast-lb.io/Serving")].reason} service/`+service, reason)
+	c.awaitOutput(t,
+		`get -o jsonpath={.status.conditions[?(@.type=="holdfast-lb.io/Serving")].reason} service/`+service, reason)
 }
 
 func ask(t *testing.T, to netip.AddrPort) (traffic.Answer, error) {
@@ -130,7 +140,8 @@ func (c *cluster) reachesEveryPod(t *testing.T, to netip.AddrPort) {
 			return err
 		}
 		seen[answer.Server] = true
-		for pod := range strings.FieldsSeq(c.kubectl(t, "get pods --selector=app=web -o jsonpath={.items[*].metadata.name}")) {
+		for pod := range strings.FieldsSeq(
+			c.kubectl(t, "get pods --selector=app=web -o jsonpath={.items[*].metadata.name}")) {
 			if !seen[pod] {
 				return fmt.Errorf("%s has not answered at %s", pod, to)
 			}
@@ -188,7 +199,9 @@ func keepingConnections(t *testing.T, to netip.AddrPort, event func()) {
 // noRestarts requires that no container of Holdfast's present pods has restarted.
 func (c *cluster) noRestarts(t *testing.T) {
 	t.Helper()
-	pods := c.kubectl(t, "get pods "+namespace+" --no-headers -o custom-columns=name:.metadata.name,restarts:.status.containerStatuses[0].restartCount")
+	pods := c.kubectl(t,
+		"get pods "+namespace+
+			" --no-headers -o custom-columns=name:.metadata.name,restarts:.status.containerStatuses[0].restartCount")
 	for line := range strings.Lines(pods) {
 		if restarts := strings.Fields(line)[1]; restarts != "0" && restarts != "<none>" {
 			t.Errorf("a container has restarted: %s", line)

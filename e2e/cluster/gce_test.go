@@ -34,10 +34,12 @@ func (c *install) gce(t *testing.T) {
 	defer server.Close()
 	for _, n := range c.nodes {
 		cloud.AddInstance("us-central1-a", n.name, "node")
-		c.kubectl(t, "patch node "+n.name, fmt.Sprintf(`--patch={"spec": {"providerID": "gce://acme/us-central1-a/%s"}}`, n.name))
+		c.kubectl(t, "patch node "+n.name,
+			fmt.Sprintf(`--patch={"spec": {"providerID": "gce://acme/us-central1-a/%s"}}`, n.name))
 	}
 	c.kubectl(t, "label node node-1 node-role.kubernetes.io/control-plane=")
-	c.helm(t, "install holdfast", chart, "--set=provider=gce,controller.replicas=1", "--set-literal=gce.config="+gceConfig,
+	c.helm(t, "install holdfast", chart, "--set=provider=gce,controller.replicas=1",
+		"--set-literal=gce.config="+gceConfig,
 		`--set-json=controller.extraEnv=[{"name": "GCE_METADATA_HOST", "value": "`+fakeAddress+`"}]`)
 	c.kubectl(t, "create service loadbalancer cloud --tcp=80")
 	address := c.address(t, "cloud")
@@ -46,11 +48,15 @@ func (c *install) gce(t *testing.T) {
 		return len(slices.DeleteFunc(cloud.Calls(), func(call fake.Call) bool { return call.Kind != fake.Write }))
 	}
 	before := writes()
-	probes := prober.Start(t.Context(), prober.Target{Protocol: v1.ProtocolTCP, Address: fake.Endpoint(address.Addr(), address.Port())})
+	probes := prober.Start(t.Context(), prober.Target{
+		Protocol: v1.ProtocolTCP, Address: fake.Endpoint(address.Addr(), address.Port()),
+	})
 	c.noRestarts(t)
 	c.kubectl(t, "delete events --field-selector=involvedObject.name=cloud")
 	c.kubectl(t, "delete pods --all "+namespace)
-	c.awaitOutput(t, "get events --field-selector=involvedObject.name=cloud,reason=EnsuredLoadBalancer -o jsonpath={.items[*].type}", "Normal")
+	c.awaitOutput(t,
+		"get events --field-selector=involvedObject.name=cloud,reason=EnsuredLoadBalancer -o "+
+			"jsonpath={.items[*].type}", "Normal")
 	time.Sleep(2 * time.Second)
 	if report := probes.Stop(); report.Sent == 0 || report.Failed() > 0 {
 		t.Errorf("%d of %d probes failed: %v", report.Failed(), report.Sent, report.Failures)

@@ -20,7 +20,8 @@ const (
 	runDir = " --run-dir=/run/holdfast-control-plane"
 )
 
-// TestKubeadm follows docs/control-plane.md, with the static pods on the first node and the systemd units on the second.
+// TestKubeadm follows docs/control-plane.md, with the static pods on the first node
+// and the systemd units on the second.
 func TestKubeadm(t *testing.T) {
 	l, vip := startLAN(t), netip.MustParseAddr("192.0.2.5")
 	first, second := l.nodes[0], l.nodes[1]
@@ -65,7 +66,9 @@ func TestKubeadm(t *testing.T) {
 	if restarts := first.run(t, "find /var/log/pods/*_holdfast-* -name '*.log' ! -name 0.log"); restarts != "" {
 		t.Errorf("static pods have restarted:\n%s", restarts)
 	}
-	if restarts := second.run(t, "systemctl show --value --property=NRestarts holdfast-keepalived holdfast-agent | xargs"); restarts != "0 0" {
+	restarts := second.run(t,
+		"systemctl show --value --property=NRestarts holdfast-keepalived holdfast-agent | xargs")
+	if restarts != "0 0" {
 		t.Errorf("the units have restarted: %s", restarts)
 	}
 

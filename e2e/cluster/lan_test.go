@@ -68,7 +68,8 @@ type lan struct {
 }
 
 func startLAN(t *testing.T) *lan {
-	if links, err := net.Interfaces(); err != nil || os.Getenv("HOLDFAST_CLUSTER") == "" || links[0].Flags&net.FlagUp != 0 && len(links) > 1 {
+	links, err := net.Interfaces()
+	if err != nil || os.Getenv("HOLDFAST_CLUSTER") == "" || links[0].Flags&net.FlagUp != 0 && len(links) > 1 {
 		t.Fatal("this needs a network namespace of its own: run make e2e-cluster")
 	}
 	l := &lan{dir: t.TempDir()}
@@ -79,7 +80,11 @@ func startLAN(t *testing.T) *lan {
 	t.Cleanup(func() { ip("link delete lan") })
 	ip("address add " + lanAddress + "/24 dev lan")
 	for number := 1; number <= 2; number++ {
-		n := &node{name: fmt.Sprint("node-", number), number: number, address: netip.AddrFrom4([4]byte{192, 0, 2, byte(10 + number)})}
+		n := &node{
+			name:    fmt.Sprint("node-", number),
+			number:  number,
+			address: netip.AddrFrom4([4]byte{192, 0, 2, byte(10 + number)}),
+		}
 		l.nodes = append(l.nodes, n)
 		ip("tuntap add mode tap " + n.name)
 		t.Cleanup(func() { ip("link delete " + n.name) })
@@ -87,7 +92,8 @@ func startLAN(t *testing.T) *lan {
 		ip(fmt.Sprintf("route add %s via %s", n.podCIDR(), n.address))
 		l.boot(t, n)
 	}
-	l.start(t, asset("etcd"), "--data-dir="+l.path("etcd"), "--unsafe-no-fsync", "--listen-peer-urls=http://127.0.0.1:2380",
+	l.start(t, asset("etcd"), "--data-dir="+l.path("etcd"), "--unsafe-no-fsync",
+		"--listen-peer-urls=http://127.0.0.1:2380",
 		"--listen-client-urls=http://"+lanAddress+":2379", "--advertise-client-urls=http://"+lanAddress+":2379")
 	return l
 }
@@ -130,7 +136,9 @@ func (l *lan) start(t *testing.T, program string, args ...string) {
 
 // template returns a file of testdata with its variables filled in.
 func (l *lan) template(t *testing.T, name string) string {
-	values := map[string]string{"VERSION": l.run(t, asset("kubeadm"), "version", "--output=short"), "PKI": l.path("pki")}
+	values := map[string]string{
+		"VERSION": l.run(t, asset("kubeadm"), "version", "--output=short"), "PKI": l.path("pki"),
+	}
 	return os.Expand(read(t, filepath.Join("testdata", name)), func(key string) string { return values[key] })
 }
 
@@ -147,10 +155,12 @@ func (l *lan) boot(t *testing.T, n *node) {
 	disk := l.path(n.name + ".qcow2")
 	l.run(t, "qemu-img", "create", "-f", "qcow2", "-F", "raw", "-b", built("disk.raw"), disk)
 	// Emulated AVX is slower than the code that it replaces.
-	l.start(t, "qemu-system-x86_64", "-accel", "tcg,tb-size=1024", "-cpu", "qemu64,+aes,+pclmulqdq,+ssse3,+sse4.1,+sse4.2,+popcnt",
+	l.start(t, "qemu-system-x86_64", "-accel", "tcg,tb-size=1024", "-cpu",
+		"qemu64,+aes,+pclmulqdq,+ssse3,+sse4.1,+sse4.2,+popcnt",
 		"-m", "3072", "-nodefaults", "-display", "none", "-no-reboot", "-serial", "stdio", "-device", "virtio-rng-pci",
 		"-kernel", built("vmlinuz"), "-initrd", built("initrd.img"), "-drive", "if=virtio,cache=unsafe,file="+disk,
-		"-append", "root=/dev/vda rw console=ttyS0 net.ifnames=0 tsc=reliable norandmaps mitigations=off init_on_alloc=0 systemd.hostname="+n.name,
+		"-append", "root=/dev/vda rw console=ttyS0 net.ifnames=0 tsc=reliable norandmaps mitigations=off "+
+			"init_on_alloc=0 systemd.hostname="+n.name,
 		"-netdev", "tap,id=lan,script=no,downscript=no,ifname="+n.name,
 		"-device", fmt.Sprintf("virtio-net-pci,netdev=lan,romfile=,mac=52:54:00:77:00:%02d", n.number))
 	t.Cleanup(func() {
@@ -162,14 +172,16 @@ func (l *lan) boot(t *testing.T, n *node) {
 // try runs a script as root, and returns what it printed.
 func (n *node) try(t *testing.T, script string) (string, error) {
 	dialer := net.Dialer{Timeout: 30 * time.Second}
-	conn, err := dialer.DialContext(context.WithoutCancel(t.Context()), "tcp", netip.AddrPortFrom(n.address, 7000).String())
+	conn, err := dialer.DialContext(context.WithoutCancel(t.Context()), "tcp",
+		netip.AddrPortFrom(n.address, 7000).String())
 	if err != nil {
 		return "", err
 	}
 	defer conn.Close()
 	must(t, conn.SetDeadline(time.Now().Add(waitTimeout)))
 	const success = "--succeeded--"
-	if _, err := fmt.Fprintf(conn, "bash -ec %s </dev/null 2>&1 && printf %%s %s; exit\n", process.Quote(script), success); err != nil {
+	if _, err := fmt.Fprintf(conn, "bash -ec %s </dev/null 2>&1 && printf %%s %s; exit\n",
+		process.Quote(script), success); err != nil {
 		return "", err
 	}
 	printed, err := io.ReadAll(conn)

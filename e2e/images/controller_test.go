@@ -48,7 +48,8 @@ func TestTheControllersImageServesOnTheFake(t *testing.T) {
 	must(t, err)
 	defer func() { must(t, cluster.Close()) }()
 	cluster.Cloud.Listen()
-	_, err = cluster.Client.CoreV1().Namespaces().Create(ctx, &v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: workload.Namespace}}, metav1.CreateOptions{})
+	_, err = cluster.Client.CoreV1().Namespaces().Create(ctx,
+		&v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: workload.Namespace}}, metav1.CreateOptions{})
 	must(t, err)
 
 	node := image.Node{Dir: t.TempDir()}
@@ -87,7 +88,8 @@ func TestTheControllersImageServesOnTheFake(t *testing.T) {
 
 	for _, path := range []string{built.Entrypoint[0], "/cloud-controller-manager"} {
 		spec.Command = []string{path, "--version"}
-		if output, err := exec.CommandContext(ctx, confine, spec.Argument()).CombinedOutput(); err != nil || !strings.HasPrefix(string(output), "Kubernetes v") {
+		output, err := exec.CommandContext(ctx, confine, spec.Argument()).CombinedOutput()
+		if err != nil || !strings.HasPrefix(string(output), "Kubernetes v") {
 			t.Errorf("%s --version prints %q: %v", path, output, err)
 		}
 	}

@@ -49,7 +49,9 @@ func TestAgentNamesWhatItLacks(t *testing.T) {
 		t.Run("IPVS", func(t *testing.T) { refuses(t, "modprobe ip_vs") })
 	}
 	table := run(t, d.Host, "ipvsadm --save --numeric")
-	t.Run("keepalived", func(t *testing.T) { refuses(t, "keepalived is not installed", "env", "PATH="+pathWith(t, "nft")) })
+	t.Run("keepalived", func(t *testing.T) {
+		refuses(t, "keepalived is not installed", "env", "PATH="+pathWith(t, "nft"))
+	})
 	t.Run("capabilities", func(t *testing.T) { refuses(t, "CAP_NET_ADMIN", "setpriv", "--bounding-set=-net_admin") })
 	if now := run(t, d.Host, "ipvsadm --save --numeric"); now != table {
 		t.Errorf("the agent wrote to IPVS:\n%s", now)

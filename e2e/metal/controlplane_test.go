@@ -143,7 +143,10 @@ func (p *plane) certificateWithoutVIP(t *testing.T) {
 	must(t, err)
 	standIn := &httptest.Server{
 		Listener: listener, TLS: &tls.Config{Certificates: []tls.Certificate{certificate}},
-		Config: &http.Server{ErrorLog: log.New(io.Discard, "", 0), Handler: http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})},
+		Config: &http.Server{
+			ErrorLog: log.New(io.Discard, "", 0),
+			Handler:  http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}),
+		},
 	}
 	standIn.StartTLS()
 	defer standIn.Close()
@@ -198,7 +201,8 @@ func (p *plane) agentRestart(t *testing.T) {
 	// These are bare watches, which do not reconnect.
 	watches := map[string]watch.Interface{}
 	for _, host := range p.clients() {
-		w, err := p.newClient(t, host).CoreV1().ConfigMaps(metav1.NamespaceDefault).Watch(t.Context(), metav1.ListOptions{})
+		w, err := p.newClient(t, host).CoreV1().ConfigMaps(metav1.NamespaceDefault).
+			Watch(t.Context(), metav1.ListOptions{})
 		must(t, err)
 		defer w.Stop()
 		watches[host.Name] = w
@@ -206,7 +210,8 @@ func (p *plane) agentRestart(t *testing.T) {
 	everyWatchSees := func(name string) {
 		t.Helper()
 		object := &v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}}
-		_, err := p.newClient(t, p.Client.Host).CoreV1().ConfigMaps(metav1.NamespaceDefault).Create(bounded(t), object, metav1.CreateOptions{})
+		_, err := p.newClient(t, p.Client.Host).CoreV1().ConfigMaps(metav1.NamespaceDefault).
+			Create(bounded(t), object, metav1.CreateOptions{})
 		must(t, err)
 		for host, w := range watches {
 			select {

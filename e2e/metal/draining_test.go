@@ -28,19 +28,24 @@ func (c *cluster) draining(t *testing.T) {
 	must(t, request.Send(traffic.Slow))
 
 	c.setEndpoints(t, service, downloading)
-	awaitDestinations(t, master, netlab.TCP, service.Address(), weights{slow.Address(): false, downloading.Address(): true})
+	awaitDestinations(t, master, netlab.TCP, service.Address(), weights{
+		slow.Address(): false, downloading.Address(): true,
+	})
 	download := c.connect(t, netlab.TCP, service)
 	must(t, download.Send(traffic.Download))
 	must(t, download.CloseWrite())
 	eventually(t, func() error {
 		all, err := master[0].Destinations(netlab.TCP, service.Address())
-		if got := all[downloading.Address()]; err == nil && (got.Active != 0 || got.Inactive != 1 || slow.Waiting() != 1) {
+		got := all[downloading.Address()]
+		if err == nil && (got.Active != 0 || got.Inactive != 1 || slow.Waiting() != 1) {
 			return fmt.Errorf("the download counts as %+v, and %d requests wait", got, slow.Waiting())
 		}
 		return err
 	})
 
-	must(t, service.SetEndpoints(bounded(t), metal.Endpoint{Pod: c.first}, metal.Endpoint{Pod: downloading, Terminating: true}))
+	must(t,
+		service.SetEndpoints(bounded(t), metal.Endpoint{Pod: c.first},
+			metal.Endpoint{Pod: downloading, Terminating: true}))
 	draining := weights{slow.Address(): false, downloading.Address(): false, c.first.Address(): true}
 	awaitDestinations(t, master, netlab.TCP, service.Address(), draining)
 	c.requireOnly(t, service, c.first)
@@ -73,7 +78,9 @@ func (c *cluster) flappingPod(t *testing.T) {
 		} else {
 			c.setEndpoints(t, service, c.second)
 		}
-		awaitDestinations(t, master, netlab.TCP, service.Address(), weights{c.first.Address(): ready, c.second.Address(): true})
+		awaitDestinations(t, master, netlab.TCP, service.Address(), weights{
+			c.first.Address(): ready, c.second.Address(): true,
+		})
 		_, err := conn.Ask(waitTimeout)
 		must(t, err)
 	}
@@ -94,12 +101,16 @@ func (c *cluster) flappingPod(t *testing.T) {
 // udp keeps a flow busy, so that only the deadline can end its drain.
 func (c *cluster) udp(t *testing.T) {
 	master := []*metal.Director{c.master(t)}
-	service := c.create(t, func(spec *v1.ServiceSpec) { spec.Ports = []v1.ServicePort{controlplane.Port(v1.ProtocolUDP, 53)} }, c.first)
+	service := c.create(t, func(spec *v1.ServiceSpec) {
+		spec.Ports = []v1.ServicePort{controlplane.Port(v1.ProtocolUDP, 53)}
+	}, c.first)
 	c.answer(t, c.Client, netlab.UDP, service.Address())
 	flow := c.connect(t, netlab.UDP, service)
 
 	c.setEndpoints(t, service, c.second)
-	awaitDestinations(t, master, netlab.UDP, service.Address(), weights{c.first.Address(): false, c.second.Address(): true})
+	awaitDestinations(t, master, netlab.UDP, service.Address(), weights{
+		c.first.Address(): false, c.second.Address(): true,
+	})
 	eventually(t, func() error {
 		answer, err := flow.Ask(silence)
 		if err == nil && answer.Server != c.second.Name {
@@ -127,7 +138,11 @@ func (c *cluster) deletedDestination(t *testing.T) {
 	service := c.serve(t, nil, c.first)
 	const size = 10
 	connGroup, err := traffic.DialGroup(context.WithoutCancel(t.Context()), traffic.ConnGroupOptions{
-		From: []traffic.Dialer{c.Client}, To: service.Address(), Size: size, Interval: time.Second, Timeout: 3 * silence,
+		From:     []traffic.Dialer{c.Client},
+		To:       service.Address(),
+		Size:     size,
+		Interval: time.Second,
+		Timeout:  3 * silence,
 	})
 	must(t, err)
 	defer connGroup.Close()

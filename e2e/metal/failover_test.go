@@ -73,7 +73,9 @@ func awaitSync(t *testing.T, conn net.Conn, directors ...*metal.Director) {
 // the pod's packet first.
 func (c *cluster) waitingClients(t *testing.T) {
 	old, pod := c.master(t), c.pod(t, c.Worker)
-	service := c.serve(t, func(spec *v1.ServiceSpec) { spec.IPFamilyPolicy = new(v1.IPFamilyPolicyRequireDualStack) }, pod)
+	service := c.serve(t, func(spec *v1.ServiceSpec) {
+		spec.IPFamilyPolicy = new(v1.IPFamilyPolicyRequireDualStack)
+	}, pod)
 	var waiting []*traffic.Conn
 	for _, vip := range service.VIPs {
 		conn, err := traffic.Dial(t.Context(), c.Client, "tcp", netip.AddrPortFrom(vip, 80), waitTimeout)

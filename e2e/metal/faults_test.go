@@ -19,14 +19,21 @@ import (
 )
 
 func (c *cluster) damagedFilter(t *testing.T) {
-	service := c.serve(t, func(spec *v1.ServiceSpec) { spec.LoadBalancerSourceRanges = []string{c.Client.IPv4.String() + "/32"} }, c.first)
+	service := c.serve(t, func(spec *v1.ServiceSpec) {
+		spec.LoadBalancerSourceRanges = []string{c.Client.IPv4.String() + "/32"}
+	}, c.first)
 	master := c.master(t)
 	const table = "inet holdfast-run"
 	whole := run(t, master.Host, "nft list table "+table)
-	for _, damage := range []string{"flush chain " + table + " guard", "flush set " + table + " closed-ip", "insert rule " + table + " guard accept"} {
+	for _, damage := range []string{
+		"flush chain " + table + " guard",
+		"flush set " + table + " closed-ip",
+		"insert rule " + table + " guard accept",
+	} {
 		run(t, master.Host, "nft "+damage)
 		eventually(t, func() error {
-			return errorIf(run(t, master.Host, "nft list table "+table) != whole, "the table is not repaired after %s", damage)
+			return errorIf(run(t, master.Host, "nft list table "+table) != whole, "the table is not repaired after %s",
+				damage)
 		})
 	}
 	must(t, closed(t, c.Control, service.Address()))
@@ -42,24 +49,28 @@ func (c *cluster) slowReload(t *testing.T) {
 	must(t, service.Delete(bounded(t)))
 	eventually(t, func() error {
 		config, err := os.ReadFile(filepath.Join(master.RunDir(), "keepalived.conf"))
-		return errors.Join(err, errorIf(strings.Contains(string(config), service.VIP().String()), "the file still has the VIP"))
+		return errors.Join(err,
+			errorIf(strings.Contains(string(config), service.VIP().String()), "the file still has the VIP"))
 	})
 	throughout(t, election, func() error {
-		return errors.Join(heldBy(c.Lab, service.VIP(), master)(), closed(t, c.Client, netip.AddrPortFrom(service.VIP(), ssh)))
+		return errors.Join(heldBy(c.Lab, service.VIP(), master)(),
+			closed(t, c.Client, netip.AddrPortFrom(service.VIP(), ssh)))
 	})
 
 	must(t, master.Keepalived.Signal(syscall.SIGCONT))
 	eventually(t, func() error {
 		has, err := master.Has(service.VIP())
 		filtered := strings.Contains(run(t, master.Host, "nft list ruleset"), service.VIP().String())
-		return errors.Join(err, errorIf(has || filtered, "the VIP is on the interface (%t), or in the filter (%t)", has, filtered))
+		return errors.Join(err,
+			errorIf(has || filtered, "the VIP is on the interface (%t), or in the filter (%t)", has, filtered))
 	})
 	awaitReady(t, master)
 }
 
 // strictReversePath has a worker drop what comes through the overlay from the VIP, which it would reach over the LAN.
 func (c *cluster) strictReversePath(t *testing.T) {
-	const setting, cure = "ipv4/conf/all/rp_filter", "set net.ipv4.conf.all.rp_filter=2 on the pods' nodes, or traffic.snat: node"
+	const setting = "ipv4/conf/all/rp_filter"
+	const cure = "set net.ipv4.conf.all.rp_filter=2 on the pods' nodes, or traffic.snat: node"
 	service := c.serve(t, nil, c.pod(t, c.Overlaid))
 	must(t, errors.Join(c.Overlaid.Sysctl(setting, "1"), c.Overlaid.Sysctl("ipv4/conf/overlay/rp_filter", "1")))
 	defer c.Overlaid.Sysctl(setting, "2") //nolint:errcheck // Only a failed test needs it.
@@ -78,7 +89,8 @@ func (c *cluster) strictReversePath(t *testing.T) {
 // localHairpin starts with the only pod on a worker, where no director can serve it.
 func (c *cluster) localHairpin(t *testing.T) {
 	service := c.create(t, func(spec *v1.ServiceSpec) {
-		spec.ExternalTrafficPolicy, spec.IPFamilyPolicy = v1.ServiceExternalTrafficPolicyLocal, new(v1.IPFamilyPolicyRequireDualStack)
+		spec.ExternalTrafficPolicy = v1.ServiceExternalTrafficPolicyLocal
+		spec.IPFamilyPolicy = new(v1.IPFamilyPolicyRequireDualStack)
 	}, c.first)
 	defer c.delete(t, service)
 	eventually(t, func() error { return service.Serving(bounded(t), "NoBackends", "a ready pod on a director") })
@@ -89,7 +101,8 @@ func (c *cluster) localHairpin(t *testing.T) {
 	for _, vip := range service.VIPs {
 		for _, from := range []*metal.Pod{pod, c.pods[1], c.first} {
 			answer, err := traffic.Ask(t.Context(), from, "tcp", netip.AddrPortFrom(vip, 80), 10*silence)
-			if seesClient := answer.Peer == from.IPv4 || answer.Peer == from.IPv6; err != nil || seesClient == (from == pod) {
+			seesClient := answer.Peer == from.IPv4 || answer.Peer == from.IPv6
+			if err != nil || seesClient == (from == pod) {
 				t.Errorf("from %s to %s: %+v: %v", from.Name, vip, answer, err)
 			}
 		}

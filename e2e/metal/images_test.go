@@ -44,7 +44,8 @@ func (c *cluster) chartContainers(t *testing.T) {
 		eventually(t, func() error { return d.Command(bounded(t), "cleanup") })
 	}
 	// The dead controller's Lease would keep the new one waiting.
-	must(t, c.API.CoordinationV1().Leases("holdfast-system").Delete(bounded(t), "holdfast-metal", metav1.DeleteOptions{}))
+	must(t,
+		c.API.CoordinationV1().Leases("holdfast-system").Delete(bounded(t), "holdfast-metal", metav1.DeleteOptions{}))
 
 	objects, err := manifest.Load("metal")
 	must(t, err)
@@ -56,7 +57,9 @@ func (c *cluster) chartContainers(t *testing.T) {
 	for _, name := range []string{manifest.Keepalived, manifest.Agent, manifest.Controller} {
 		workload, err := objects.Workload(name)
 		must(t, err)
-		spec, err := node.Workload(bounded(t), image.Cluster{Client: c.API, Address: metal.APIAddress(c.Control), CA: c.Authority.PEM}, workload)
+		spec, err := node.Workload(bounded(t), image.Cluster{
+			Client: c.API, Address: metal.APIAddress(c.Control), CA: c.Authority.PEM,
+		}, workload)
 		must(t, err)
 		program, err := c.StartConfined(t.Context(), d.Host, spec)
 		must(t, err)
@@ -64,7 +67,9 @@ func (c *cluster) chartContainers(t *testing.T) {
 	}
 
 	// Between them, these use every kind of rule and set.
-	for _, policy := range []v1.ServiceExternalTrafficPolicy{v1.ServiceExternalTrafficPolicyCluster, v1.ServiceExternalTrafficPolicyLocal} {
+	for _, policy := range []v1.ServiceExternalTrafficPolicy{
+		v1.ServiceExternalTrafficPolicyCluster, v1.ServiceExternalTrafficPolicyLocal,
+	} {
 		service := c.create(t, func(spec *v1.ServiceSpec) {
 			spec.ExternalTrafficPolicy, spec.IPFamilyPolicy = policy, new(v1.IPFamilyPolicyRequireDualStack)
 			spec.Ports = append(spec.Ports, controlplane.Port(v1.ProtocolUDP, 80))
@@ -80,7 +85,8 @@ func (c *cluster) chartContainers(t *testing.T) {
 	}
 }
 
-// TestControlPlaneInstalls runs the static pods and the systemd units as they ship. A server on the worker stands for an API server.
+// TestControlPlaneInstalls runs the static pods and the systemd units as they ship.
+// A server on the worker stands for an API server.
 func TestControlPlaneInstalls(t *testing.T) {
 	agent := needImages(t)
 	for name, commands := range map[string]func(*testing.T, *metal.Lab, image.Node, string) []confine.Spec{
@@ -96,7 +102,9 @@ func TestControlPlaneInstalls(t *testing.T) {
 			defer server.Close()
 			config := lab.ControlPlaneConfig(metal.APIAddress(lab.Worker))
 			config.ControlPlane.CAFile, config.ControlPlane.Kubeconfig = "", ""
-			must(t, errors.Join(config.Write(node.Path("/etc/holdfast/holdfast.yaml")), node.Write("/etc/kubernetes/kubelet.conf", nil)))
+			must(t,
+				errors.Join(config.Write(node.Path("/etc/holdfast/holdfast.yaml")),
+					node.Write("/etc/kubernetes/kubelet.conf", nil)))
 			run(t, d.Host, "ipvsadm --list --numeric") // This loads IPVS.
 
 			var programs []*metal.Program
@@ -132,7 +140,9 @@ func unitIn(root string) func(*testing.T, *metal.Lab, image.Node, string) []conf
 		specs, err := node.Unit(string(text), root)
 		must(t, err)
 		for i := range specs {
-			specs[i].Mounts = append(specs[i].Mounts, confine.Mount{Source: lab.AgentProgram(), Target: "/usr/local/bin/holdfast-agent", ReadOnly: true})
+			specs[i].Mounts = append(specs[i].Mounts, confine.Mount{
+				Source: lab.AgentProgram(), Target: "/usr/local/bin/holdfast-agent", ReadOnly: true,
+			})
 		}
 		return specs
 	}

@@ -19,7 +19,8 @@ import (
 
 func (c *cluster) patchNode(t *testing.T, d *metal.Director, patch string, subresource ...string) {
 	t.Helper()
-	_, err := c.API.CoreV1().Nodes().Patch(bounded(t), d.Name, types.MergePatchType, []byte(patch), metav1.PatchOptions{}, subresource...)
+	_, err := c.API.CoreV1().Nodes().Patch(bounded(t), d.Name, types.MergePatchType, []byte(patch),
+		metav1.PatchOptions{}, subresource...)
 	must(t, err)
 }
 
@@ -28,7 +29,8 @@ func (c *cluster) withdrawal(t *testing.T) {
 		c.patchNode(t, d, `{"metadata": {"annotations": {"holdfast-lb.io/handover": `+value+`}}}`)
 	}
 	setNetwork := func(d *metal.Director, unavailable string) {
-		c.patchNode(t, d, `{"status": {"conditions": [{"type": "NetworkUnavailable", "status": "`+unavailable+`"}]}}`, "status")
+		c.patchNode(t, d, `{"status": {"conditions": [{"type": "NetworkUnavailable", "status": "`+unavailable+`"}]}}`,
+			"status")
 	}
 	movesFrom := func(old *metal.Director) *metal.Director {
 		next := c.successor(t, old)
@@ -74,7 +76,8 @@ func (c *cluster) withdrawal(t *testing.T) {
 func (c *cluster) leaving(t *testing.T) {
 	d := c.master(t)
 	snapshot := func() string {
-		return run(t, d.Host, "nft list tables") + run(t, d.Host, "ipvsadm --save --numeric") + run(t, d.Host, "ipvsadm --list --daemon") + fmt.Sprint(filesOf(d))
+		return run(t, d.Host, "nft list tables") + run(t, d.Host, "ipvsadm --save --numeric") + run(t, d.Host,
+			"ipvsadm --list --daemon") + fmt.Sprint(filesOf(d))
 	}
 	stopBoth := func() {
 		must(t, errors.Join(d.Agent.Signal(syscall.SIGTERM), d.Keepalived.Signal(syscall.SIGTERM)))
@@ -91,7 +94,8 @@ func (c *cluster) leaving(t *testing.T) {
 	// With the label still on, this is a restart.
 	stopBoth()
 	c.successor(t, d)
-	if left := snapshot(); !strings.Contains(left, "inet holdfast") || !strings.Contains(left, c.web.Address().String()) {
+	left := snapshot()
+	if !strings.Contains(left, "inet holdfast") || !strings.Contains(left, c.web.Address().String()) {
 		t.Errorf("a restart has left only:\n%s", left)
 	}
 	must(t, d.Start(t.Context()))
@@ -105,7 +109,8 @@ func (c *cluster) leaving(t *testing.T) {
 	if got, want := snapshot(), fmt.Sprintf("table inet other\n-A -t %s -s rr\n[]", foreign); got != want {
 		t.Errorf("the node has:\n%s\nwant:\n%s", got, want)
 	}
-	leases, err := c.API.CoordinationV1().Leases("").List(bounded(t), metav1.ListOptions{LabelSelector: metal.DirectorLabel})
+	leases, err := c.API.CoordinationV1().Leases("").
+		List(bounded(t), metav1.ListOptions{LabelSelector: metal.DirectorLabel})
 	must(t, err)
 	if len(leases.Items) != len(c.Directors)-1 {
 		t.Errorf("there are %d Leases", len(leases.Items))

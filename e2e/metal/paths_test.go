@@ -70,9 +70,12 @@ func (c *cluster) narrowPath(t *testing.T) {
 	must(t, errors.Join(c.Client.Sysctl("ipv4/ip_forward", "1"), c.Client.Sysctl("ipv6/conf/all/forwarding", "1")))
 	run(t, c.Client.Host, "ip link set pod1 mtu 1280")
 	must(t, c.OnEach(func(d *metal.Director) error {
-		return errors.Join(d.Route(netip.PrefixFrom(far.IPv4, 32), c.Client.IPv4), d.Route(netip.PrefixFrom(far.IPv6, 128), c.Client.IPv6))
+		return errors.Join(d.Route(netip.PrefixFrom(far.IPv4, 32), c.Client.IPv4),
+			d.Route(netip.PrefixFrom(far.IPv6, 128), c.Client.IPv6))
 	}))
-	service := c.serve(t, func(spec *v1.ServiceSpec) { spec.IPFamilyPolicy = new(v1.IPFamilyPolicyRequireDualStack) }, c.first)
+	service := c.serve(t, func(spec *v1.ServiceSpec) {
+		spec.IPFamilyPolicy = new(v1.IPFamilyPolicyRequireDualStack)
+	}, c.first)
 	for _, vip := range service.VIPs {
 		to := netip.AddrPortFrom(vip, 80)
 		c.answer(t, far, netlab.TCP, to)
@@ -106,7 +109,8 @@ func (c *cluster) overlay(t *testing.T) {
 }
 
 func (c *cluster) affinity(t *testing.T) {
-	service := c.serve(t, func(spec *v1.ServiceSpec) { spec.SessionAffinity = v1.ServiceAffinityClientIP }, c.first, c.second)
+	service := c.serve(t, func(spec *v1.ServiceSpec) { spec.SessionAffinity = v1.ServiceAffinityClientIP },
+		c.first, c.second)
 	pinned := c.servers(t, c.Client, service.Address(), 20)
 	if len(pinned) != 1 {
 		t.Fatalf("one client reached %v", pinned)
@@ -127,7 +131,9 @@ func (c *cluster) affinity(t *testing.T) {
 }
 
 func (c *cluster) sourceRanges(t *testing.T) {
-	service := c.serve(t, func(spec *v1.ServiceSpec) { spec.LoadBalancerSourceRanges = []string{c.Client.IPv4.String() + "/32"} }, c.first)
+	service := c.serve(t, func(spec *v1.ServiceSpec) {
+		spec.LoadBalancerSourceRanges = []string{c.Client.IPv4.String() + "/32"}
+	}, c.first)
 	c.answer(t, c.Client, netlab.TCP, service.Address())
 	if answer, err := traffic.Ask(t.Context(), c.Control, "tcp", service.Address(), silence); err == nil {
 		t.Errorf("a client outside the ranges was answered by %s", answer.Server)
@@ -164,8 +170,10 @@ func (c *cluster) hostPort(t *testing.T) {
 	master := c.master(t)
 	defer run(t, master.Host, "nft delete table ip portmap")
 	for _, hook := range []string{"prerouting", "output"} {
-		run(t, master.Host, fmt.Sprintf("nft -- add table ip portmap ; add chain ip portmap %s { type nat hook %[1]s priority -100 ; } ; "+
-			"add rule ip portmap %[1]s fib daddr type local tcp dport 80 dnat to %s", hook, c.second.Address()))
+		run(t, master.Host,
+			fmt.Sprintf(
+				"nft -- add table ip portmap ; add chain ip portmap %s { type nat hook %[1]s priority -100 ; } ; "+
+					"add rule ip portmap %[1]s fib daddr type local tcp dport 80 dnat to %s", hook, c.second.Address()))
 	}
 	if got := c.servers(t, master, netip.AddrPortFrom(master.IPv4, 80), 1); got[0] != c.second.Name {
 		t.Errorf("the node's own address is answered by %s", got)
@@ -189,7 +197,9 @@ func (c *cluster) localRollingUpdate(t *testing.T) {
 	defer counted(t, "transitions of the shared instance", webTransitions, c.Directors)()
 
 	old := backups[0]
-	service := c.create(t, func(spec *v1.ServiceSpec) { spec.ExternalTrafficPolicy = v1.ServiceExternalTrafficPolicyLocal }, podOn(old))
+	service := c.create(t, func(spec *v1.ServiceSpec) {
+		spec.ExternalTrafficPolicy = v1.ServiceExternalTrafficPolicyLocal
+	}, podOn(old))
 	defer c.delete(t, service)
 	servedBy := func(d *metal.Director) {
 		t.Helper()
@@ -207,7 +217,9 @@ func (c *cluster) localRollingUpdate(t *testing.T) {
 		c.setEndpoints(t, service, podOn(old), podOn(next))
 		awaitDestinations(t, []*metal.Director{next}, netlab.TCP, service.Address(), serving(podOn(next)))
 		servedBy(old)
-		must(t, service.SetEndpoints(bounded(t), metal.Endpoint{Pod: podOn(old), Terminating: true}, metal.Endpoint{Pod: podOn(next)}))
+		must(t,
+			service.SetEndpoints(bounded(t), metal.Endpoint{Pod: podOn(old), Terminating: true},
+				metal.Endpoint{Pod: podOn(next)}))
 		c.answer(t, c.Client, netlab.TCP, service.Address())
 		c.setEndpoints(t, service, podOn(next))
 		servedBy(next)

@@ -141,7 +141,11 @@ func (c *cluster) gather(t *testing.T) {
 	c.answer(t, c.Client, netlab.TCP, c.web.Address())
 	var err error
 	c.connGroup, err = traffic.DialGroup(context.WithoutCancel(t.Context()), traffic.ConnGroupOptions{
-		From: []traffic.Dialer{c.Client}, To: c.web.Address(), Size: connGroupSize, Interval: 5 * time.Second, Timeout: waitTimeout,
+		From:     []traffic.Dialer{c.Client},
+		To:       c.web.Address(),
+		Size:     connGroupSize,
+		Interval: 5 * time.Second,
+		Timeout:  waitTimeout,
 	})
 	must(t, err)
 }
@@ -185,7 +189,9 @@ func (c *cluster) delete(t *testing.T, services ...*metal.Service) {
 		must(t, service.Delete(bounded(t)))
 	}
 	for _, service := range services {
-		eventually(t, func() error { return c.OnEach(func(d *metal.Director) error { return d.Forgot(service.VIP()) }) })
+		eventually(t, func() error {
+			return c.OnEach(func(d *metal.Director) error { return d.Forgot(service.VIP()) })
+		})
 	}
 }
 
@@ -213,7 +219,9 @@ func serving(pods ...*metal.Pod) weights {
 }
 
 // answer waits until an address answers.
-func (*cluster) answer(t *testing.T, from traffic.Dialer, protocol netlab.Protocol, to netip.AddrPort) (answer traffic.Answer) {
+func (*cluster) answer(
+	t *testing.T, from traffic.Dialer, protocol netlab.Protocol, to netip.AddrPort,
+) (answer traffic.Answer) {
 	t.Helper()
 	eventually(t, func() (err error) {
 		answer, err = traffic.Ask(bounded(t), from, string(protocol), to, silence)

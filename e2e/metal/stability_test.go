@@ -74,7 +74,9 @@ func (c *cluster) endpointChange(t *testing.T) {
 // portRename leaves the EndpointSlice behind the Service, as its controller does for a moment.
 func (c *cluster) portRename(t *testing.T) {
 	service := c.serve(t, nil, c.first)
-	must(t, service.Patch(bounded(t), `{"spec": {"ports": [{"name": "renamed", "port": 80}, {"name": "added", "port": 81}]}}`))
+	must(t,
+		service.Patch(bounded(t),
+			`{"spec": {"ports": [{"name": "renamed", "port": 80}, {"name": "added", "port": 81}]}}`))
 	awaitDestinations(t, c.Directors, netlab.TCP, netip.AddrPortFrom(service.VIP(), 81), weights{})
 	throughout(t, silence, hasDestinations(c.Directors, netlab.TCP, service.Address(), serving(c.first)))
 	c.setEndpoints(t, service, c.second)
@@ -146,7 +148,8 @@ func (c *cluster) apiServerAway(t *testing.T) {
 		must(t, master.StartAgent(t.Context()))
 		awaitProblem(t, master, "has not listed")
 		throughout(t, election, func() error {
-			return errors.Join(heldBy(c.Lab, c.web.VIP(), master)(), hasDestinations(c.Directors, netlab.TCP, c.web.Address(), serving(c.pods...))())
+			return errors.Join(heldBy(c.Lab, c.web.VIP(), master)(),
+				hasDestinations(c.Directors, netlab.TCP, c.web.Address(), serving(c.pods...))())
 		})
 	}
 	awaitNote(t, master, "services.json")
@@ -207,5 +210,6 @@ func (c *cluster) flush(t *testing.T) {
 		return nil
 	})
 	c.servers(t, c.Client, c.web.Address(), 10)
-	throughout(t, time.Second, hasDestinations([]*metal.Director{master}, netlab.TCP, foreign, weights{c.first.Address(): false}))
+	throughout(t, time.Second,
+		hasDestinations([]*metal.Director{master}, netlab.TCP, foreign, weights{c.first.Address(): false}))
 }

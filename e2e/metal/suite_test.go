@@ -203,19 +203,26 @@ func noReloads(t *testing.T, directors ...*metal.Director) func() {
 type weights map[netip.AddrPort]bool
 
 // awaitDestinations waits until a virtual server exists, with exactly these destinations.
-func awaitDestinations(t *testing.T, directors []*metal.Director, protocol netlab.Protocol, server netip.AddrPort, want weights) {
+func awaitDestinations(
+	t *testing.T, directors []*metal.Director, protocol netlab.Protocol, server netip.AddrPort, want weights,
+) {
 	t.Helper()
 	eventually(t, hasDestinations(directors, protocol, server, want))
 }
 
-func hasDestinations(directors []*metal.Director, protocol netlab.Protocol, server netip.AddrPort, want weights) func() error {
+func hasDestinations(
+	directors []*metal.Director, protocol netlab.Protocol, server netip.AddrPort, want weights,
+) func() error {
 	return func() error {
 		for _, d := range directors {
 			got, err := d.Destinations(protocol, server)
 			if err != nil {
 				return err
 			}
-			if got == nil || !maps.EqualFunc(got, want, func(dest netlab.Destination, serves bool) bool { return dest.Weight > 0 == serves }) {
+			if got == nil ||
+				!maps.EqualFunc(got, want, func(dest netlab.Destination, serves bool) bool {
+					return dest.Weight > 0 == serves
+				}) {
 				return fmt.Errorf("%s has the destinations %+v for %s, want %v", d, got, server, want)
 			}
 		}

@@ -23,7 +23,8 @@ func (c *cluster) changeTransport(t *testing.T, dropped string) (master *metal.D
 	reloads := map[*metal.Director]int{}
 	for _, d := range c.Directors {
 		reloads[d] = d.Reloads()
-		run(t, d.Host, "nft add table ip lab ; add chain ip lab input { type filter hook input priority 0 ; } ; add rule ip lab input "+dropped+" drop")
+		run(t, d.Host, "nft add table ip lab ; add chain ip lab input { type filter hook input priority 0 ; } ; "+
+			"add rule ip lab input "+dropped+" drop")
 	}
 	must(t, c.Configure(c.config))
 	eventually(t, func() error {
@@ -60,7 +61,9 @@ func (c *cluster) unlistedDirector(t *testing.T, newcomer *metal.Director) {
 	must(t, newcomer.Command(bounded(t), "cleanup"))
 	reloads := master.Reloads()
 	c.reconfigure(t, func(config *metal.Config) {
-		config.VRRP.UnicastPeers = slices.DeleteFunc(slices.Clone(config.VRRP.UnicastPeers), func(a netip.Addr) bool { return a == newcomer.IPv4 })
+		config.VRRP.UnicastPeers = slices.DeleteFunc(slices.Clone(config.VRRP.UnicastPeers), func(a netip.Addr) bool {
+			return a == newcomer.IPv4
+		})
 	})
 	eventually(t, func() error { return errorIf(master.Reloads() == reloads, "the master has not reloaded") })
 	earlier := len(newcomer.Transitions())
@@ -68,7 +71,8 @@ func (c *cluster) unlistedDirector(t *testing.T, newcomer *metal.Director) {
 	awaitProblem(t, newcomer, "add its address on eth0 to vrrp.unicastPeers")
 	eventually(t, func() error { return newcomer.Knows(c.web.VIP()) })
 	throughout(t, election, heldBy(c.Lab, c.web.VIP(), master))
-	if all := newcomer.Transitions()[earlier:]; slices.ContainsFunc(all, func(to metal.Transition) bool { return to.State == "MASTER" }) {
+	all := newcomer.Transitions()[earlier:]
+	if slices.ContainsFunc(all, func(to metal.Transition) bool { return to.State == "MASTER" }) {
 		t.Errorf("the newcomer went through %v", all)
 	}
 

@@ -32,7 +32,11 @@ type pair struct {
 }
 
 func vipConfig(vips ...netip.Addr) metal.Config {
-	return metal.Config{ControlPlane: metal.ControlPlane{VRRPInstances: []metal.VRRP{{VirtualIPs: vips, AdvertInterval: advertInterval.String()}}}}
+	return metal.Config{
+		ControlPlane: metal.ControlPlane{
+			VRRPInstances: []metal.VRRP{{VirtualIPs: vips, AdvertInterval: advertInterval.String()}},
+		},
+	}
 }
 
 // TestVRRP runs each scenario with this machine's keepalived, and with the image's.
@@ -107,8 +111,9 @@ func (p *pair) awaitServed(t *testing.T, by *metal.Director) {
 // healedPartition leaves the client silent, so that only an announcement can correct its ARP cache.
 func (p *pair) healedPartition(t *testing.T) {
 	for round := range 10 {
-		run(t, p.Switch(), "nft add table bridge lab ; add chain bridge lab forward { type filter hook forward priority 0 ; } ; "+
-			"add rule bridge lab forward ip protocol 112 drop")
+		run(t, p.Switch(),
+			"nft add table bridge lab ; add chain bridge lab forward { type filter hook forward priority 0 ; } ; "+
+				"add rule bridge lab forward ip protocol 112 drop")
 		eventually(t, func() error {
 			_, err := p.Holder(p.vip)
 			return errorIf(err == nil, "there is still one master")
@@ -119,7 +124,8 @@ func (p *pair) healedPartition(t *testing.T) {
 		winner := holder(t, p.Lab, p.vip)
 		mac := strings.Fields(run(t, winner.Host, "ip -brief link show eth0"))[2]
 		// This is well before the slow refresh.
-		for deadline := time.Now().Add(10 * time.Second); !strings.Contains(run(t, p.Client.Host, "ip neighbour show "+p.vip.String()), mac); {
+		deadline := time.Now().Add(10 * time.Second)
+		for !strings.Contains(run(t, p.Client.Host, "ip neighbour show "+p.vip.String()), mac) {
 			if time.Now().After(deadline) {
 				t.Fatalf("after heal %d, the client keeps the loser's MAC", round+1)
 			}
@@ -135,7 +141,9 @@ func (p *pair) countAnnouncements(t *testing.T, vip netip.Addr) func() string {
 		table, match = "ip6", fmt.Sprintf("ip6 saddr %s ip6 daddr ff02::1 icmpv6 type nd-neighbor-advert", vip)
 	}
 	table += fmt.Sprintf(" lab%x", vip.AsSlice())
-	run(t, p.Client.Host, fmt.Sprintf("nft add table %s ; add chain %[1]s input { type filter hook input priority 0 ; } ; add rule %[1]s input %s counter", table, match))
+	run(t, p.Client.Host, fmt.Sprintf("nft add table %s ; "+
+		"add chain %[1]s input { type filter hook input priority 0 ; } ; add rule %[1]s input %s counter",
+		table, match))
 	return func() string {
 		return regexp.MustCompile(`packets (\d+)`).FindStringSubmatch(run(t, p.Client.Host, "nft list table "+table))[1]
 	}
@@ -193,7 +201,8 @@ func (p *pair) foreignMaster(t *testing.T) {
 func (p *pair) handoverToNoOne(t *testing.T) {
 	must(t, p.master.Handover(bounded(t)))
 	p.awaitServed(t, p.backup)
-	if err := p.backup.Handover(bounded(t)); err == nil || !strings.Contains(err.Error(), "no other director took over [192.0.2.50]") {
+	err := p.backup.Handover(bounded(t))
+	if err == nil || !strings.Contains(err.Error(), "no other director took over [192.0.2.50]") {
 		t.Errorf("the last director's handover gives: %v", err)
 	}
 	p.awaitServed(t, p.backup)
@@ -211,7 +220,9 @@ func (p *pair) unheld() error {
 func (p *pair) rebootWithFaults(t *testing.T) {
 	stop(t, p.backup)
 	wrongInterface := "controlPlane: {vrrpInstances: [{virtualIPs: [192.0.2.50], interface: eht0}]}"
-	for text, fault := range map[string]string{"controlPlane: {vrrpInstance: []}": "vrrpInstance", wrongInterface: "eht0", "": "nothing to do"} {
+	for text, fault := range map[string]string{
+		"controlPlane: {vrrpInstance: []}": "vrrpInstance", wrongInterface: "eht0", "": "nothing to do",
+	} {
 		stop(t, p.master)
 		must(t, errors.Join(
 			os.RemoveAll(p.master.RunDir()),
@@ -262,7 +273,8 @@ func (p *pair) cleanup(t *testing.T) {
 	for range 2 {
 		eventually(t, func() error { return d.Command(bounded(t), "cleanup") })
 	}
-	if got := strings.Fields(run(t, d.Host, "ip -brief -4 address show eth0"))[2:]; fmt.Sprint(got) != "[192.0.2.1/24 192.0.2.77/32]" {
+	got := strings.Fields(run(t, d.Host, "ip -brief -4 address show eth0"))[2:]
+	if fmt.Sprint(got) != "[192.0.2.1/24 192.0.2.77/32]" {
 		t.Errorf("the addresses are now %v", got)
 	}
 	// That file is another agent's, since this one had no virtual server.
@@ -291,7 +303,10 @@ func (p *pair) noInotify(t *testing.T) {
 	must(t, errors.Join(os.Chmod(p.Path(), 0o711), os.Chmod(p.Path(d.Name), 0o711)))
 	run(t, d.Host, fmt.Sprintf("chown -R %d %s", user, d.RunDir()))
 	release := useUpInotify(t, user)
-	asUser := []string{"setpriv", fmt.Sprint("--reuid=", user), "--inh-caps=" + capabilities, "--ambient-caps=" + capabilities, "--pdeathsig=KILL"}
+	asUser := []string{
+		"setpriv", fmt.Sprint("--reuid=", user), "--inh-caps=" + capabilities, "--ambient-caps=" + capabilities,
+		"--pdeathsig=KILL",
+	}
 	start(t, d, asUser...)
 	awaitOutput(t, d.Keepalived, "Unable to monitor track files")
 	awaitProblem(t, d, "fs.inotify.max_user_instances")

@@ -24,7 +24,8 @@ func constants(path, word string) ([]constant, error) {
 		value, isString := literal(spec.Values[0])
 		comment, documented := strings.CutPrefix(spec.Doc.Text(), name+" ")
 		if !isString || !documented {
-			return nil, fmt.Errorf("%s: %s must be a string literal, with a comment that starts with its name", path, name)
+			return nil, fmt.Errorf("%s: %s must be a string literal, with a comment that starts with its name",
+				path, name)
 		}
 		found = append(found, constant{value: value, comment: comment})
 	}

@@ -58,7 +58,9 @@ func agentFlags() ([]row, error) {
 			if !named || !explained {
 				return nil, fmt.Errorf("%s needs a literal name and usage", types.ExprString(call))
 			}
-			rows = append(rows, row{code("--" + name), code(strings.Trim(types.ExprString(call.Args[last-1]), `"`)), usage})
+			rows = append(rows, row{
+				code("--" + name), code(strings.Trim(types.ExprString(call.Args[last-1]), `"`)), usage,
+			})
 		}
 	}
 	return rows, nil
@@ -72,7 +74,8 @@ func commandLineFlags(ctx context.Context) ([]row, error) {
 	}
 	defer os.RemoveAll(dir)
 	program := filepath.Join(dir, "holdfast")
-	if output, err := exec.CommandContext(ctx, "go", "build", "-ldflags=-s", "-o", program, "./cmd/holdfast").CombinedOutput(); err != nil {
+	build := exec.CommandContext(ctx, "go", "build", "-ldflags=-s", "-o", program, "./cmd/holdfast")
+	if output, err := build.CombinedOutput(); err != nil {
 		return nil, fmt.Errorf("build holdfast: %w\n%s", err, output)
 	}
 

@@ -51,7 +51,8 @@ func TestLinksResolve(t *testing.T) {
 			}
 			if _, err := os.Stat(target); err != nil {
 				t.Errorf("%s links to %s: %v", page, link, err)
-			} else if link.Fragment != "" && strings.HasSuffix(target, ".md") && !slices.Contains(anchors(read(t, target)), link.Fragment) {
+			} else if link.Fragment != "" && strings.HasSuffix(target, ".md") &&
+				!slices.Contains(anchors(read(t, target)), link.Fragment) {
 				t.Errorf("%s links to %s, which has no such heading", page, link)
 			}
 		}

@@ -44,7 +44,8 @@ func sections(ctx context.Context) []section {
 			func() ([]row, error) { return annotations("provider/metal/internal/record/record.go") }},
 		{"Annotations on a director's Node", "", annotationColumns,
 			func() ([]row, error) { return annotations("provider/metal/internal/record/node.go") }},
-		{"Events", "These are also the reasons of a Service's conditions. [Troubleshooting](troubleshooting.md) says what to do.",
+		{"Events", "These are also the reasons of a Service's conditions. " +
+			"[Troubleshooting](troubleshooting.md) says what to do.",
 			row{"Reason", "Type", "Meaning"}, reasons},
 		{"Metrics of the controller on GCE", "[Monitoring](monitoring.md) says how to collect them.", metricColumns,
 			func() ([]row, error) { return metrics("provider/gce") }},
@@ -52,10 +53,16 @@ func sections(ctx context.Context) []section {
 			func() ([]row, error) { return metrics("provider/metal/internal") }},
 		{"Metrics of the agent", "", metricColumns,
 			func() ([]row, error) { return metrics("provider/metal/agent") }},
-		{"Flags of cloud-controller-manager", "These are Holdfast's own, and for GCE unless they say otherwise. `--help` adds the framework's, " +
-			"some with [changed defaults](configuration.md#changed-defaults).", flagColumns, controllerFlags},
-		{"Flags of holdfast-agent", "The file and the folders also apply to `check`, `handover`, `resume` and `cleanup`.", flagColumns, agentFlags},
-		{"Flags of holdfast", "A flag with no command named applies to all of them.", row{"Flag", "Commands", "Default", "Meaning"},
+		{"Flags of cloud-controller-manager",
+			"These are Holdfast's own, and for GCE unless they say otherwise. `--help` adds the framework's, " +
+				"some with [changed defaults](configuration.md#changed-defaults).", flagColumns, controllerFlags},
+		{
+			"Flags of holdfast-agent",
+			"The file and the folders also apply to `check`, `handover`, `resume` and `cleanup`.", flagColumns,
+			agentFlags,
+		},
+		{"Flags of holdfast", "A flag with no command named applies to all of them.",
+			row{"Flag", "Commands", "Default", "Meaning"},
 			func() ([]row, error) { return commandLineFlags(ctx) }},
 	}
 }

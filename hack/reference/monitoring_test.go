@@ -12,7 +12,8 @@ import (
 var (
 	// A label is matched in a selector, grouped by, or shown in a legend or a message.
 	labelUse   = regexp.MustCompile(`(\w+)(?:=~?|!=|!~)"|\bby \(([^)]*)\)|\{\{ ?(?:\$labels\.)?(\w+) ?\}\}`)
-	notASeries = regexp.MustCompile(`\{[^}]*\}|\[[^\]]*\]|\b(by|on) \([^)]*\)|\w+\(|\b(and|or|unless|offset|sum|max|min|count)\b`)
+	notASeries = regexp.MustCompile(
+		`\{[^}]*\}|\[[^\]]*\]|\b(by|on) \([^)]*\)|\w+\(|\b(and|or|unless|offset|sum|max|min|count)\b`)
 	identifier = regexp.MustCompile(`\b[a-zA-Z_]\w*`)
 )
 

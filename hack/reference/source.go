@@ -36,8 +36,13 @@ func find[N ast.Node](root string) ([]N, error) {
 	return nodes, nil
 }
 
-// literal returns the value of a string literal, and whether the expression is one.
+// literal returns the value of a string literal, or of several joined by +, and whether the expression is that.
 func literal(expr ast.Expr) (string, bool) {
+	if sum, ok := expr.(*ast.BinaryExpr); ok && sum.Op == token.ADD {
+		left, leftOK := literal(sum.X)
+		right, rightOK := literal(sum.Y)
+		return left + right, leftOK && rightOK
+	}
 	basic, ok := expr.(*ast.BasicLit)
 	if !ok || basic.Kind != token.STRING {
 		return "", false

@@ -42,7 +42,9 @@ func (d *Director) cleanup(ctx context.Context) error {
 		return err
 	}
 	if d.unreadable != nil {
-		return fmt.Errorf("cannot tell which IPVS entries are Holdfast's: remove them with ipvsadm, and delete the file: %w", d.unreadable)
+		return fmt.Errorf(
+			"cannot tell which IPVS entries are Holdfast's: remove them with ipvsadm, and delete the file: %w",
+			d.unreadable)
 	}
 	return os.Remove(d.state.path)
 }

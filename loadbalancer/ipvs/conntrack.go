@@ -98,7 +98,10 @@ func planConntrack(lost, gained []netip.Addr, servers map[Key]liveServer) loadba
 	// avoid their ports, and a connection with a changed source port does not survive a failover.
 	if len(lost) > 0 {
 		steps.Add(Step{
-			Verb: loadbalancer.Delete, Kind: "conntrack entries", Name: fmt.Sprint(lost), Why: "the VIPs have left this node",
+			Verb:   loadbalancer.Delete,
+			Kind:   "conntrack entries",
+			Name:   fmt.Sprint(lost),
+			Why:    "the VIPs have left this node",
 			Action: Action{op: forgetVIPs, vips: lost},
 		})
 	}
@@ -111,7 +114,10 @@ func planConntrack(lost, gained []netip.Addr, servers map[Key]liveServer) loadba
 	gained = slices.DeleteFunc(gained, func(vip netip.Addr) bool { return !busy[vip] })
 	if len(gained) > 0 {
 		steps.Add(Step{
-			Verb: loadbalancer.Create, Kind: "conntrack entries", Name: fmt.Sprint(gained), Why: "the VIPs have come to this node",
+			Verb:   loadbalancer.Create,
+			Kind:   "conntrack entries",
+			Name:   fmt.Sprint(gained),
+			Why:    "the VIPs have come to this node",
 			Action: Action{op: takeOverVIPs, vips: gained},
 		})
 	}

@@ -32,11 +32,14 @@ func (f flowsOf) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
 	}
 	protocol := map[uint8]Protocol{unix.IPPROTO_TCP: TCP, unix.IPPROTO_UDP: UDP}[flow.Forward.Protocol]
 	return protocol == f.server.Protocol &&
-		is(f.server.Address, flow.Forward.DstIP, flow.Forward.DstPort) && is(f.address, flow.Reverse.SrcIP, flow.Reverse.SrcPort)
+		is(f.server.Address, flow.Forward.DstIP, flow.Forward.DstPort) &&
+		is(f.address, flow.Reverse.SrcIP, flow.Reverse.SrcPort)
 }
 
 func (*linuxKernel) forgetVIPs(vips []netip.Addr) error {
-	for family, has := range map[netlink.InetFamily]func(netip.Addr) bool{unix.AF_INET: netip.Addr.Is4, unix.AF_INET6: netip.Addr.Is6} {
+	for family, has := range map[netlink.InetFamily]func(netip.Addr) bool{
+		unix.AF_INET: netip.Addr.Is4, unix.AF_INET6: netip.Addr.Is6,
+	} {
 		if !slices.ContainsFunc(vips, has) {
 			continue
 		}

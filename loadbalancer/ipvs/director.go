@@ -237,7 +237,9 @@ func (d *Director) report(want Desired, live observed) Report {
 		destinations := live.servers[server].destinations
 		for _, address := range slices.SortedFunc(maps.Keys(destinations), netip.AddrPort.Compare) {
 			if dest := destinations[address]; dest.Weight == 0 {
-				report.Draining = append(report.Draining, Drain{Server: server, Destination: address, Connections: dest.connections})
+				report.Draining = append(report.Draining, Drain{
+					Server: server, Destination: address, Connections: dest.connections,
+				})
 			} else {
 				report.Backends[server]++
 			}
@@ -272,7 +274,8 @@ func (d *Director) execute(ctx context.Context, a Action) error {
 	case evictDestination:
 		// IPVS deletes conntrack entries only in the default zone. One that stayed
 		// in ours would drop the next destination's answers, even its reset.
-		return errors.Join(d.evict(func() error { return d.kernel.removeDestination(a.key) }), d.kernel.forgetFlows(a.key))
+		return errors.Join(d.evict(func() error { return d.kernel.removeDestination(a.key) }),
+			d.kernel.forgetFlows(a.key))
 	case forgetVIPs:
 		return d.kernel.forgetVIPs(a.vips)
 	case takeOverVIPs:

@@ -21,7 +21,8 @@ func (d *Director) evict(remove func() error) error {
 	raise := err == nil && old == "0"
 	if raise {
 		// Save the flag first, so that the next process turns the sysctl off if this one is killed.
-		if err = d.state.update(func(o *owned) { o.Evicting = true }); err == nil {
+		err = d.state.update(func(o *owned) { o.Evicting = true })
+		if err == nil {
 			err = d.kernel.setSysctl(expireOrphans, "1")
 		}
 	}

@@ -39,7 +39,10 @@ type fakeKernel struct {
 
 func newFakeKernel() *fakeKernel {
 	return &fakeKernel{
-		table: map[Key]liveServer{}, daemons: map[role]SyncGroup{}, sysctls: map[string]string{expireOrphans: "0"}, links: map[string]bool{},
+		table:   map[Key]liveServer{},
+		daemons: map[role]SyncGroup{},
+		sysctls: map[string]string{expireOrphans: "0"},
+		links:   map[string]bool{},
 	}
 }
 

@@ -63,7 +63,8 @@ func TestAnEvictionThatIsKilledLeavesNoSettingRaised(t *testing.T) {
 			server.Backends, server.Unreachable = server.Backends[:1], []netip.AddrPort{pod(2)}
 			// As with SIGKILL, nothing after this call runs.
 			h.afterRemoval = runtime.Goexit
-			go h.director.execute(h.Context(), Action{op: evictDestination, key: destinationKey{webKey(), pod(2)}}) //nolint:errcheck // It does not return.
+			evict := Action{op: evictDestination, key: destinationKey{webKey(), pod(2)}}
+			go h.director.execute(h.Context(), evict) //nolint:errcheck // It does not return.
 			synctest.Wait()
 			if h.sysctls[expireOrphans] != "1" {
 				h.Fatal("the eviction did not raise the setting")
@@ -142,8 +143,10 @@ func TestCleanupRemovesOnlyWhatIsOurs(t *testing.T) {
 				h.Fatal(err)
 			}
 			files, _ := os.ReadDir(h.dir)
-			if !reflect.DeepEqual(h.table, others) || len(h.daemons)+len(files) > 0 || h.revision != "" || len(h.forgottenVIPs) != 1 {
-				h.Errorf("table %v, daemons %v, files %v, revision %q, forgotten %v", h.table, h.daemons, files, h.revision, h.forgottenVIPs)
+			if !reflect.DeepEqual(h.table, others) || len(h.daemons)+len(files) > 0 || h.revision != "" ||
+				len(h.forgottenVIPs) != 1 {
+				h.Errorf("table %v, daemons %v, files %v, revision %q, forgotten %v",
+					h.table, h.daemons, files, h.revision, h.forgottenVIPs)
 			}
 			if h.sysctls[conntrack] != setting || h.sysctls[forwarding] != "1" || h.sysctls[expireOrphans] != "0" {
 				h.Errorf("with another user of IPVS (%t), the settings are %v", shared, h.sysctls)

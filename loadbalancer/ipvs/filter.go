@@ -120,14 +120,22 @@ func filterFor(want Desired) filter {
 	// Before any DNAT, which would otherwise open node ports and host ports on a VIP.
 	arrive := chain{name: "arrive", hook: onPrerouting, kind: filterChain, priority: "mangle"}
 	// Protocols are named by nft's own keywords. Other names need /etc/protocols, which an image may lack.
-	guard := chain{name: "guard", rules: []string{"ct state established,related accept", "meta l4proto { icmp, icmpv6 } accept"}}
+	guard := chain{
+		name: "guard", rules: []string{"ct state established,related accept", "meta l4proto { icmp, icmpv6 } accept"},
+	}
 	// The first NAT rule to match wins. One that changes nothing keeps a host port
 	// or node port of the same number from taking a virtual server's traffic.
 	claim := chain{name: "claim", hook: onPrerouting, kind: natChain, priority: "-110"}
 	claimOwn := chain{name: "claim-own", hook: onOutput, kind: natChain, priority: "-110"}
 	// After IPVS. What it has not taken must not reach the host's own listeners,
 	// nor its TCP stack, which would reset connections during a flush.
-	untaken := chain{name: "untaken", hook: onInput, kind: filterChain, priority: "200", rules: []string{"ct direction reply accept"}}
+	untaken := chain{
+		name:     "untaken",
+		hook:     onInput,
+		kind:     filterChain,
+		priority: "200",
+		rules:    []string{"ct direction reply accept"},
+	}
 	// Before the pod network's own masquerading. Others' DNAT is not ours to SNAT.
 	leave := chain{
 		name: "leave", hook: onPostrouting, kind: natChain, priority: "srcnat-10",
@@ -160,7 +168,9 @@ func filterFor(want Desired) filter {
 		// IPVS has translated a packet whose destination is no longer the VIP.
 		const translated = " IP daddr != @all-IP "
 		for _, c := range []*chain{&reroute, &rerouted} {
-			add(c, "ct direction original ct original IP daddr @all-IP"+translated+"fib daddr type local meta mark set meta mark ^ 1")
+			add(c,
+				"ct direction original ct original IP daddr @all-IP"+translated+
+					"fib daddr type local meta mark set meta mark ^ 1")
 		}
 		add(&leave,
 			// IPVS takes this host's own clients even where the VIP is not.
@@ -189,12 +199,14 @@ func (fam family) sets(want Desired) []set {
 	open := set{name: "open-" + fam.header, typeOf: strings.ReplaceAll(portKey, "IP", fam.header)}
 	for _, server := range want.Servers {
 		if fam.has(server.Address.Addr()) {
-			open.elements = append(open.elements, fmt.Sprintf("%s . %s . %d", server.Address.Addr().WithZone(""), server.keyword(), server.Address.Port()))
+			open.elements = append(open.elements, fmt.Sprintf("%s . %s . %d",
+				server.Address.Addr().WithZone(""), server.keyword(), server.Address.Port()))
 		}
 	}
 	sets := []set{
 		vips("all", func(VIP) bool { return true }), vips("closed", func(v VIP) bool { return v.Closed }),
-		vips("to-vip", func(v VIP) bool { return v.SNAT == ToVIP }), vips("to-node", func(v VIP) bool { return v.SNAT == ToNode }), open,
+		vips("to-vip", func(v VIP) bool { return v.SNAT == ToVIP }),
+		vips("to-node", func(v VIP) bool { return v.SNAT == ToNode }), open,
 		fam.hairpins(want),
 	}
 	for i := range sets {
@@ -238,7 +250,8 @@ func (fam family) sourceRules(servers []Server) []string {
 		for _, prefix := range merged.Prefixes() {
 			admitted = append(admitted, prefix.String())
 		}
-		rule := fmt.Sprintf("IP daddr %s %s dport %d", server.Address.Addr().WithZone(""), server.keyword(), server.Address.Port())
+		rule := fmt.Sprintf("IP daddr %s %s dport %d",
+			server.Address.Addr().WithZone(""), server.keyword(), server.Address.Port())
 		if len(admitted) > 0 {
 			rule += " IP saddr != { " + strings.Join(admitted, ", ") + " }"
 		}

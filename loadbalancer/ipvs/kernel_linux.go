@@ -99,7 +99,10 @@ func (k *linuxKernel) servers(match func(Key) bool) (map[Key]liveServer, error) 
 			continue
 		}
 		server := liveServer{
-			settings:     settings{Scheduler: Scheduler(service.Scheduler), Flags: uint32(service.Flags &^ (lvs.ServiceHashed | lvs.ServicePersistent))},
+			settings: settings{
+				Scheduler: Scheduler(service.Scheduler),
+				Flags:     uint32(service.Flags &^ (lvs.ServiceHashed | lvs.ServicePersistent)),
+			},
 			destinations: map[netip.AddrPort]destination{},
 		}
 		if service.Flags&lvs.ServicePersistent != 0 {
@@ -111,8 +114,14 @@ func (k *linuxKernel) servers(match func(Key) bool) (map[Key]liveServer, error) 
 		}
 		for _, d := range destinations {
 			server.destinations[netip.AddrPortFrom(d.Address, d.Port)] = destination{
-				Weight: d.Weight, NAT: d.FwdMethod == lvs.Masquerade, connections: int(d.ActiveConnections) + int(d.InactiveConnections),
-				counters: counters{connections: d.Stats64.Connections, sent: d.Stats64.IncomingPackets, received: d.Stats64.OutgoingPackets},
+				Weight:      d.Weight,
+				NAT:         d.FwdMethod == lvs.Masquerade,
+				connections: int(d.ActiveConnections) + int(d.InactiveConnections),
+				counters: counters{
+					connections: d.Stats64.Connections,
+					sent:        d.Stats64.IncomingPackets,
+					received:    d.Stats64.OutgoingPackets,
+				},
 			}
 		}
 		servers[key] = server
@@ -140,7 +149,13 @@ func serviceOf(key Key) lvs.Service {
 }
 
 func destinationOf(address netip.AddrPort, weight uint32) lvs.Destination {
-	return lvs.Destination{Address: address.Addr(), Port: address.Port(), Family: familyOf(address.Addr()), FwdMethod: lvs.Masquerade, Weight: weight}
+	return lvs.Destination{
+		Address:   address.Addr(),
+		Port:      address.Port(),
+		Family:    familyOf(address.Addr()),
+		FwdMethod: lvs.Masquerade,
+		Weight:    weight,
+	}
 }
 
 func (k *linuxKernel) putServer(key Key, s settings, exists bool) error {

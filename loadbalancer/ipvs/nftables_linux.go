@@ -64,7 +64,9 @@ func (t *nftTable) closeTable() error {
 // filterRevision reads the whole table only after something has changed the host's ruleset.
 func (t *nftTable) filterRevision() (string, error) {
 	var generation uint32
-	err := t.ask(unix.NFT_MSG_GETGEN, 0, unix.NFTA_GEN_ID, func(id *netlink.AttributeDecoder) { generation = id.Uint32() })
+	err := t.ask(unix.NFT_MSG_GETGEN, 0, unix.NFTA_GEN_ID, func(id *netlink.AttributeDecoder) {
+		generation = id.Uint32()
+	})
 	if err != nil {
 		return "", fmt.Errorf("read the ruleset's generation: %w", err)
 	}
@@ -80,14 +82,21 @@ func (t *nftTable) filterRevision() (string, error) {
 }
 
 // ask sends a request, and calls visit for one attribute of each reply.
-func (t *nftTable) ask(kind netlink.HeaderType, flags netlink.HeaderFlags, attribute uint16, visit func(*netlink.AttributeDecoder), filter ...netlink.Attribute) error {
+func (t *nftTable) ask(
+	kind netlink.HeaderType,
+	flags netlink.HeaderFlags,
+	attribute uint16,
+	visit func(*netlink.AttributeDecoder),
+	filter ...netlink.Attribute,
+) error {
 	header := []byte{unix.NFPROTO_INET, unix.NFNETLINK_V0, 0, 0}
 	body, err := netlink.MarshalAttributes(filter)
 	if err != nil {
 		return err
 	}
 	replies, err := t.socket.Execute(netlink.Message{
-		Header: netlink.Header{Type: unix.NFNL_SUBSYS_NFTABLES<<8 | kind, Flags: netlink.Request | flags}, Data: slices.Concat(header, body),
+		Header: netlink.Header{Type: unix.NFNL_SUBSYS_NFTABLES<<8 | kind, Flags: netlink.Request | flags},
+		Data:   slices.Concat(header, body),
 	})
 	for _, reply := range replies {
 		decoder, decodeErr := netlink.NewAttributeDecoder(reply.Data[len(header):])

@@ -92,7 +92,8 @@ func sysctlsFor(want Desired) []sysctl {
 	}
 	if want.Sync != (SyncGroup{}) {
 		// Sync from the handshake on, rather than from the third packet of data.
-		settings = append(settings, sysctl{"ipv4/vs/sync_threshold", "0 0"}, sysctl{"ipv4/vs/sync_refresh_period", "10"})
+		settings = append(settings, sysctl{"ipv4/vs/sync_threshold", "0 0"},
+			sysctl{"ipv4/vs/sync_refresh_period", "10"})
 	}
 	if slices.ContainsFunc(want.Servers, func(s Server) bool { return s.Address.Addr().Is6() }) {
 		settings = append(settings, sysctl{"ipv6/conf/all/forwarding", "1"})
@@ -121,8 +122,13 @@ func plan(want Desired, live observed) loadbalancer.Plan[Action] {
 	var filtered []loadbalancer.StepID
 	if f := filterFor(want); f.revision() != live.revision {
 		filtered = append(filtered, p.steps.Add(Step{
-			Verb: loadbalancer.Update, Kind: "packet filter", Name: "nftables", Action: Action{op: replaceFilter, filter: f},
-			Differences: []loadbalancer.Difference{{Field: "revision", Old: cmp.Or(live.revision, "(none)"), New: cmp.Or(f.revision(), "(none)")}},
+			Verb:   loadbalancer.Update,
+			Kind:   "packet filter",
+			Name:   "nftables",
+			Action: Action{op: replaceFilter, filter: f},
+			Differences: []loadbalancer.Difference{
+				{Field: "revision", Old: cmp.Or(live.revision, "(none)"), New: cmp.Or(f.revision(), "(none)")},
+			},
 		}))
 	}
 
@@ -154,7 +160,11 @@ func (p *planner) planSync(want SyncGroup) {
 		var after []loadbalancer.StepID
 		if running {
 			after = append(after, p.steps.Add(Step{
-				Verb: loadbalancer.Delete, Kind: "sync daemon", Name: name, Differences: loadbalancer.Compare(live, want), Action: Action{op: stopSync, role: r},
+				Verb:        loadbalancer.Delete,
+				Kind:        "sync daemon",
+				Name:        name,
+				Differences: loadbalancer.Compare(live, want),
+				Action:      Action{op: stopSync, role: r},
 			}))
 		}
 		if want != (SyncGroup{}) {
@@ -222,7 +232,8 @@ func (p *planner) putDestination(key destinationKey, weight uint32, after []load
 	step.Action.op, step.Action.exists, step.Action.weight = putDestination, exists, weight
 	step.Differences = loadbalancer.Compare(live, destination{Weight: weight, NAT: true})
 	if !exists {
-		step.Verb, step.Differences = loadbalancer.Create, []loadbalancer.Difference{{Field: "weight", New: fmt.Sprint(weight)}}
+		step.Verb = loadbalancer.Create
+		step.Differences = []loadbalancer.Difference{{Field: "weight", New: fmt.Sprint(weight)}}
 	}
 	return []loadbalancer.StepID{p.steps.Add(step, after...)}
 }
@@ -251,5 +262,10 @@ func (p *planner) drain(want Server, address netip.AddrPort, after []loadbalance
 }
 
 func destinationStep(verb loadbalancer.Verb, key destinationKey) Step {
-	return Step{Verb: verb, Kind: "destination", Name: fmt.Sprintf("%s of %s", key.address, key.server), Action: Action{key: key}}
+	return Step{
+		Verb:   verb,
+		Kind:   "destination",
+		Name:   fmt.Sprintf("%s of %s", key.address, key.server),
+		Action: Action{key: key},
+	}
 }

@@ -23,7 +23,9 @@ const (
 	daemonGroup6    = 6
 )
 
-func (k *linuxKernel) daemonCall(command uint8, flags netlink.HeaderFlags, fill func(*netlink.AttributeEncoder)) ([]genetlink.Message, error) {
+func (k *linuxKernel) daemonCall(
+	command uint8, flags netlink.HeaderFlags, fill func(*netlink.AttributeEncoder),
+) ([]genetlink.Message, error) {
 	encoder := netlink.NewAttributeEncoder()
 	if fill != nil {
 		nest(encoder, attributeDaemon, fill)
@@ -91,6 +93,8 @@ func (k *linuxKernel) startSyncDaemon(r role, group SyncGroup) error {
 }
 
 func (k *linuxKernel) stopSyncDaemon(r role) error {
-	_, err := k.daemonCall(commandDelDaemon, netlink.Acknowledge, func(daemon *netlink.AttributeEncoder) { daemon.Uint32(daemonState, uint32(r)) })
+	_, err := k.daemonCall(commandDelDaemon, netlink.Acknowledge, func(daemon *netlink.AttributeEncoder) {
+		daemon.Uint32(daemonState, uint32(r))
+	})
 	return err
 }

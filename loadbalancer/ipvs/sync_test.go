@@ -192,7 +192,9 @@ func TestAStaleFilterServesButGuardsNoNewVIP(t *testing.T) {
 func TestAHostServesUnlessEveryServerIsRefused(t *testing.T) {
 	onHost(t, func(h *host, _ *Server) {
 		h.missing = "rr"
-		h.want.Servers = append(h.want.Servers, Server{Key: Key{Protocol: UDP, Address: webKey().Address}, Scheduler: "rr"})
+		h.want.Servers = append(h.want.Servers, Server{
+			Key: Key{Protocol: UDP, Address: webKey().Address}, Scheduler: "rr",
+		})
 		if report, err := h.director.Sync(h.Context(), h.want); err == nil || !report.Serving {
 			h.Errorf("with one of two servers: %+v: %v", report, err)
 		}
@@ -245,7 +247,8 @@ TCP CB007102 03E9 C000020A 0050 0A000001 1F90 ESTABLISHED     899
 TCP CB007101 03EA C000020A 0050 0A000001 1F90 TIME_WAIT       100
 TCP CB007101 03EB C000020B 0050 0A000001 1F90 ESTABLISHED     899
 UDP CB007101 03EC C000020A 0050 0A000001 1F90 UDP             299
-TCP 2001:0db8:0000:0000:0000:0000:0000:0001 03E8 2001:0db8:0000:0000:0000:0000:0000:0010 0050 fd00:0000:0000:0000:0000:0000:0000:0001 1F90 ESTABLISHED 899
+TCP 2001:0db8:0000:0000:0000:0000:0000:0001 03E8 2001:0db8:0000:0000:0000:0000:0000:0010 0050 ` +
+			`fd00:0000:0000:0000:0000:0000:0000:0001 1F90 ESTABLISHED 899
 `
 		h.connect(pod(1), 1)
 		h.sync()
@@ -257,7 +260,10 @@ TCP 2001:0db8:0000:0000:0000:0000:0000:0001 03E8 2001:0db8:0000:0000:0000:0000:0
 		for _, c := range slices.Compact(h.tracked) {
 			got = append(got, fmt.Sprint(c.client, c.translated(), c.backend, c.expires))
 		}
-		want := []string{"203.0.113.1:1000 192.0.2.10:1000 10.0.0.1:8080 14m59s", "203.0.113.2:1000 192.0.2.10:1000 10.0.0.2:8080 59s"}
+		want := []string{
+			"203.0.113.1:1000 192.0.2.10:1000 10.0.0.1:8080 14m59s",
+			"203.0.113.2:1000 192.0.2.10:1000 10.0.0.2:8080 59s",
+		}
 		if !slices.Equal(got, want) {
 			t.Errorf("conntrack was given %q, want %q", got, want)
 		}

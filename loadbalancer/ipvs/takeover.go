@@ -54,7 +54,9 @@ func unambiguous(connections []connection) []connection {
 			clients[key] = netip.AddrPort{}
 		}
 	}
-	return slices.DeleteFunc(connections, func(c connection) bool { return clients[[2]netip.AddrPort{c.translated(), c.backend}] != c.client })
+	return slices.DeleteFunc(connections, func(c connection) bool {
+		return clients[[2]netip.AddrPort{c.translated(), c.backend}] != c.client
+	})
 }
 
 // readConnections parses /proc/net/ip_vs_conn, the only list of IPVS's
@@ -65,7 +67,8 @@ func readConnections(ctx context.Context, table io.Reader, vips []netip.Addr) ([
 	for ctx.Err() == nil && lines.Scan() {
 		// Pro FromIP FPrt ToIP TPrt DestIP DPrt State Expires
 		words := strings.Fields(lines.Text())
-		if len(words) < 9 || Protocol(words[0]) != TCP || !slices.Contains([]string{"ESTABLISHED", "CLOSE_WAIT", "FIN_WAIT"}, words[7]) {
+		if len(words) < 9 || Protocol(words[0]) != TCP ||
+			!slices.Contains([]string{"ESTABLISHED", "CLOSE_WAIT", "FIN_WAIT"}, words[7]) {
 			continue
 		}
 		client, clientErr := parseEndpoint(words[1], words[2])
@@ -76,7 +79,9 @@ func readConnections(ctx context.Context, table io.Reader, vips []netip.Addr) ([
 			return nil, fmt.Errorf("line %q: %w", lines.Text(), err)
 		}
 		if slices.Contains(vips, server.Addr()) {
-			connections = append(connections, connection{client: client, server: server, backend: backend, expires: time.Duration(seconds) * time.Second})
+			connections = append(connections, connection{
+				client: client, server: server, backend: backend, expires: time.Duration(seconds) * time.Second,
+			})
 		}
 	}
 	return connections, errors.Join(lines.Err(), ctx.Err())

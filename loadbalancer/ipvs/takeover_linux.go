@@ -36,7 +36,8 @@ func (*linuxKernel) track(ctx context.Context, connections []connection) error {
 	defer socket.Close()
 	for _, c := range connections {
 		message, err := c.conntrackEntry()
-		if err = errors.Join(err, ctx.Err()); err == nil {
+		err = errors.Join(err, ctx.Err())
+		if err == nil {
 			_, err = socket.Execute(message)
 		}
 		// The entry already exists if the client has sent a packet meanwhile.
@@ -50,7 +51,10 @@ func (*linuxKernel) track(ctx context.Context, connections []connection) error {
 // conntrackEntry returns the request for the entry that IPVS and our
 // SNAT rule would create for the client's packet.
 func (c connection) conntrackEntry() (netlink.Message, error) {
-	family, source, destination, nat := byte(unix.AF_INET), uint16(nl.CTA_IP_V4_SRC), uint16(nl.CTA_IP_V4_DST), uint16(natIPv4)
+	family := byte(unix.AF_INET)
+	source := uint16(nl.CTA_IP_V4_SRC)
+	destination := uint16(nl.CTA_IP_V4_DST)
+	nat := uint16(natIPv4)
 	if c.server.Addr().Is6() {
 		family, source, destination, nat = unix.AF_INET6, nl.CTA_IP_V6_SRC, nl.CTA_IP_V6_DST, natIPv6
 	}

@@ -58,7 +58,8 @@ func (m *muter) mayMute(now time.Time) bool {
 // follow removes the table once its time is up, or once an address has left:
 // if that comes back, it must be announced.
 func (m *muter) follow(ctx context.Context, present map[linkAddress]bool) {
-	if time.Since(m.lastReload) >= muteFor || slices.ContainsFunc(m.addresses, func(at linkAddress) bool { return !present[at] }) {
+	if time.Since(m.lastReload) >= muteFor ||
+		slices.ContainsFunc(m.addresses, func(at linkAddress) bool { return !present[at] }) {
 		m.unmute(ctx)
 	}
 }

@@ -35,11 +35,17 @@ func muteAnnouncements(ctx context.Context, table string, addresses []linkAddres
 	for link := range links {
 		chain := "mute-" + link
 		tx.Add(&knftables.Chain{
-			Name: chain, Device: &link, Type: new(knftables.FilterType), Hook: new(knftables.EgressHook), Priority: new(knftables.FilterPriority),
+			Name:     chain,
+			Device:   &link,
+			Type:     new(knftables.FilterType),
+			Hook:     new(knftables.EgressHook),
+			Priority: new(knftables.FilterPriority),
 		})
 		// The loopback interface ignores them. A drop would make keepalived log an error for each.
 		tx.Add(&knftables.Rule{Chain: chain, Rule: "arp saddr ip @held-ip arp daddr ip @held-ip fwd to lo"})
-		tx.Add(&knftables.Rule{Chain: chain, Rule: "ip6 daddr ff02::1 ip6 saddr @held-ip6 icmpv6 type nd-neighbor-advert fwd to lo"})
+		tx.Add(&knftables.Rule{
+			Chain: chain, Rule: "ip6 daddr ff02::1 ip6 saddr @held-ip6 icmpv6 type nd-neighbor-advert fwd to lo",
+		})
 	}
 	return writer.Run(ctx, tx)
 }

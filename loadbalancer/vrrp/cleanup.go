@@ -32,7 +32,9 @@ func Cleanup(dir string) error {
 
 	k := Keepalived{dir: dir}
 	var errs []error
-	for _, file := range []string{configFile, candidateFile, retiredFile, pendingFile, reloadFile, pidFile, childPIDFile} {
+	for _, file := range []string{
+		configFile, candidateFile, retiredFile, pendingFile, reloadFile, pidFile, childPIDFile,
+	} {
 		errs = append(errs, removeIfPresent(k.path(file)))
 	}
 	for file := range live.tracks {

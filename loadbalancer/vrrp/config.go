@@ -84,7 +84,9 @@ func (i Instance) check() error {
 		return CheckInterfaceName(i.Link.Name)
 	case i.RouterID == 0 || i.AdvertInterval < MinAdvertInterval || i.AdvertInterval > MaxAdvertInterval:
 		return fmt.Errorf("instance %s has router ID %d and advert interval %s", i.Name, i.RouterID, i.AdvertInterval)
-	case slices.ContainsFunc(slices.Concat(i.VIPs, i.Link.Peers), func(a netip.Addr) bool { return !a.IsValid() || a.Zone() != "" }),
+	case slices.ContainsFunc(slices.Concat(i.VIPs, i.Link.Peers), func(a netip.Addr) bool {
+		return !a.IsValid() || a.Zone() != ""
+	}),
 		i.Link.Source.Zone() != "":
 		// A zone is free text.
 		return fmt.Errorf("instance %s has an invalid address, or one with a zone", i.Name)
@@ -96,7 +98,8 @@ func (i Instance) check() error {
 // CheckInterfaceName refuses a name that Linux or keepalived's parser would not take as it is.
 func CheckInterfaceName(name string) error {
 	if !safeText.MatchString(name) || strings.Contains(name, "/") || len(name) > 15 {
-		return fmt.Errorf("%q is not an interface name: use up to 15 letters, digits, dots, dashes and underscores", name)
+		return fmt.Errorf("%q is not an interface name: use up to 15 letters, digits, dots, dashes and underscores",
+			name)
 	}
 	return nil
 }
@@ -128,9 +131,11 @@ func render(dir string, instances []Instance) ([]byte, error) {
 	line("  reload_file %s", filepath.Join(dir, reloadFile))
 	// When two masters meet, the loser's last advert makes the winner announce the VIPs again.
 	line("  vrrp_higher_prio_send_advert true")
-	line("  vrrp_garp_master_delay %.0f\n  vrrp_garp_lower_prio_delay %.0f", repeatAfter.Seconds(), repeatAfterClash.Seconds())
+	line("  vrrp_garp_master_delay %.0f\n  vrrp_garp_lower_prio_delay %.0f",
+		repeatAfter.Seconds(), repeatAfterClash.Seconds())
 	line("  vrrp_garp_master_refresh %.0f\n}", refreshInterval.Seconds())
-	for _, i := range slices.SortedFunc(slices.Values(instances), func(a, b Instance) int { return strings.Compare(a.Name, b.Name) }) {
+	byName := func(a, b Instance) int { return strings.Compare(a.Name, b.Name) }
+	for _, i := range slices.SortedFunc(slices.Values(instances), byName) {
 		if err := i.check(); err != nil {
 			return nil, err
 		}

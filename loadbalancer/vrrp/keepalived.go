@@ -83,7 +83,8 @@ type traffic struct {
 func Open(dir string, onStep func(Step)) (*Keepalived, error) {
 	var errs []error
 	if !filepath.IsAbs(dir) || !safeText.MatchString(dir) {
-		errs = append(errs, fmt.Errorf("keepalived cannot use the folder %q: give an absolute path of letters, digits, dots, dashes and underscores", dir))
+		errs = append(errs, fmt.Errorf("keepalived cannot use the folder %q: give an absolute path of letters, "+
+			"digits, dots, dashes and underscores", dir))
 	}
 	program, err := exec.LookPath("keepalived")
 	if err != nil {
@@ -93,7 +94,11 @@ func Open(dir string, onStep func(Step)) (*Keepalived, error) {
 		return nil, err
 	}
 	return &Keepalived{
-		dir: filepath.Clean(dir), program: program, onStep: onStep, traffic: map[string]traffic{}, muter: muter{table: nft.TableName(dir)},
+		dir:     filepath.Clean(dir),
+		program: program,
+		onStep:  onStep,
+		traffic: map[string]traffic{},
+		muter:   muter{table: nft.TableName(dir)},
 	}, nil
 }
 
@@ -160,7 +165,8 @@ func (k *Keepalived) Sync(ctx context.Context, wanted []Instance) (Report, error
 	case stopped:
 		err = errors.Join(err, fmt.Errorf("keepalived is not running on %s", k.path(configFile)))
 	case hidden:
-		err = errors.Join(err, fmt.Errorf("a VRRP daemon runs, but %s does not lead to it: both pods need hostPID", k.path(pidFile)))
+		err = errors.Join(err,
+			fmt.Errorf("a VRRP daemon runs, but %s does not lead to it: both pods need hostPID", k.path(pidFile)))
 	default:
 	}
 	return report, errors.Join(err, trackingErr)
@@ -208,7 +214,9 @@ func (k *Keepalived) replaceConfig(ctx context.Context, config []byte, retired [
 	if err := os.WriteFile(candidate, config, 0o600); err != nil {
 		return err
 	}
-	if out, err := exec.CommandContext(ctx, k.program, "--config-test", "--use-file", candidate).CombinedOutput(); err != nil { //nolint:gosec // Both are ours.
+	//nolint:gosec // The program and the file are ours.
+	test := exec.CommandContext(ctx, k.program, "--config-test", "--use-file", candidate)
+	if out, err := test.CombinedOutput(); err != nil {
 		return fmt.Errorf("keepalived refuses it: %w: %s", err, bytes.TrimSpace(out))
 	}
 	if err := os.WriteFile(k.path(pendingFile), nil, 0o600); err != nil {

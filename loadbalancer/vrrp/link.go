@@ -114,7 +114,8 @@ func (l Link) withAddresses(addresses []netlink.Addr, vips []netip.Addr) (Link, 
 	case l.IPv6:
 		return Link{}, fmt.Errorf("interface %s has no link-local IPv6 address to send adverts from", l.Name)
 	default:
-		return Link{}, fmt.Errorf("interface %s has no IPv4 address to send adverts from: if no director has, set ipFamily: IPv6", l.Name)
+		return Link{}, fmt.Errorf(
+			"interface %s has no IPv4 address to send adverts from: if no director has, set ipFamily: IPv6", l.Name)
 	}
 }
 
@@ -204,7 +205,9 @@ func deprecateAddress(at linkAddress) error {
 	const forever = math.MaxUint32
 	device, err := netlink.LinkByName(at.link)
 	if err == nil {
-		err = netlink.AddrReplace(device, &netlink.Addr{IPNet: netipx.AddrIPNet(at.addr), PreferedLft: 0, ValidLft: forever})
+		err = netlink.AddrReplace(device, &netlink.Addr{
+			IPNet: netipx.AddrIPNet(at.addr), PreferedLft: 0, ValidLft: forever,
+		})
 	}
 	return err
 }

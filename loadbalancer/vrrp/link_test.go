@@ -49,7 +49,8 @@ func TestALinkIsTheSameOnAMasterAsOnABackup(t *testing.T) {
 func TestAHostLeavesItselfOutOfThePeers(t *testing.T) {
 	peers := []netip.Addr{vip(1), vip(2)}
 	link, err := Link{Peers: peers}.withAddresses(addressesOf("192.0.2.1/24"), nil)
-	if got := fmt.Sprint(link.Source, link.Peers, peers); err != nil || got != "192.0.2.1 [192.0.2.2] [192.0.2.1 192.0.2.2]" {
+	got := fmt.Sprint(link.Source, link.Peers, peers)
+	if err != nil || got != "192.0.2.1 [192.0.2.2] [192.0.2.1 192.0.2.2]" {
 		t.Errorf("got %s: %v", got, err)
 	}
 }

@@ -56,7 +56,8 @@ func giveUp(ctx context.Context, dir string) ([]configured, error) {
 		return before.held(), nil
 	}
 	if inotifyErr := tryInotify(dir); inotifyErr != nil {
-		return nil, fmt.Errorf("keepalived has not given up the VIPs, because inotify is used up (%w): %s", inotifyErr, inotifyAdvice)
+		return nil, fmt.Errorf("keepalived has not given up the VIPs, because inotify is used up (%w): %s",
+			inotifyErr, inotifyAdvice)
 	}
 	return nil, fmt.Errorf("wait for keepalived to give up the VIPs: %w", err)
 }

@@ -76,7 +76,9 @@ func (o observed) raised(i configured) bool {
 
 // held returns the instances whose addresses are here, also if keepalived is not.
 func (o observed) held() []configured {
-	return slices.DeleteFunc(slices.Clone(o.instances), func(i configured) bool { return !o.present[linkAddress{i.link, i.placeholder}] })
+	return slices.DeleteFunc(slices.Clone(o.instances), func(i configured) bool {
+		return !o.present[linkAddress{i.link, i.placeholder}]
+	})
 }
 
 // settled reports whether keepalived has loaded the configuration file that is on disk.

@@ -39,13 +39,20 @@ func plan(wanted []Instance, live observed) (loadbalancer.Plan[Action], error) {
 	var ready []loadbalancer.StepID
 	for _, at := range live.leftovers() {
 		ready = append(ready, steps.Add(Step{
-			Verb: loadbalancer.Delete, Kind: "address", Name: at.addr.String(), Why: "left on a node that is not MASTER",
+			Verb:   loadbalancer.Delete,
+			Kind:   "address",
+			Name:   at.addr.String(),
+			Why:    "left on a node that is not MASTER",
 			Action: Action{op: removeLeftover, address: at},
 		}))
 	}
 	if len(live.retired) > 0 && live.settled() {
 		ready = append(ready, steps.Add(Step{
-			Verb: loadbalancer.Delete, Kind: "file", Name: retiredFile, Why: "its addresses are gone", Action: Action{op: forgetRetired},
+			Verb:   loadbalancer.Delete,
+			Kind:   "file",
+			Name:   retiredFile,
+			Why:    "its addresses are gone",
+			Action: Action{op: forgetRetired},
 		}, ready...))
 	}
 	for _, at := range live.toDeprecate() {
@@ -71,15 +78,23 @@ func plan(wanted []Instance, live observed) (loadbalancer.Plan[Action], error) {
 		if old, exists := live.tracks[file]; !exists || old != tracks[file] {
 			ready = append(ready, steps.Add(Step{
 				Verb: loadbalancer.Update, Kind: "track file", Name: file,
-				Differences: []loadbalancer.Difference{{Field: "value", New: string(bytes.TrimSpace(trackValue(tracks[file])))}},
-				Action:      Action{op: writeTrack, file: file, contents: trackValue(tracks[file])},
+				Differences: []loadbalancer.Difference{
+					{Field: "value", New: string(bytes.TrimSpace(trackValue(tracks[file])))},
+				},
+				Action: Action{op: writeTrack, file: file, contents: trackValue(tracks[file])},
 			}))
 		}
 	}
 
 	reloadTo := func(instances []configured) Step {
 		held := slices.DeleteFunc(addressesOfAll(instances), func(at linkAddress) bool { return !live.present[at] })
-		return Step{Verb: loadbalancer.Update, Kind: "process", Name: "keepalived", Why: "reload", Action: Action{op: reload, addresses: held}}
+		return Step{
+			Verb:   loadbalancer.Update,
+			Kind:   "process",
+			Name:   "keepalived",
+			Why:    "reload",
+			Action: Action{op: reload, addresses: held},
+		}
 	}
 	switch {
 	case (live.pending || live.untracked) && live.daemon.state == running:
@@ -98,7 +113,12 @@ func plan(wanted []Instance, live observed) (loadbalancer.Plan[Action], error) {
 	case !live.pending && live.daemon.state != hidden:
 		for _, file := range slices.Sorted(maps.Keys(live.tracks)) {
 			if _, needed := tracks[file]; !needed && file != maintenanceFile {
-				steps.Add(Step{Verb: loadbalancer.Delete, Kind: "track file", Name: file, Action: Action{op: removeTrack, file: file}})
+				steps.Add(Step{
+					Verb:   loadbalancer.Delete,
+					Kind:   "track file",
+					Name:   file,
+					Action: Action{op: removeTrack, file: file},
+				})
 			}
 		}
 	}
@@ -130,7 +150,9 @@ func withoutMovingVIPs(wanted []Instance, live []configured) []Instance {
 	}
 	wanted = slices.Clone(wanted)
 	for n, i := range wanted {
-		wanted[n].VIPs = slices.DeleteFunc(slices.Clone(i.VIPs), func(vip netip.Addr) bool { return holder[vip] != "" && holder[vip] != i.Name })
+		wanted[n].VIPs = slices.DeleteFunc(slices.Clone(i.VIPs), func(vip netip.Addr) bool {
+			return holder[vip] != "" && holder[vip] != i.Name
+		})
 	}
 	return wanted
 }

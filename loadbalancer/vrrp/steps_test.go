@@ -18,7 +18,9 @@ const testDir = "/run/holdfast"
 func vip(n byte) netip.Addr { return netip.AddrFrom4([4]byte{192, 0, 2, n}) }
 
 func instance(name string, id uint8, vips ...netip.Addr) Instance {
-	return Instance{Name: name, RouterID: id, AdvertInterval: 200 * time.Millisecond, Link: Link{Name: "eth0"}, VIPs: vips}
+	return Instance{
+		Name: name, RouterID: id, AdvertInterval: 200 * time.Millisecond, Link: Link{Name: "eth0"}, VIPs: vips,
+	}
 }
 
 // settled is a host whose keepalived runs these instances, as their master.
@@ -63,7 +65,8 @@ func TestReloadsOnlyWhenTheBytesDiffer(t *testing.T) {
 	wantSteps(t, live, []Instance{instance("a", 1, vip(10), vip(11)), unfit}, "b.track")
 
 	steps := wantSteps(t, live, []Instance{instance("a", 1, vip(10)), instance("b", 2)}, configFile, "keepalived")
-	if before, after := live.instances[0], parse(steps[0].Action.contents)[0]; before.placeholder != after.placeholder || len(after.vips) != 1 {
+	before, after := live.instances[0], parse(steps[0].Action.contents)[0]
+	if before.placeholder != after.placeholder || len(after.vips) != 1 {
 		t.Errorf("the instance went from %+v to %+v", before, after)
 	}
 	live.pending = true
@@ -74,7 +77,8 @@ func TestAVIPMovesBetweenInstancesInTwoReloads(t *testing.T) {
 	wanted := []Instance{instance("a", 1), instance("b", 2, vip(10))}
 	first := wantSteps(t, settled(t, instance("a", 1, vip(10)), instance("b", 2)), wanted, configFile, "keepalived")
 	second := wantSteps(t, settled(t, instance("a", 1), instance("b", 2)), wanted, configFile, "keepalived")
-	if strings.Contains(string(first[0].Action.contents), "192.0.2.10") || !strings.Contains(string(second[0].Action.contents), "192.0.2.10") {
+	if strings.Contains(string(first[0].Action.contents), "192.0.2.10") ||
+		!strings.Contains(string(second[0].Action.contents), "192.0.2.10") {
 		t.Errorf("first:\n%s\nsecond:\n%s", first[0].Action.contents, second[0].Action.contents)
 	}
 }
@@ -161,7 +165,8 @@ func TestARemovedVIPIsRetiredUntilItIsGone(t *testing.T) {
 	wanted, removed := []Instance{instance("a", 1, vip(10))}, linkAddress{"eth0", vip(11)}
 	steps := wantSteps(t, settled(t, instance("a", 1, vip(10), vip(11))), wanted, configFile, "keepalived")
 	dir := t.TempDir()
-	if err := writeRetired(dir, steps[0].Action.addresses); err != nil || !slices.Equal(ConfiguredVIPs(dir), []netip.Addr{vip(11)}) {
+	err := writeRetired(dir, steps[0].Action.addresses)
+	if err != nil || !slices.Equal(ConfiguredVIPs(dir), []netip.Addr{vip(11)}) {
 		t.Fatalf("the host may hold %v: %v", ConfiguredVIPs(dir), err)
 	}
 
@@ -220,7 +225,8 @@ func TestTheConfigurationOfVersion1(t *testing.T) {
 	}
 	now := settled(t, instance("services_100", 100, vip(10)), instance("local_101", 101, vip(11)))
 	_, before, _ := strings.Cut(string(released), "track_file")
-	if _, after, _ := strings.Cut(string(now.config), "track_file"); before != after || !reflect.DeepEqual(parse(released), now.instances) {
+	_, after, _ := strings.Cut(string(now.config), "track_file")
+	if before != after || !reflect.DeepEqual(parse(released), now.instances) {
 		t.Errorf("the instances were:\n%s\nand are:\n%s", before, after)
 	}
 }

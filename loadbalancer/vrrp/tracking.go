@@ -45,10 +45,12 @@ func (w *trackingWatch) check(live observed) (reload bool, err error) {
 
 	if w.inotifyErr != nil {
 		w.inotifyExhausted = true
-		return false, fmt.Errorf("inotify is used up (%w), so keepalived may ignore handovers and faults: %s", w.inotifyErr, inotifyAdvice)
+		return false, fmt.Errorf("inotify is used up (%w), so keepalived may ignore handovers and faults: %s",
+			w.inotifyErr, inotifyAdvice)
 	}
 	if ignored && now.Sub(w.ignoredSince) >= ignoredAfter {
-		err = errors.New("keepalived keeps VIPs that it was told to give up: it is stuck, or inotify was used up when it started")
+		err = errors.New(
+			"keepalived keeps VIPs that it was told to give up: it is stuck, or inotify was used up when it started")
 	}
 	if (w.inotifyExhausted || err != nil) && now.Sub(w.lastReload) >= reloadTimeout {
 		w.inotifyExhausted, w.lastReload = false, now

@@ -53,7 +53,8 @@ func Read(file io.Reader) (Manifest, error) {
 			err = m.addDocument(document, func() int { return strings.Count(text[:offset], "\n") })
 		}
 		if err != nil {
-			return Manifest{}, fmt.Errorf("document %d, from line %d: %w", number, strings.Count(text[:offset], "\n")+1, err)
+			return Manifest{}, fmt.Errorf("document %d, from line %d: %w",
+				number, strings.Count(text[:offset], "\n")+1, err)
 		}
 		offset = min(len(text), offset+len(document))
 	}
@@ -136,7 +137,8 @@ func (m *Manifest) addList(kind string, raw []byte) error {
 func (m *Manifest) addService(raw []byte) error {
 	service := &v1.Service{}
 	unknown, err := strictjson.UnmarshalStrict(raw, service)
-	if err = errors.Join(append(unknown, inManifestTerms(err))...); err == nil {
+	err = errors.Join(append(unknown, inManifestTerms(err))...)
+	if err == nil {
 		err = check(service)
 	}
 	if err != nil {
@@ -170,15 +172,20 @@ func check(service *v1.Service) error {
 	spec := service.Spec
 	errs := []error{
 		oneOf("kind", service.Kind, "Service"),
-		oneOf("spec.type", spec.Type, v1.ServiceTypeClusterIP, v1.ServiceTypeNodePort, v1.ServiceTypeLoadBalancer, v1.ServiceTypeExternalName),
+		oneOf("spec.type", spec.Type, v1.ServiceTypeClusterIP, v1.ServiceTypeNodePort, v1.ServiceTypeLoadBalancer,
+			v1.ServiceTypeExternalName),
 		oneOf("spec.sessionAffinity", spec.SessionAffinity, v1.ServiceAffinityNone, v1.ServiceAffinityClientIP),
-		oneOf("spec.externalTrafficPolicy", spec.ExternalTrafficPolicy, v1.ServiceExternalTrafficPolicyCluster, v1.ServiceExternalTrafficPolicyLocal),
+		oneOf("spec.externalTrafficPolicy", spec.ExternalTrafficPolicy, v1.ServiceExternalTrafficPolicyCluster,
+			v1.ServiceExternalTrafficPolicyLocal),
 	}
 	for i, port := range spec.Ports {
-		errs = append(errs, oneOf(fmt.Sprintf("spec.ports[%d].protocol", i), port.Protocol, v1.ProtocolTCP, v1.ProtocolUDP, v1.ProtocolSCTP))
+		errs = append(errs,
+			oneOf(fmt.Sprintf("spec.ports[%d].protocol", i), port.Protocol, v1.ProtocolTCP, v1.ProtocolUDP,
+				v1.ProtocolSCTP))
 	}
 	if len(validation.IsDNS1123Label(service.Name)) > 0 {
-		errs = append(errs, fmt.Errorf("metadata.name is %q: write a name of lower-case letters, digits and dashes", service.Name))
+		errs = append(errs,
+			fmt.Errorf("metadata.name is %q: write a name of lower-case letters, digits and dashes", service.Name))
 	}
 	return errors.Join(errs...)
 }

@@ -30,8 +30,9 @@ func TestEveryFormGivesItsServices(t *testing.T) {
 
 func TestErrorsNameThePlaceAndTheCause(t *testing.T) {
 	for text, want := range map[string]string{
-		asYAML + "---\n" + asYAML + "spec:\n\ttype: x\n":   "yaml: line 7",
-		asYAML + "---\n" + asYAML + "spec: {Type: x}\n":    `document 2, from line 4: not a valid Service: unknown field "spec.Type"`,
+		asYAML + "---\n" + asYAML + "spec:\n\ttype: x\n": "yaml: line 7",
+		asYAML + "---\n" + asYAML +
+			"spec: {Type: x}\n": `document 2, from line 4: not a valid Service: unknown field "spec.Type"`,
 		asYAML + "spec: {type: Loadbalancer}\n":            `spec.type is "Loadbalancer"`,
 		asYAML + "spec: {ports: [{protocol: tcp}]}\n":      `spec.ports[0].protocol is "tcp"`,
 		asYAML + "spec: {ports: [{port: eighty}]}\n":       "spec.ports.port: write a whole number",

@@ -40,7 +40,8 @@ func NewProvider(register func(...metrics.Registerable)) *Provider {
 // AddFlags adds the one setting that is not in the file.
 func (p *Provider) AddFlags(flags *cliflag.NamedFlagSets) {
 	flags.FlagSet("bare metal").StringVar(&p.leaseNamespace, "director-lease-namespace", p.leaseNamespace,
-		"On bare metal, the agents' --lease-namespace. Their Leases decide each Service's Serving condition. Empty turns that off.")
+		"On bare metal, the agents' --lease-namespace. Their Leases decide each Service's Serving condition. "+
+			"Empty turns that off.")
 }
 
 // ControllerAliases returns none: the provider has no controller of its own.
@@ -51,7 +52,9 @@ func (*Provider) LeaseName() string { return "holdfast-metal" }
 
 // Build checks the configuration, and returns the cloud and the one controller
 // to run on it. Nodes are not this provider's business.
-func (p *Provider) Build(_ context.Context, manager *appconfig.CompletedConfig) (cloudprovider.Interface, map[string]app.ControllerInitFuncConstructor, error) {
+func (p *Provider) Build(
+	_ context.Context, manager *appconfig.CompletedConfig,
+) (cloudprovider.Interface, map[string]app.ControllerInitFuncConstructor, error) {
 	path := manager.ComponentConfig.KubeCloudShared.CloudProvider.CloudConfigFile
 	if path == "" {
 		return nil, nil, errors.New("--cloud-provider=metal needs --cloud-config, a file with the address pools")
@@ -71,7 +74,9 @@ func (p *Provider) Build(_ context.Context, manager *appconfig.CompletedConfig) 
 		}
 		return balancers.Start(ctx, client, factory, directors)
 	}
-	return cloud{balancers}, map[string]app.ControllerInitFuncConstructor{names.ServiceLBController: stock.ServiceController(start)}, nil
+	return cloud{balancers}, map[string]app.ControllerInitFuncConstructor{
+		names.ServiceLBController: stock.ServiceController(start),
+	}, nil
 }
 
 type cloud struct{ balancers *allocator.Balancers }

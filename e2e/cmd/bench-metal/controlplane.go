@@ -20,7 +20,9 @@ const (
 	requestsPerCut  = 25
 )
 
-func measureControlPlane(ctx context.Context, env metal.Environment, rounds int, out io.Writer) (recoveries []time.Duration, err error) {
+func measureControlPlane(
+	ctx context.Context, env metal.Environment, rounds int, out io.Writer,
+) (recoveries []time.Duration, err error) {
 	lab, err := metal.New(env, "control-plane")
 	if err != nil {
 		return nil, err
@@ -54,7 +56,8 @@ func measureControlPlane(ctx context.Context, env metal.Environment, rounds int,
 func startControlPlane(ctx context.Context, lab *metal.Lab) error {
 	first, second, third := lab.Directors[0], lab.Directors[1], lab.Directors[2]
 	config := lab.ControlPlaneConfig(metal.APIAddress(first.Machine), metal.APIAddress(second.Machine))
-	if err := errors.Join(lab.Configure(config), metal.WriteFile(config.ControlPlane.CAFile, lab.Authority.PEM), lab.StartEtcd(ctx)); err != nil {
+	if err := errors.Join(lab.Configure(config), metal.WriteFile(config.ControlPlane.CAFile, lab.Authority.PEM),
+		lab.StartEtcd(ctx)); err != nil {
 		return err
 	}
 	var servers []*metal.APIServer

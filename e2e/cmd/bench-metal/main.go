@@ -33,7 +33,8 @@ const (
 
 func main() {
 	rounds := flag.Int("rounds", 5, "How often each event is measured.")
-	clients := flag.Int("clients", 10, "The number of client addresses. With several, two connections can have one source port.")
+	clients := flag.Int("clients", 10,
+		"The number of client addresses. With several, two connections can have one source port.")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := run(ctx, *rounds, *clients, os.Stdout)
@@ -74,13 +75,15 @@ func run(ctx context.Context, rounds, clients int, out io.Writer) error {
 func printTimes(table io.Writer, name string, times []time.Duration, target time.Duration) {
 	slices.Sort(times)
 	worst := slices.Max(times)
-	fmt.Fprintf(table, "%s\t%.2f s\t%.2f s\t%.1f s\t%s\n", name, times[len(times)/2].Seconds(), worst.Seconds(), target.Seconds(), verdict(worst <= target))
+	fmt.Fprintf(table, "%s\t%.2f s\t%.2f s\t%.1f s\t%s\n",
+		name, times[len(times)/2].Seconds(), worst.Seconds(), target.Seconds(), verdict(worst <= target))
 }
 
 func printShares(table io.Writer, name string, percentages []float64) {
 	slices.Sort(percentages)
 	worst := percentages[0]
-	fmt.Fprintf(table, "%s\t%.1f%%\t%.1f%%\t%.0f%%\t%s\n", name, percentages[(len(percentages)-1)/2], worst, keptTarget, verdict(worst >= keptTarget))
+	fmt.Fprintf(table, "%s\t%.1f%%\t%.1f%%\t%.0f%%\t%s\n",
+		name, percentages[(len(percentages)-1)/2], worst, keptTarget, verdict(worst >= keptTarget))
 }
 
 func verdict(met bool) string {
@@ -105,7 +108,8 @@ func sleep(ctx context.Context, duration time.Duration) {
 
 // restedHolder waits for a quiet lab, and returns the director that has the VIP.
 func restedHolder(ctx context.Context, lab *metal.Lab, vip netip.Addr) (holder *metal.Director, err error) {
-	if err := await(ctx, func() error { return lab.OnEach(func(d *metal.Director) error { return d.Ready(ctx) }) }); err != nil {
+	if err := await(ctx,
+		func() error { return lab.OnEach(func(d *metal.Director) error { return d.Ready(ctx) }) }); err != nil {
 		return nil, err
 	}
 	sleep(ctx, rest)

@@ -41,7 +41,9 @@ type serviceBench struct {
 	out     io.Writer
 }
 
-func measureServices(ctx context.Context, env metal.Environment, rounds, clients int, out io.Writer) (handovers, failovers moves, err error) {
+func measureServices(
+	ctx context.Context, env metal.Environment, rounds, clients int, out io.Writer,
+) (handovers, failovers moves, err error) {
 	lab, err := metal.New(env, "services")
 	if err != nil {
 		return handovers, failovers, err
@@ -51,7 +53,9 @@ func measureServices(ctx context.Context, env metal.Environment, rounds, clients
 	err = b.start(ctx, clients)
 	for round := 0; round < rounds && err == nil; round++ {
 		err = b.move(ctx, "handover", &handovers,
-			func(d *metal.Director) error { return d.Handover(ctx) }, func(d *metal.Director) error { return d.Resume(ctx) })
+			func(d *metal.Director) error { return d.Handover(ctx) }, func(d *metal.Director) error {
+				return d.Resume(ctx)
+			})
 		if err == nil {
 			err = b.move(ctx, "failover", &failovers, (*metal.Director).Detach, (*metal.Director).Attach)
 		}
@@ -95,12 +99,16 @@ func (b *serviceBench) start(ctx context.Context, clients int) error {
 }
 
 // move takes the VIP from its holder under load, and records the cost.
-func (b *serviceBench) move(ctx context.Context, name string, into *moves, takeAway, bringBack func(*metal.Director) error) error {
+func (b *serviceBench) move(
+	ctx context.Context, name string, into *moves, takeAway, bringBack func(*metal.Director) error,
+) error {
 	old, err := restedHolder(ctx, b.Lab, b.address.Addr())
 	if err != nil {
 		return err
 	}
-	connGroup, err := traffic.DialGroup(ctx, traffic.ConnGroupOptions{From: b.clients, To: b.address, Size: connections, Interval: 2 * time.Second, Timeout: answerTimeout})
+	connGroup, err := traffic.DialGroup(ctx, traffic.ConnGroupOptions{
+		From: b.clients, To: b.address, Size: connections, Interval: 2 * time.Second, Timeout: answerTimeout,
+	})
 	if err != nil {
 		return err
 	}

@@ -47,18 +47,21 @@ func scenarios() []scenario {
 
 func main() {
 	controller := flag.String("controller", "bin/cloud-controller-manager", "the controller's `program`")
-	names := flag.String("scenarios", strings.Join(namesOf(scenarios()), ","), "a comma-separated `list` of what to measure")
+	names := flag.String("scenarios", strings.Join(namesOf(scenarios()), ","),
+		"a comma-separated `list` of what to measure")
 	flag.Parse()
 	if flag.NArg() > 0 {
 		fmt.Fprintf(os.Stderr, "Error: unexpected argument %q; choose scenarios with -scenarios\n", flag.Arg(0))
 		os.Exit(2)
 	}
 
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP,
+		syscall.SIGPIPE)
 	var results table
 	err := run(ctx, *controller, *names, &results)
 	stop()
-	if err = errors.Join(err, results.print(os.Stdout), results.misses()); err != nil {
+	err = errors.Join(err, results.print(os.Stdout), results.misses())
+	if err != nil {
 		fmt.Fprintln(os.Stderr, "Error:", err)
 		os.Exit(1)
 	}
@@ -80,7 +83,9 @@ func run(ctx context.Context, controller, names string, results *table) error {
 		}
 		progress.Printf("Starting a cluster with %d nodes", nodes)
 		cluster, err := gce.Start(ctx, gce.Options{
-			Controller: controller, Nodes: nodes, Cloud: fake.Options{CallLatency: callLatency, OperationLatency: operationLatency},
+			Controller: controller,
+			Nodes:      nodes,
+			Cloud:      fake.Options{CallLatency: callLatency, OperationLatency: operationLatency},
 		})
 		if err != nil {
 			return err

@@ -99,7 +99,9 @@ func (b *bench) large(ctx context.Context) error {
 	b.addLargeRestart(fmt.Sprintf("Restart, %d x %d", largeServices, largeNodes), many)
 	const dataGrowth = largeServices / smallServices
 	b.results.add(fmt.Sprintf("Growth from %d to %d Services", smallServices, largeServices),
-		figure{"time", times, many.took.Seconds() / few.took.Seconds(), dataGrowth}, figure{"peak memory", times, many.peak / few.peak, dataGrowth})
+		figure{"time", times, many.took.Seconds() / few.took.Seconds(), dataGrowth}, figure{
+			"peak memory", times, many.peak / few.peak, dataGrowth,
+		})
 
 	b.progress.Print("Creating a Service at rest, and another during a restart")
 	atRest, err := b.timeNewService(ctx)
@@ -142,7 +144,9 @@ func (b *bench) drift(ctx context.Context) error {
 		return err
 	}
 	b.results.add(fmt.Sprintf("Drift pass, %d x %d", largeServices, largeNodes),
-		append(pass.figures(noTarget, float64(restart.reads), 0), figure{"peak memory", mebibytes, pass.peak, largeMebibytes})...)
+		append(pass.figures(noTarget, float64(restart.reads), 0), figure{
+			"peak memory", mebibytes, pass.peak, largeMebibytes,
+		})...)
 
 	b.progress.Print("Creating a Service at rest, and another during the next pass")
 	atRest, err := b.timeNewService(ctx)
@@ -167,7 +171,9 @@ func (b *bench) foreign(ctx context.Context) error {
 }
 
 func (b *bench) addLargeRestart(scenario string, restart cost) {
-	b.results.add(scenario, append(restart.figures(largeSeconds, largeReads, 0), figure{"peak memory", mebibytes, restart.peak, largeMebibytes})...)
+	b.results.add(scenario, append(restart.figures(largeSeconds, largeReads, 0), figure{
+		"peak memory", mebibytes, restart.peak, largeMebibytes,
+	})...)
 }
 
 func (b *bench) timeRestartWith(ctx context.Context, services int, flags ...string) (cost, error) {
@@ -182,7 +188,8 @@ func (b *bench) timeRestartWith(ctx context.Context, services int, flags ...stri
 // ends when a series reaches a value. A Service that waited for it would take
 // the rest of the pass, and then as long as it does at rest.
 func (b *bench) overtake(
-	ctx context.Context, scenario string, atRest time.Duration, listing func(context.Context) (time.Time, error), series manager.Series, end int,
+	ctx context.Context, scenario string, atRest time.Duration,
+	listing func(context.Context) (time.Time, error), series manager.Series, end int,
 ) error {
 	began, err := listing(ctx)
 	if err != nil {

@@ -80,10 +80,14 @@ func (b *bench) makeTemplate(ctx context.Context) error {
 	}
 	all, base := b.Cloud.Dump(), cloudprovider.DefaultLoadBalancerName(service)
 	resources, err := json.Marshal(fake.State{
-		Addresses:       own(all.Addresses, base, func(r *compute.Address) (string, *uint64) { return r.Name, &r.Id }),
-		ForwardingRules: own(all.ForwardingRules, base, func(r *compute.ForwardingRule) (string, *uint64) { return r.Name, &r.Id }),
-		TargetPools:     own(all.TargetPools, base, func(r *compute.TargetPool) (string, *uint64) { return r.Name, &r.Id }),
-		Firewalls:       own(all.Firewalls, base, func(r *compute.Firewall) (string, *uint64) { return r.Name, &r.Id }),
+		Addresses: own(all.Addresses, base, func(r *compute.Address) (string, *uint64) { return r.Name, &r.Id }),
+		ForwardingRules: own(all.ForwardingRules, base, func(r *compute.ForwardingRule) (string, *uint64) {
+			return r.Name, &r.Id
+		}),
+		TargetPools: own(all.TargetPools, base, func(r *compute.TargetPool) (string, *uint64) {
+			return r.Name, &r.Id
+		}),
+		Firewalls: own(all.Firewalls, base, func(r *compute.Firewall) (string, *uint64) { return r.Name, &r.Id }),
 	})
 	if err != nil {
 		return fmt.Errorf("encode the first Service's resources: %w", err)
@@ -109,7 +113,8 @@ func (b *bench) clone(ctx context.Context, name string, ip netip.Addr) error {
 	}
 	service.Status = *original.Status.DeepCopy()
 	service.Status.LoadBalancer.Ingress[0].IP = ip.String()
-	if _, err := b.Client.CoreV1().Services(service.Namespace).UpdateStatus(ctx, service, metav1.UpdateOptions{}); err != nil {
+	_, err = b.Client.CoreV1().Services(service.Namespace).UpdateStatus(ctx, service, metav1.UpdateOptions{})
+	if err != nil {
 		return fmt.Errorf("set the status of %s: %w", name, err)
 	}
 
@@ -154,7 +159,10 @@ func foreignState(resources int) fake.State {
 			LoadBalancingScheme: "EXTERNAL", NetworkTier: "PREMIUM", Target: pool.SelfLink,
 		})
 		state.Firewalls = append(state.Firewalls, &compute.Firewall{
-			SelfLink: project + "/global/firewalls/" + name, Network: project + "/global/networks/default", Direction: "INGRESS", Priority: 1000,
+			SelfLink:     project + "/global/firewalls/" + name,
+			Network:      project + "/global/networks/default",
+			Direction:    "INGRESS",
+			Priority:     1000,
 			Allowed:      []*compute.FirewallAllowed{{IPProtocol: "tcp", Ports: []string{"443"}}},
 			SourceRanges: []string{"0.0.0.0/0"}, DestinationRanges: []string{ip}, TargetTags: []string{"theirs"},
 		})

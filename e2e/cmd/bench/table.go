@@ -53,7 +53,8 @@ func (t *table) print(w io.Writer) error {
 			} else if f.missed() {
 				result = "MISSED"
 			}
-			fmt.Fprintf(columns, "%s\t%s\t%s\t%s\t%s\n", scenario, f.name, fmt.Sprintf(string(f.unit), f.value), target, result)
+			fmt.Fprintf(columns, "%s\t%s\t%s\t%s\t%s\n",
+				scenario, f.name, fmt.Sprintf(string(f.unit), f.value), target, result)
 			scenario = ""
 		}
 	}

@@ -48,7 +48,8 @@ func enter(spec confine.Spec) error {
 	trees := make([]int, len(spec.Mounts))
 	for i, mount := range spec.Mounts {
 		var err error
-		trees[i], err = unix.OpenTree(unix.AT_FDCWD, mount.Source, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE)
+		trees[i], err = unix.OpenTree(unix.AT_FDCWD, mount.Source,
+			unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE)
 		if err != nil {
 			return fmt.Errorf("open %s: %w", mount.Source, err)
 		}
@@ -58,7 +59,8 @@ func enter(spec confine.Spec) error {
 	if err := unix.Mount("scratch", spec.Scratch, "tmpfs", 0, ""); err != nil {
 		return fmt.Errorf("mount %s: %w", spec.Scratch, err)
 	}
-	if err := errors.Join(os.Mkdir(in("upper"), 0o755), os.Mkdir(in("work"), 0o755), os.Mkdir(in("root"), 0o755)); err != nil {
+	if err := errors.Join(os.Mkdir(in("upper"), 0o755), os.Mkdir(in("work"), 0o755),
+		os.Mkdir(in("root"), 0o755)); err != nil {
 		return err
 	}
 	options := fmt.Sprintf("lowerdir=%s,upperdir=%s,workdir=%s", spec.Root, in("upper"), in("work"))
@@ -101,7 +103,8 @@ func readOnly(path string) error {
 func execute(spec confine.Spec) error {
 	// The kernel refuses the first number past its last capability.
 	for capability := 0; ; capability++ {
-		if !slices.Contains(spec.Capabilities, capability) && unix.Prctl(unix.PR_CAPBSET_DROP, uintptr(capability), 0, 0, 0) != nil {
+		if !slices.Contains(spec.Capabilities, capability) &&
+			unix.Prctl(unix.PR_CAPBSET_DROP, uintptr(capability), 0, 0, 0) != nil {
 			break
 		}
 	}

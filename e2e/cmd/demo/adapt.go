@@ -29,7 +29,8 @@ func adaptService(saved *v1.Service, client netip.Addr) (*v1.Service, []string) 
 
 	var changes []string
 	if spec.LoadBalancerIP != "" {
-		changes = append(changes, fmt.Sprintf("Leaving out loadBalancerIP %s, which the fake project does not hold.", spec.LoadBalancerIP))
+		changes = append(changes,
+			fmt.Sprintf("Leaving out loadBalancerIP %s, which the fake project does not hold.", spec.LoadBalancerIP))
 		spec.LoadBalancerIP = ""
 	}
 	for _, annotation := range []struct{ key, why string }{
@@ -37,7 +38,8 @@ func adaptService(saved *v1.Service, client netip.Addr) (*v1.Service, []string) 
 		{"cloud.google.com/l4-rbs", "it would leave the Service to ingress-gce"},
 	} {
 		if _, found := service.Annotations[annotation.key]; found {
-			changes = append(changes, fmt.Sprintf("Leaving out annotation %s, since %s.", annotation.key, annotation.why))
+			changes = append(changes,
+				fmt.Sprintf("Leaving out annotation %s, since %s.", annotation.key, annotation.why))
 			delete(service.Annotations, annotation.key)
 		}
 	}
@@ -49,7 +51,8 @@ func adaptService(saved *v1.Service, client netip.Addr) (*v1.Service, []string) 
 			admitted = admitted || allowed.Contains(net.IP(client.AsSlice()))
 		}
 		if !admitted {
-			changes = append(changes, fmt.Sprintf("Adding %s to the source ranges, since the demo's traffic comes from there.", own))
+			changes = append(changes,
+				fmt.Sprintf("Adding %s to the source ranges, since the demo's traffic comes from there.", own))
 			spec.LoadBalancerSourceRanges = append(slices.Sorted(slices.Values(ranges.StringSlice())), own)
 		}
 	}

@@ -85,7 +85,8 @@ func (d *demo) serve(ctx context.Context, saved *v1.Service) error {
 
 	core := d.cluster.Client.CoreV1()
 	namespace := &v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: service.Namespace}}
-	if _, err := core.Namespaces().Create(ctx, namespace, metav1.CreateOptions{}); err != nil && !apierrors.IsAlreadyExists(err) {
+	if _, err := core.Namespaces().Create(ctx, namespace, metav1.CreateOptions{}); err != nil &&
+		!apierrors.IsAlreadyExists(err) {
 		return fmt.Errorf("create the Service's namespace: %w", err)
 	}
 	services := core.Services(service.Namespace)
@@ -165,10 +166,12 @@ func (d *demo) stayUp(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	d.out.Printf("In another terminal:\n\n  export KUBECONFIG=%s %s", process.Quote(d.cluster.Kubeconfig), d.cluster.MetadataVariable())
+	d.out.Printf("In another terminal:\n\n  export KUBECONFIG=%s %s",
+		process.Quote(d.cluster.Kubeconfig), d.cluster.MetadataVariable())
 	d.out.Printf("  go run ./cmd/holdfast status --cloud-config %s", process.Quote(d.cluster.ConfigFile))
 	for _, b := range d.balancers {
-		d.out.Printf("  %s describe service -n %s %s", process.Quote(filepath.Join(assets, "kubectl")), b.service.Namespace, b.service.Name)
+		d.out.Printf("  %s describe service -n %s %s",
+			process.Quote(filepath.Join(assets, "kubectl")), b.service.Namespace, b.service.Name)
 		for _, target := range gce.Targets(b.ip, b.service.Spec.Ports...) {
 			if target.Protocol == v1.ProtocolTCP {
 				d.out.Printf("  curl http://%s/", target.Address)

@@ -11,7 +11,8 @@ import (
 
 // showEvents prints Holdfast's Events from now until stop is called.
 func (d *demo) showEvents(ctx context.Context) (stop func(), err error) {
-	events, ours := d.cluster.Client.CoreV1().Events(metav1.NamespaceAll), metav1.ListOptions{FieldSelector: "source=holdfast"}
+	events := d.cluster.Client.CoreV1().Events(metav1.NamespaceAll)
+	ours := metav1.ListOptions{FieldSelector: "source=holdfast"}
 	past, err := events.List(ctx, ours)
 	if err != nil {
 		return nil, fmt.Errorf("list Events: %w", err)

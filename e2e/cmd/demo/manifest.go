@@ -43,7 +43,8 @@ func (m *manifest) add(service *v1.Service) {
 	case spec.Type != v1.ServiceTypeLoadBalancer:
 		m.skipped = append(m.skipped, fmt.Sprintf("Service %s (type %q)", service.Name, spec.Type))
 	case spec.LoadBalancerClass != nil:
-		m.skipped = append(m.skipped, fmt.Sprintf("Service %s (whose loadBalancerClass names another controller)", service.Name))
+		m.skipped = append(m.skipped,
+			fmt.Sprintf("Service %s (whose loadBalancerClass names another controller)", service.Name))
 	default:
 		m.services = append(m.services, service)
 	}

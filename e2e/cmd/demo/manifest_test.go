@@ -21,19 +21,22 @@ func TestManifestsAsPeopleSaveThem(t *testing.T) {
 		t.Fatal(err)
 	}
 	const (
-		asJSON  = `{"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}, "spec": {"type": "LoadBalancer", "ports": [{"port": 80}]}}`
-		others  = "kind: Deployment\nspec: {replicas: 2}\n---\napiVersion: serving.knative.dev/v1\nkind: Service\nspec: {template: {}}\n---\n"
+		asJSON = `{"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web"}, "spec": {"type": ` +
+			`"LoadBalancer", "ports": [{"port": 80}]}}`
+		others = "kind: Deployment\nspec: {replicas: 2}\n---\napiVersion: serving.knative.dev/v1\nkind: Service\n" +
+			"spec: {template: {}}\n---\n"
 		inner   = "kind: Service\nmetadata: {name: inner}\n---\n"
 		comment = "---\n# Source: chart/service.yaml\n---\n"
 	)
 	for name, text := range map[string]string{
-		"byte order mark":  "\ufeff" + ownManifest,
-		"UTF-16":           utf16,
-		"CRLF":             strings.ReplaceAll(others+ownManifest, "\n", "\r\n"),
-		"other objects":    others + inner + ownManifest,
-		"empty documents":  comment + ownManifest + "---\n",
-		"JSON":             asJSON,
-		"JSON escapes":     strings.Replace(asJSON, "web", `\u0077eb`, 1) + "\n---\n" + `{"kind": "Pod", "metadata": {"name": "a\/b"}}`,
+		"byte order mark": "\ufeff" + ownManifest,
+		"UTF-16":          utf16,
+		"CRLF":            strings.ReplaceAll(others+ownManifest, "\n", "\r\n"),
+		"other objects":   others + inner + ownManifest,
+		"empty documents": comment + ownManifest + "---\n",
+		"JSON":            asJSON,
+		"JSON escapes": strings.Replace(asJSON, "web", `\u0077eb`,
+			1) + "\n---\n" + `{"kind": "Pod", "metadata": {"name": "a\/b"}}`,
 		"a list":           `{"kind": "List", "items": [` + asJSON + `]}`,
 		"no last line end": strings.TrimSpace(ownManifest),
 	} {
@@ -66,13 +69,20 @@ func TestUnusableManifests(t *testing.T) {
 }
 
 func TestAdaptService(t *testing.T) {
-	saved := &v1.Service{Spec: v1.ServiceSpec{ClusterIP: "10.0.0.9", LoadBalancerIP: "192.0.2.1", LoadBalancerSourceRanges: []string{"192.0.2.0/24"}}}
+	saved := &v1.Service{
+		Spec: v1.ServiceSpec{
+			ClusterIP: "10.0.0.9", LoadBalancerIP: "192.0.2.1", LoadBalancerSourceRanges: []string{"192.0.2.0/24"},
+		},
+	}
 	saved.ResourceVersion = "7"
-	saved.Annotations = map[string]string{"networking.gke.io/internal-load-balancer-subnet": "db", "cloud.google.com/l4-rbs": "enabled", "team": "a"}
+	saved.Annotations = map[string]string{
+		"networking.gke.io/internal-load-balancer-subnet": "db", "cloud.google.com/l4-rbs": "enabled", "team": "a",
+	}
 	client := netip.MustParseAddr("127.0.0.1")
 
 	got, changes := adaptService(saved, client)
-	if got.ResourceVersion != "" || got.Spec.ClusterIP != "" || got.Spec.LoadBalancerIP != "" || len(got.Annotations) != 1 || len(changes) != 4 {
+	if got.ResourceVersion != "" || got.Spec.ClusterIP != "" || got.Spec.LoadBalancerIP != "" ||
+		len(got.Annotations) != 1 || len(changes) != 4 {
 		t.Errorf("got %v with the changes %q", got, changes)
 	}
 	if want := []string{"192.0.2.0/24", "127.0.0.1/32"}; !slices.Equal(got.Spec.LoadBalancerSourceRanges, want) {

@@ -40,7 +40,9 @@ func (c *ControlPlane) Grant(ctx context.Context, access Access) (string, error)
 	return path, err
 }
 
-func createAll[T any](ctx context.Context, objects []T, create func(context.Context, *T, metav1.CreateOptions) (*T, error)) error {
+func createAll[T any](
+	ctx context.Context, objects []T, create func(context.Context, *T, metav1.CreateOptions) (*T, error),
+) error {
 	for i := range objects {
 		if _, err := create(ctx, &objects[i], metav1.CreateOptions{}); err != nil {
 			return err

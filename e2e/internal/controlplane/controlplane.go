@@ -60,7 +60,8 @@ func Start(ctx context.Context, dir string) (*ControlPlane, error) {
 		return nil, err
 	}
 	if err := c.plane.Start(); err != nil {
-		return nil, errors.Join(fmt.Errorf("start the control plane: %w\n%s", err, process.Tail(process.ReadLog(c.log.Name()), 10)), c.log.Close())
+		return nil, errors.Join(fmt.Errorf("start the control plane: %w\n%s",
+			err, process.Tail(process.ReadLog(c.log.Name()), 10)), c.log.Close())
 	}
 	if err := c.connect(ctx); err != nil {
 		return nil, errors.Join(err, c.Stop())

@@ -23,7 +23,9 @@ func NewService(name string) *v1.Service {
 
 // Port returns a Service's port, named after its protocol and number.
 func Port(protocol v1.Protocol, number int32) v1.ServicePort {
-	return v1.ServicePort{Name: fmt.Sprintf("%s-%d", strings.ToLower(string(protocol)), number), Protocol: protocol, Port: number}
+	return v1.ServicePort{
+		Name: fmt.Sprintf("%s-%d", strings.ToLower(string(protocol)), number), Protocol: protocol, Port: number,
+	}
 }
 
 // InSync returns Holdfast's condition, or nil.
@@ -38,7 +40,8 @@ func ServedIP(service *v1.Service) (netip.Addr, error) {
 	case condition == nil:
 		return netip.Addr{}, fmt.Errorf("the Service %s has not been synced", service.Name)
 	case condition.Status != metav1.ConditionTrue:
-		return netip.Addr{}, fmt.Errorf("the Service %s is not in sync: %s: %s", service.Name, condition.Reason, condition.Message)
+		return netip.Addr{}, fmt.Errorf("the Service %s is not in sync: %s: %s",
+			service.Name, condition.Reason, condition.Message)
 	case len(ingress) != 1:
 		return netip.Addr{}, fmt.Errorf("the Service %s publishes %d IPs", service.Name, len(ingress))
 	}

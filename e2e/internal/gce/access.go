@@ -64,14 +64,31 @@ func upstreamAccess() controlplane.Access {
 			{ObjectMeta: named(providerRole), Rules: []rbacv1.PolicyRule{events, serviceStatus}},
 		},
 		ClusterRoleBindings: []rbacv1.ClusterRoleBinding{
-			{ObjectMeta: named(managerRole), RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: managerRole}, Subjects: account(managerAccount)},
-			{ObjectMeta: named(providerRole), RoleRef: rbacv1.RoleRef{Kind: "ClusterRole", Name: providerRole}, Subjects: account(providerAccount)},
+			{
+				ObjectMeta: named(managerRole),
+				RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: managerRole},
+				Subjects:   account(managerAccount),
+			},
+			{
+				ObjectMeta: named(providerRole),
+				RoleRef:    rbacv1.RoleRef{Kind: "ClusterRole", Name: providerRole},
+				Subjects:   account(providerAccount),
+			},
 		},
 		Roles: []rbacv1.Role{
-			{ObjectMeta: named(providerRole), Rules: []rbacv1.PolicyRule{allow(core, "configmaps", "create", "get", "list", "patch", "update", "watch")}},
+			{
+				ObjectMeta: named(providerRole),
+				Rules: []rbacv1.PolicyRule{
+					allow(core, "configmaps", "create", "get", "list", "patch", "update", "watch"),
+				},
+			},
 		},
 		RoleBindings: []rbacv1.RoleBinding{
-			{ObjectMeta: named(providerRole), RoleRef: rbacv1.RoleRef{Kind: "Role", Name: providerRole}, Subjects: account(providerAccount)},
+			{
+				ObjectMeta: named(providerRole),
+				RoleRef:    rbacv1.RoleRef{Kind: "Role", Name: providerRole},
+				Subjects:   account(providerAccount),
+			},
 		},
 	}
 }

@@ -72,7 +72,8 @@ func (c *Cluster) start(ctx context.Context, opts Options) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := os.WriteFile(c.ConfigFile, fmt.Appendf(nil, configFormat, Project, Region, NodeTag, c.Cloud.server.URL), 0o600); err != nil {
+	config := fmt.Appendf(nil, configFormat, Project, Region, NodeTag, c.Cloud.server.URL)
+	if err := os.WriteFile(c.ConfigFile, config, 0o600); err != nil {
 		return fmt.Errorf("write gce.conf: %w", err)
 	}
 	c.ControlPlane, err = controlplane.Start(ctx, c.dir)
@@ -129,9 +130,11 @@ func (c *Cluster) AddNode(ctx context.Context, i int) error {
 	name, zone := NodeName(i), fmt.Sprintf("%s-%c", Region, 'a'+i%3)
 	c.Cloud.AddInstance(zone, name, NodeTag)
 	node := &v1.Node{
-		ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{v1.LabelTopologyRegion: Region, v1.LabelTopologyZone: zone}},
-		Spec:       v1.NodeSpec{ProviderID: fmt.Sprintf("gce://%s/%s/%s", Project, zone, name)},
-		Status:     v1.NodeStatus{Conditions: []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionTrue}}},
+		ObjectMeta: metav1.ObjectMeta{
+			Name: name, Labels: map[string]string{v1.LabelTopologyRegion: Region, v1.LabelTopologyZone: zone},
+		},
+		Spec:   v1.NodeSpec{ProviderID: fmt.Sprintf("gce://%s/%s/%s", Project, zone, name)},
+		Status: v1.NodeStatus{Conditions: []v1.NodeCondition{{Type: v1.NodeReady, Status: v1.ConditionTrue}}},
 	}
 	if _, err := c.Client.CoreV1().Nodes().Create(ctx, node, metav1.CreateOptions{}); err != nil {
 		return fmt.Errorf("create the Node %s: %w", name, err)

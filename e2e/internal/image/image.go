@@ -70,7 +70,8 @@ func (n Node) Write(path string, content []byte) error {
 // newSpec has the mounts that every container and unit has.
 func (n Node) newSpec(root string, capabilities []string) (confine.Spec, error) {
 	spec := confine.Spec{Root: root, Scratch: n.Path("scratch"), Mounts: []confine.Mount{
-		{Source: "/proc", Target: "/proc"}, {Source: "/dev", Target: "/dev"}, {Source: "/sys", Target: "/sys", ReadOnly: true},
+		{Source: "/proc", Target: "/proc"}, {Source: "/dev", Target: "/dev"},
+		{Source: "/sys", Target: "/sys", ReadOnly: true},
 	}}
 	known := map[string]int{"NET_ADMIN": unix.CAP_NET_ADMIN, "NET_RAW": unix.CAP_NET_RAW, "SYS_NICE": unix.CAP_SYS_NICE}
 	for _, name := range capabilities {

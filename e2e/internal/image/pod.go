@@ -58,8 +58,11 @@ func (n Node) Pod(pod v1.PodSpec) (confine.Spec, error) {
 		spec.Command = append(spec.Command, strings.NewReplacer(references...).Replace(word))
 	}
 	for _, mount := range container.VolumeMounts {
-		source, sourceErr := n.source(pod.Volumes[slices.IndexFunc(pod.Volumes, func(v v1.Volume) bool { return v.Name == mount.Name })])
-		spec.Mounts = append(spec.Mounts, confine.Mount{Source: source, Target: mount.MountPath, ReadOnly: mount.ReadOnly})
+		source, sourceErr := n.source(
+			pod.Volumes[slices.IndexFunc(pod.Volumes, func(v v1.Volume) bool { return v.Name == mount.Name })])
+		spec.Mounts = append(spec.Mounts, confine.Mount{
+			Source: source, Target: mount.MountPath, ReadOnly: mount.ReadOnly,
+		})
 		err = errors.Join(err, sourceErr)
 	}
 	return spec, err
@@ -91,7 +94,8 @@ func (n Node) Workload(ctx context.Context, cluster Cluster, workload manifest.W
 		return spec, err
 	}
 	accounts, name := cluster.Client.CoreV1().ServiceAccounts(workload.Namespace), workload.ServiceAccountName
-	if _, err := accounts.Create(ctx, &v1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{}); err != nil && !apierrors.IsAlreadyExists(err) {
+	if _, err := accounts.Create(ctx, &v1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: name}},
+		metav1.CreateOptions{}); err != nil && !apierrors.IsAlreadyExists(err) {
 		return spec, fmt.Errorf("create the service account: %w", err)
 	}
 	token, err := accounts.CreateToken(ctx, name, &authenticationv1.TokenRequest{}, metav1.CreateOptions{})
@@ -99,8 +103,12 @@ func (n Node) Workload(ctx context.Context, cluster Cluster, workload manifest.W
 		return spec, fmt.Errorf("get a token: %w", err)
 	}
 	dir := filepath.Join("/tokens", name)
-	spec.Mounts = append(spec.Mounts, confine.Mount{Source: n.Path(dir), Target: "/var/run/secrets/kubernetes.io/serviceaccount", ReadOnly: true})
-	spec.Env = append(spec.Env, "KUBERNETES_SERVICE_HOST="+cluster.Address.Addr().String(), "KUBERNETES_SERVICE_PORT="+strconv.Itoa(int(cluster.Address.Port())))
+	spec.Mounts = append(spec.Mounts, confine.Mount{
+		Source: n.Path(dir), Target: "/var/run/secrets/kubernetes.io/serviceaccount", ReadOnly: true,
+	})
+	spec.Env = append(spec.Env, "KUBERNETES_SERVICE_HOST="+cluster.Address.Addr().String(),
+		"KUBERNETES_SERVICE_PORT="+strconv.Itoa(int(cluster.Address.Port())))
 	return spec, errors.Join(
-		n.Write(dir+"/token", []byte(token.Status.Token)), n.Write(dir+"/ca.crt", cluster.CA), n.Write(dir+"/namespace", []byte(workload.Namespace)))
+		n.Write(dir+"/token", []byte(token.Status.Token)), n.Write(dir+"/ca.crt", cluster.CA), n.Write(dir+"/namespace",
+			[]byte(workload.Namespace)))
 }

@@ -70,7 +70,8 @@ func (d *Deployment) Start(ctx context.Context, flags ...string) (*Manager, erro
 	if err != nil {
 		return nil, err
 	}
-	cmd := exec.CommandContext(ctx, d.opts.Program, slices.Concat(d.opts.Flags, []string{"--secure-port=" + port}, flags)...)
+	cmd := exec.CommandContext(ctx, d.opts.Program,
+		slices.Concat(d.opts.Flags, []string{"--secure-port=" + port}, flags)...)
 	cmd.Env = d.opts.Env
 	child, err := process.Start(cmd, d.opts.Dir)
 	if err != nil {

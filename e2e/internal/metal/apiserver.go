@@ -41,7 +41,8 @@ func (l *Lab) etcdURL() string { return "http://" + netip.AddrPortFrom(l.Control
 // StartEtcd starts the one etcd that all API servers share.
 func (l *Lab) StartEtcd(ctx context.Context) error {
 	_, err := l.Start(ctx, l.Control.Host, filepath.Join(l.env.Assets, "etcd"), "--data-dir="+l.Path("etcd"),
-		"--listen-client-urls="+l.etcdURL(), "--advertise-client-urls="+l.etcdURL(), "--listen-peer-urls=http://127.0.0.1:2380")
+		"--listen-client-urls="+l.etcdURL(), "--advertise-client-urls="+l.etcdURL(),
+		"--listen-peer-urls=http://127.0.0.1:2380")
 	return err
 }
 
@@ -52,7 +53,8 @@ func (l *Lab) StartAPIServer(ctx context.Context, m *netlab.Machine) (*APIServer
 		return nil, err
 	}
 	ca, pem := l.Path(m.Name, "ca.crt"), l.Path(m.Name, "apiserver.pem")
-	if err := errors.Join(WriteFile(ca, l.Authority.PEM), WriteFile(pem, slices.Concat(serving.Key, serving.Certificate))); err != nil {
+	if err := errors.Join(WriteFile(ca, l.Authority.PEM),
+		WriteFile(pem, slices.Concat(serving.Key, serving.Certificate))); err != nil {
 		return nil, err
 	}
 	server := &APIServer{Machine: m}
@@ -67,15 +69,18 @@ func (l *Lab) StartAPIServer(ctx context.Context, m *netlab.Machine) (*APIServer
 	server.Program, err = l.Start(ctx, m.Host, filepath.Join(l.env.Assets, "kube-apiserver"),
 		"--etcd-servers="+l.etcdURL(), "--advertise-address="+m.IPv4.String(), fmt.Sprint("--secure-port=", apiPort),
 		"--client-ca-file="+ca, "--tls-cert-file="+pem, "--tls-private-key-file="+pem, "--authorization-mode=RBAC",
-		"--service-account-issuer=https://kubernetes.default.svc", "--service-account-key-file="+pem, "--service-account-signing-key-file="+pem,
+		"--service-account-issuer=https://kubernetes.default.svc", "--service-account-key-file="+pem,
+		"--service-account-signing-key-file="+pem,
 		"--service-cluster-ip-range=10.96.0.0/16,fd00:96::/112",
 		"--shutdown-delay-duration=5s", "--shutdown-watch-termination-grace-period=1s",
 		// The rest leaves out what nothing here uses, for a quicker start under emulation.
 		"--enable-priority-and-fairness=false", "--profiling=false", "--watch-cache=false",
-		"--disable-admission-plugins=ValidatingAdmissionPolicy,MutatingAdmissionPolicy,MutatingAdmissionWebhook,ValidatingAdmissionWebhook,"+
+		"--disable-admission-plugins=ValidatingAdmissionPolicy,MutatingAdmissionPolicy,"+
+			"MutatingAdmissionWebhook,ValidatingAdmissionWebhook,"+
 			"RuntimeClass,DefaultStorageClass,PersistentVolumeClaimResize,Priority,ResourceQuota,PodSecurity",
 		"--runtime-config=autoscaling/v1=false,autoscaling/v2=false,batch/v1=false,certificates.k8s.io/v1=false,"+
-			"policy/v1=false,resource.k8s.io/v1=false,storage.k8s.io/v1=false,node.k8s.io/v1=false,admissionregistration.k8s.io/v1=false")
+			"policy/v1=false,resource.k8s.io/v1=false,storage.k8s.io/v1=false,node.k8s.io/v1=false,"+
+			"admissionregistration.k8s.io/v1=false")
 	return server, err
 }
 

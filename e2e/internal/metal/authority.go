@@ -39,7 +39,9 @@ func newAuthority() (*Authority, error) {
 	if err != nil {
 		return nil, fmt.Errorf("make the CA's key: %w", err)
 	}
-	certificate, err := cert.NewSelfSignedCACert(cert.Config{CommonName: "lab", NotBefore: time.Now().Add(-time.Hour)}, key)
+	certificate, err := cert.NewSelfSignedCACert(cert.Config{
+		CommonName: "lab", NotBefore: time.Now().Add(-time.Hour),
+	}, key)
 	if err != nil {
 		return nil, fmt.Errorf("make the CA's certificate: %w", err)
 	}
@@ -82,8 +84,12 @@ func (a *Authority) writeKubeconfig(path string, server netip.AddrPort, user pki
 	}
 	const name = "lab"
 	text, err := clientcmd.Write(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: "https://" + server.String(), CertificateAuthorityData: a.PEM}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {ClientCertificateData: credentials.Certificate, ClientKeyData: credentials.Key}},
+		Clusters: map[string]*clientcmdapi.Cluster{
+			name: {Server: "https://" + server.String(), CertificateAuthorityData: a.PEM},
+		},
+		AuthInfos: map[string]*clientcmdapi.AuthInfo{
+			name: {ClientCertificateData: credentials.Certificate, ClientKeyData: credentials.Key},
+		},
 		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
 		CurrentContext: name,
 	})

@@ -43,8 +43,11 @@ func (l *Lab) StartCluster(ctx context.Context) (err error) {
 	var nodes []v1.Node
 	for _, m := range machines {
 		nodes = append(nodes, v1.Node{
-			ObjectMeta: metav1.ObjectMeta{Name: m.Name, Labels: map[string]string{DirectorLabel: strconv.FormatBool(m != l.Worker && m != l.Overlaid)}},
-			Status:     v1.NodeStatus{Addresses: []v1.NodeAddress{{Type: v1.NodeInternalIP, Address: m.IPv4.String()}}},
+			ObjectMeta: metav1.ObjectMeta{
+				Name:   m.Name,
+				Labels: map[string]string{DirectorLabel: strconv.FormatBool(m != l.Worker && m != l.Overlaid)},
+			},
+			Status: v1.NodeStatus{Addresses: []v1.NodeAddress{{Type: v1.NodeInternalIP, Address: m.IPv4.String()}}},
 		})
 	}
 	in, address := install(), APIAddress(l.Control)
@@ -62,7 +65,9 @@ func (l *Lab) StartCluster(ctx context.Context) (err error) {
 func Authorize(ctx context.Context, api kubernetes.Interface) error {
 	in, rbac := install(), api.RbacV1()
 	errs := []error{
-		createAll(ctx, api.CoreV1().Namespaces().Create, v1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: in.namespace}}),
+		createAll(ctx, api.CoreV1().Namespaces().Create, v1.Namespace{
+			ObjectMeta: metav1.ObjectMeta{Name: in.namespace},
+		}),
 		createAll(ctx, rbac.ClusterRoles().Create, in.clusterRoles...),
 		createAll(ctx, rbac.ClusterRoleBindings().Create, in.clusterRoleBindings...),
 	}
@@ -75,7 +80,9 @@ func Authorize(ctx context.Context, api kubernetes.Interface) error {
 	return errors.Join(errs...)
 }
 
-func createAll[T any](ctx context.Context, create func(context.Context, *T, metav1.CreateOptions) (*T, error), objects ...T) error {
+func createAll[T any](
+	ctx context.Context, create func(context.Context, *T, metav1.CreateOptions) (*T, error), objects ...T,
+) error {
 	for i := range objects {
 		if _, err := create(ctx, &objects[i], metav1.CreateOptions{}); err != nil {
 			return fmt.Errorf("create a %T: %w", objects[i], err)
@@ -85,7 +92,10 @@ func createAll[T any](ctx context.Context, create func(context.Context, *T, meta
 }
 
 func (in installation) user(account string) pkix.Name {
-	return pkix.Name{CommonName: serviceaccount.MakeUsername(in.namespace, account), Organization: serviceaccount.MakeGroupNames(in.namespace)}
+	return pkix.Name{
+		CommonName:   serviceaccount.MakeUsername(in.namespace, account),
+		Organization: serviceaccount.MakeGroupNames(in.namespace),
+	}
 }
 
 // WriteAgentKubeconfig writes a kubeconfig that has the agent's rights and no more.
@@ -96,8 +106,9 @@ func (l *Lab) WriteAgentKubeconfig(path string, server netip.AddrPort) error {
 
 // StartController starts a cloud-controller-manager on Control.
 func (l *Lab) StartController(ctx context.Context) (*Program, error) {
-	return l.Start(ctx, l.Control.Host, filepath.Join(l.env.Programs, "cloud-controller-manager"), append(install().controllerFlags,
-		"--cloud-config="+l.ConfigFile(), "--kubeconfig="+l.Path("controller.conf"), "--secure-port=0")...)
+	return l.Start(ctx, l.Control.Host, filepath.Join(l.env.Programs, "cloud-controller-manager"),
+		append(install().controllerFlags,
+			"--cloud-config="+l.ConfigFile(), "--kubeconfig="+l.Path("controller.conf"), "--secure-port=0")...)
 }
 
 // KubeProxy returns the path of kube-proxy, which not every control plane comes with.
@@ -106,7 +117,8 @@ func (l *Lab) KubeProxy() string { return filepath.Join(l.env.Assets, "kube-prox
 // StartKubeProxy starts kube-proxy on a director.
 func (d *Director) StartKubeProxy(ctx context.Context, mode string, flags ...string) (*Program, error) {
 	return d.lab.Start(ctx, d.Host, d.lab.KubeProxy(), append(flags,
-		"--proxy-mode="+mode, "--kubeconfig="+d.lab.Path("kube-proxy.conf"), "--hostname-override="+d.Name, "--cluster-cidr=10.244.0.0/16",
+		"--proxy-mode="+mode, "--kubeconfig="+d.lab.Path("kube-proxy.conf"), "--hostname-override="+d.Name,
+		"--cluster-cidr=10.244.0.0/16",
 		// The conntrack limits are global, not per network namespace, so kube-proxy must leave them alone.
 		"--conntrack-max-per-core=0", "--oom-score-adj=0", "--v=2", "--vmodule=proxier=4")...)
 }

@@ -43,7 +43,12 @@ type Director struct {
 
 func newDirector(l *Lab, m *netlab.Machine) *Director {
 	transport := &http.Transport{DialContext: m.DialContext, DisableKeepAlives: true, DisableCompression: true}
-	return &Director{Machine: m, ConfigFile: l.ConfigFile(), lab: l, client: &http.Client{Transport: transport, Timeout: 10 * time.Second}}
+	return &Director{
+		Machine:    m,
+		ConfigFile: l.ConfigFile(),
+		lab:        l,
+		client:     &http.Client{Transport: transport, Timeout: 10 * time.Second},
+	}
 }
 
 func (d *Director) String() string { return d.Name }

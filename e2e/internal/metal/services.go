@@ -103,7 +103,8 @@ func (l *Lab) CreateService(ctx context.Context, object *v1.Service, endpoints .
 		return nil, err
 	}
 	changes, err := l.services().Watch(ctx, metav1.ListOptions{
-		FieldSelector: fields.OneTermEqualSelector("metadata.name", object.Name).String(), ResourceVersion: created.ResourceVersion,
+		FieldSelector:   fields.OneTermEqualSelector("metadata.name", object.Name).String(),
+		ResourceVersion: created.ResourceVersion,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("watch the Service %s: %w", object.Name, err)
@@ -143,7 +144,8 @@ func (s *Service) Serving(ctx context.Context, reason, words string) error {
 		return fmt.Errorf("get the Service %s: %w", s.object.Name, err)
 	}
 	got := meta.FindStatusCondition(object.Status.Conditions, "holdfast-lb.io/Serving")
-	if got == nil || got.Reason != reason || !strings.Contains(got.Message, words) || (got.Status == metav1.ConditionTrue) != (reason == "Serving") {
+	if got == nil || got.Reason != reason || !strings.Contains(got.Message, words) ||
+		(got.Status == metav1.ConditionTrue) != (reason == "Serving") {
 		return fmt.Errorf("the Service %s has the condition %v, want %s and %q", s.object.Name, got, reason, words)
 	}
 	return nil
@@ -151,7 +153,8 @@ func (s *Service) Serving(ctx context.Context, reason, words string) error {
 
 // Patch applies a JSON merge patch.
 func (s *Service) Patch(ctx context.Context, patch string) error {
-	patched, err := s.lab.services().Patch(ctx, s.object.Name, types.MergePatchType, []byte(patch), metav1.PatchOptions{})
+	patched, err := s.lab.services().Patch(ctx, s.object.Name, types.MergePatchType, []byte(patch),
+		metav1.PatchOptions{})
 	if err != nil {
 		return fmt.Errorf("patch the Service %s: %w", s.object.Name, err)
 	}
@@ -189,7 +192,9 @@ func (s *Service) slice(family v1.IPFamily, endpoints []Endpoint) *discoveryv1.E
 		AddressType: discoveryv1.AddressType(family),
 	}
 	for _, port := range s.object.Spec.Ports {
-		slice.Ports = append(slice.Ports, discoveryv1.EndpointPort{Name: &port.Name, Protocol: &port.Protocol, Port: new(int32(PodPort))})
+		slice.Ports = append(slice.Ports, discoveryv1.EndpointPort{
+			Name: &port.Name, Protocol: &port.Protocol, Port: new(int32(PodPort)),
+		})
 	}
 	for _, endpoint := range endpoints {
 		address := endpoint.Pod.IPv4
@@ -198,7 +203,9 @@ func (s *Service) slice(family v1.IPFamily, endpoints []Endpoint) *discoveryv1.E
 		}
 		slice.Endpoints = append(slice.Endpoints, discoveryv1.Endpoint{
 			Addresses: []string{address.String()}, NodeName: &endpoint.Pod.Node.Name,
-			Conditions: discoveryv1.EndpointConditions{Ready: new(!endpoint.Terminating), Serving: new(true), Terminating: &endpoint.Terminating},
+			Conditions: discoveryv1.EndpointConditions{
+				Ready: new(!endpoint.Terminating), Serving: new(true), Terminating: &endpoint.Terminating,
+			},
 		})
 	}
 	return slice

@@ -197,5 +197,6 @@ type Alias struct {
 
 // DialContext connects from the alias to a literal address.
 func (a Alias) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
-	return a.Host.dial(ctx, &net.Dialer{KeepAlive: -1, LocalAddr: &net.TCPAddr{IP: a.Address.AsSlice()}}, network, address)
+	return a.Host.dial(ctx, &net.Dialer{KeepAlive: -1, LocalAddr: &net.TCPAddr{IP: a.Address.AsSlice()}},
+		network, address)
 }

@@ -64,7 +64,9 @@ func (h *Host) Destinations(protocol Protocol, service netip.AddrPort) (map[neti
 	}
 	found := map[netip.AddrPort]Destination{}
 	for _, d := range destinations {
-		found[netip.AddrPortFrom(d.Address, d.Port)] = Destination{Weight: int(d.Weight), Active: int(d.ActiveConnections), Inactive: int(d.InactiveConnections)}
+		found[netip.AddrPortFrom(d.Address, d.Port)] = Destination{
+			Weight: int(d.Weight), Active: int(d.ActiveConnections), Inactive: int(d.InactiveConnections),
+		}
 	}
 	return found, nil
 }

@@ -59,7 +59,9 @@ func New() (*Network, error) {
 		return nil, err
 	}
 	// With no querier, snooping would drop the groups of VRRP and of connection sync.
-	link := &netlink.Bridge{LinkAttrs: netlink.LinkAttrs{Name: bridge, Flags: net.FlagUp}, MulticastSnooping: new(false)}
+	link := &netlink.Bridge{
+		LinkAttrs: netlink.LinkAttrs{Name: bridge, Flags: net.FlagUp}, MulticastSnooping: new(false),
+	}
 	if err := n.fabric.links.LinkAdd(link); err != nil {
 		return nil, errors.Join(fmt.Errorf("add the bridge: %w", err), n.Close())
 	}
@@ -135,7 +137,9 @@ func (m *Machine) Unplug() error { return m.network.fabric.SetLink(m.Name, false
 func (m *Machine) Attach() error {
 	fabric := m.network.fabric
 	return errors.Join(fabric.SetLink(m.Name, true), fabric.withLink(bridge, func(master netlink.Link) error {
-		return fabric.withLink(m.Name, func(port netlink.Link) error { return fabric.links.LinkSetMaster(port, master) })
+		return fabric.withLink(m.Name, func(port netlink.Link) error {
+			return fabric.links.LinkSetMaster(port, master)
+		})
 	}))
 }
 
@@ -145,7 +149,8 @@ func RoutePods(overlaid *Machine, others ...*Machine) error {
 	var errs []error
 	all := append([]*Machine{overlaid}, others...)
 	for _, m := range all {
-		errs = append(errs, m.Sysctl("ipv4/ip_forward", "1"), m.Sysctl("ipv6/conf/all/forwarding", "1"), m.addTunnel(all))
+		errs = append(errs, m.Sysctl("ipv4/ip_forward", "1"), m.Sysctl("ipv6/conf/all/forwarding", "1"),
+			m.addTunnel(all))
 		for _, peer := range all {
 			if peer == m {
 				continue

@@ -30,7 +30,11 @@ type Writes struct {
 
 // Tap starts recording. Close the tap when done.
 func (h *Host) Tap() (*Tap, error) {
-	t := &Tap{host: h, socket: -1, link: &netlink.GenericLink{LinkAttrs: netlink.LinkAttrs{Name: "tap", Flags: net.FlagUp}, LinkType: "nlmon"}}
+	t := &Tap{
+		host:   h,
+		socket: -1,
+		link:   &netlink.GenericLink{LinkAttrs: netlink.LinkAttrs{Name: "tap", Flags: net.FlagUp}, LinkType: "nlmon"},
+	}
 	if err := h.links.LinkAdd(t.link); err != nil {
 		return nil, fmt.Errorf("%s: add a netlink monitor: %w", h.Name, err)
 	}
@@ -54,7 +58,9 @@ func (t *Tap) open() error {
 	if err := unix.SetsockoptInt(t.socket, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, 128<<20); err != nil {
 		return err
 	}
-	return unix.Bind(t.socket, &unix.SockaddrLinklayer{Protocol: swapBytes(unix.ETH_P_ALL), Ifindex: t.link.Attrs().Index})
+	return unix.Bind(t.socket, &unix.SockaddrLinklayer{
+		Protocol: swapBytes(unix.ETH_P_ALL), Ifindex: t.link.Attrs().Index,
+	})
 }
 
 // Writes returns the writes since the last call.
@@ -92,7 +98,9 @@ func splitMessages(packet []byte) []syscall.NetlinkMessage {
 		if size < unix.NLMSG_HDRLEN || size > len(packet) {
 			break
 		}
-		header := syscall.NlMsghdr{Type: binary.NativeEndian.Uint16(packet[4:]), Flags: binary.NativeEndian.Uint16(packet[6:])}
+		header := syscall.NlMsghdr{
+			Type: binary.NativeEndian.Uint16(packet[4:]), Flags: binary.NativeEndian.Uint16(packet[6:]),
+		}
 		messages = append(messages, syscall.NetlinkMessage{Header: header, Data: packet[unix.NLMSG_HDRLEN:size]})
 		packet = packet[min(len(packet), (size+3)&^3):]
 	}

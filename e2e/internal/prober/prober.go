@@ -107,7 +107,8 @@ func (p *Prober) record(f *flow, backend string, err error) {
 		p.report.Unanswered++
 	}
 	if len(p.report.Failures) < keptFailures {
-		p.report.Failures = append(p.report.Failures, fmt.Errorf("%s %s: %w", time.Now().Format("15:04:05.000"), f, err))
+		p.report.Failures = append(p.report.Failures,
+			fmt.Errorf("%s %s: %w", time.Now().Format("15:04:05.000"), f, err))
 	}
 }
 

@@ -95,7 +95,8 @@ func Run(ctx context.Context, opts Options) error {
 		return err
 	}
 	defer unlock()
-	a.services, a.controlPlane = newServiceWatch(opts, a.status, a.wake), newControlPlaneWatch(opts.StateDir, a.status, a.wake)
+	a.services = newServiceWatch(opts, a.status, a.wake)
+	a.controlPlane = newControlPlaneWatch(opts.StateDir, a.status, a.wake)
 
 	// The watches outlive ctx, because their last events show whether the agent is being removed for good.
 	afterwards := context.WithoutCancel(ctx)
@@ -122,11 +123,16 @@ func Run(ctx context.Context, opts Options) error {
 }
 
 func newAgent(logger klog.Logger, opts Options) (*agent, error) {
-	if namespace, name, _ := cache.SplitMetaNamespaceKey(opts.DaemonSet); opts.DaemonSet != "" && (namespace == "" || name == "") {
+	namespace, name, _ := cache.SplitMetaNamespaceKey(opts.DaemonSet)
+	if opts.DaemonSet != "" && (namespace == "" || name == "") {
 		return nil, fmt.Errorf("--daemon-set is %q: write NAMESPACE/NAME", opts.DaemonSet)
 	}
 	a := &agent{
-		opts: opts, file: config.Follow(opts.Config), status: newAgentStatus(logger, opts.NodeName), links: linkCache{}, started: time.Now(),
+		opts:         opts,
+		file:         config.Follow(opts.Config),
+		status:       newAgentStatus(logger, opts.NodeName),
+		links:        linkCache{},
+		started:      time.Now(),
 		lastGoodFile: lastGoodFile(opts), strandedFile: strandedFile(opts.RunDir),
 		changed: make(chan struct{}, 1), routers: make(chan []router, 1),
 	}
@@ -152,7 +158,9 @@ func (a *agent) closeDirector() {
 
 func (a *agent) preflight() error {
 	var errs [3]error
-	a.keepalived, errs[0] = vrrp.Open(a.opts.RunDir, func(step vrrp.Step) { a.status.applied(step.Kind, step.Verb, step.Interrupts, step) })
+	a.keepalived, errs[0] = vrrp.Open(a.opts.RunDir, func(step vrrp.Step) {
+		a.status.applied(step.Kind, step.Verb, step.Interrupts, step)
+	})
 	errs[1] = checkCapabilities()
 	if needsIPVS(a.config()) {
 		errs[2] = a.openDirector()

@@ -16,7 +16,9 @@ const maxListed = 5
 // withoutBackends reports whether the kernel has no destination on any port of one of the Service's VIPs.
 func (s service) withoutBackends(kernel ipvs.Report) bool {
 	return slices.ContainsFunc(s.VIPs, func(vip netip.Addr) bool {
-		return !slices.ContainsFunc(s.Ports, func(port servicePort) bool { return port.Address.Addr() == vip && kernel.Backends[port.Key] > 0 })
+		return !slices.ContainsFunc(s.Ports, func(port servicePort) bool {
+			return port.Address.Addr() == vip && kernel.Backends[port.Key] > 0
+		})
 	})
 }
 
@@ -50,7 +52,8 @@ func unansweredError(want ipvs.Desired, kernel ipvs.Report) error {
 			advice = "behind an overlay, a node with rp_filter=1 drops packets from the VIP: " +
 				"set net.ipv4.conf.all.rp_filter=2 on the pods' nodes, or traffic.snat: node. Otherwise " + advice
 		}
-		errs = append(errs, fmt.Errorf("connections to %s get no answer from %s: %s", server, listOf(kernel.Unanswered[server]), advice))
+		errs = append(errs, fmt.Errorf("connections to %s get no answer from %s: %s",
+			server, listOf(kernel.Unanswered[server]), advice))
 	}
 	return errors.Join(errs...)
 }

@@ -25,7 +25,8 @@ metadata: {name: %s, uid: %[1]s}
 spec: {type: LoadBalancer}
 status:
   loadBalancer: {ingress: [{ip: %s, ports: [{port: %d, protocol: TCP}]}]}
-  conditions: [{type: holdfast-lb.io/Assigned, status: "True", message: %s}]`, name, ip, granted, assignment), service); err != nil {
+  conditions: [{type: holdfast-lb.io/Assigned, status: "True", message: %s}]`,
+		name, ip, granted, assignment), service); err != nil {
 		t.Fatal(err)
 	}
 	for _, port := range ports {
@@ -46,7 +47,8 @@ func TestAClashingEditTakesNoPortFromTheServiceThatHadIt(t *testing.T) {
 		assigned(t, "editor", "192.0.2.10", "pool=p", 443, 80, 443, 8443),
 		assigned(t, "holder", "192.0.2.10", "pool=p", 80, 80),
 	}, podsOnNodeA, serviceState{})
-	if editor, holder := state.Services[0].Ports, state.Services[1].Ports; len(editor) != 2 || len(holder) != 1 || holder[0].Address.Port() != 80 {
+	if editor, holder := state.Services[0].Ports, state.Services[1].Ports; len(editor) != 2 ||
+		len(holder) != 1 || holder[0].Address.Port() != 80 {
 		t.Errorf("the editor has %v, and the holder %v", editor, holder)
 	}
 }
@@ -67,7 +69,8 @@ func TestRenamingAPortKeepsItsBackends(t *testing.T) {
 		service.Spec.Ports[0].Name, service.Spec.Ports[0].Port = edit.port.Name, edit.port.Port
 		state = stateOf("a", services, podsOnNodeA, state)
 		if got := state.Services[0]; fmt.Sprint(got.Ports[0].Backends) != edit.want || !got.Served {
-			t.Errorf("port %s has the back ends %v, want %s; served: %t", edit.port.Name, got.Ports[0].Backends, edit.want, got.Served)
+			t.Errorf("port %s has the back ends %v, want %s; served: %t",
+				edit.port.Name, got.Ports[0].Backends, edit.want, got.Served)
 		}
 	}
 }
@@ -77,8 +80,12 @@ func TestWhichInstancesANodeJoins(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	services := []*v1.Service{assigned(t, "cluster", "192.0.2.10", "pool=p", 80, 80), assigned(t, "local", "192.0.2.11", "pool=p routerID=101", 80, 80)}
-	withPod, without := stateOf("a", services, podsOnNodeA, serviceState{}), stateOf("b", services, podsOnNodeA, serviceState{})
+	services := []*v1.Service{
+		assigned(t, "cluster", "192.0.2.10", "pool=p", 80, 80),
+		assigned(t, "local", "192.0.2.11", "pool=p routerID=101", 80, 80),
+	}
+	withPod := stateOf("a", services, podsOnNodeA, serviceState{})
+	without := stateOf("b", services, podsOnNodeA, serviceState{})
 	sound, held := ipvs.Report{Serving: true, Filtered: true}, []netip.Addr{netip.MustParseAddr("192.0.2.11")}
 	for _, c := range []struct {
 		state  serviceState
@@ -89,10 +96,16 @@ func TestWhichInstancesANodeJoins(t *testing.T) {
 		{withPod, sound, "local_101 [192.0.2.11] unfit=false; services_100 [192.0.2.10] unfit=false"},
 		{without, sound, "local_101 [192.0.2.11] unfit=true; services_100 [192.0.2.10] unfit=false"},
 		{withPod, ipvs.Report{Serving: true}, "local_101 [192.0.2.11] unfit=false; services_100 [] unfit=false"},
-		{withPod, ipvs.Report{Filtered: true}, "local_101 [192.0.2.11] unfit=true; services_100 [192.0.2.10] unfit=true"},
+		{
+			withPod,
+			ipvs.Report{Filtered: true},
+			"local_101 [192.0.2.11] unfit=true; services_100 [192.0.2.10] unfit=true",
+		},
 	} {
 		var got []string
-		want := buildDesired(inputs{placement: placement{cfg: cfg, serviceLink: vrrp.Link{Name: "eth0"}}, services: c.state})
+		want := buildDesired(inputs{
+			placement: placement{cfg: cfg, serviceLink: vrrp.Link{Name: "eth0"}}, services: c.state,
+		})
 		for _, i := range want.allowedBy(c.kernel, held) {
 			got = append(got, fmt.Sprintf("%s %v unfit=%t", i.Name, i.VIPs, i.Unfit))
 		}
@@ -113,7 +126,8 @@ func TestWhichAPIServersGetConnections(t *testing.T) {
 		"[0.0.0.1:1 0.0.0.2:1 0.0.0.3:1] [] false": {probe.Unreachable, probe.NotReady, probe.NotReady},
 		"[0.0.0.1:1] [] true":                      {probe.Ready, probe.Unknown, probe.NotReady},
 	} {
-		server := controlPlaneServer(config.VirtualServer{}, []netip.AddrPort{backend(1), backend(2)}, []netip.AddrPort{backend(3)},
+		server := controlPlaneServer(config.VirtualServer{}, []netip.AddrPort{backend(1), backend(2)},
+			[]netip.AddrPort{backend(3)},
 			func(b netip.AddrPort) probe.State { return states[b.Addr().As4()[3]-1] })
 		if got := fmt.Sprint(server.Backends, server.Unreachable, server.Undecided); got != want {
 			t.Errorf("%q gives %s, want %s", states, got, want)

@@ -47,7 +47,9 @@ func Cleanup(ctx context.Context, opts Options) error {
 func cleanupAfterVRRP(ctx context.Context, opts Options) error {
 	logger := klog.FromContext(ctx)
 	err := ipvs.Cleanup(ctx, ipvs.Options{
-		Dir: opts.RunDir, SysctlDir: opts.SysctlDir, OnStep: func(step ipvs.Step) { logger.Info("Applied a step", "step", step.String()) },
+		Dir:       opts.RunDir,
+		SysctlDir: opts.SysctlDir,
+		OnStep:    func(step ipvs.Step) { logger.Info("Applied a step", "step", step.String()) },
 	})
 	if err != nil {
 		return err
@@ -89,7 +91,8 @@ func (a *agent) leave(ctx context.Context, why string) error {
 	if client := a.cluster.latestClient(); client != nil && a.opts.LeaseNamespace != "" {
 		ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 		defer cancel()
-		err := client.CoordinationV1().Leases(a.opts.LeaseNamespace).Delete(ctx, leaseName(a.opts.NodeName), metav1.DeleteOptions{})
+		err := client.CoordinationV1().Leases(a.opts.LeaseNamespace).
+			Delete(ctx, leaseName(a.opts.NodeName), metav1.DeleteOptions{})
 		if err != nil && !apierrors.IsNotFound(err) {
 			logger.Info("Left the Lease to the garbage collector", "cause", err)
 		}

@@ -93,7 +93,13 @@ func (w *clusterWatch) run(ctx context.Context) {
 
 // followOptional calls follow for a resource that the agent can work
 // without. If RBAC forbids the watch, it sets a warning and calls forbidden.
-func (w *clusterWatch) followOptional(ctx context.Context, comp component, factory informers.SharedInformerFactory, informer cache.SharedIndexInformer, update, forbidden func()) {
+func (w *clusterWatch) followOptional(
+	ctx context.Context,
+	comp component,
+	factory informers.SharedInformerFactory,
+	informer cache.SharedIndexInformer,
+	update, forbidden func(),
+) {
 	err := informer.SetWatchErrorHandler(func(_ *cache.Reflector, err error) {
 		if apierrors.IsForbidden(err) {
 			w.status.setWarning(comp, fmt.Errorf("give the agent the chart's roles: %w", err))
@@ -110,13 +116,14 @@ func (w *clusterWatch) followOptional(ctx context.Context, comp component, facto
 }
 
 func (w *clusterWatch) watchNodes(ctx context.Context, client kubernetes.Interface) {
-	factory := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithTransform(func(object any) (any, error) {
-		if node, ok := object.(*v1.Node); ok && node.Name != w.opts.NodeName {
-			meta := metav1.ObjectMeta{Name: node.Name, ResourceVersion: node.ResourceVersion}
-			return &v1.Node{ObjectMeta: meta, Status: v1.NodeStatus{Addresses: node.Status.Addresses}}, nil
-		}
-		return object, nil
-	}))
+	factory := informers.NewSharedInformerFactoryWithOptions(client, 0,
+		informers.WithTransform(func(object any) (any, error) {
+			if node, ok := object.(*v1.Node); ok && node.Name != w.opts.NodeName {
+				meta := metav1.ObjectMeta{Name: node.Name, ResourceVersion: node.ResourceVersion}
+				return &v1.Node{ObjectMeta: meta, Status: v1.NodeStatus{Addresses: node.Status.Addresses}}, nil
+			}
+			return object, nil
+		}))
 	nodes := factory.Core().V1().Nodes()
 	update := func() {
 		all, _ := nodes.Lister().List(labels.Everything()) // A lister does not fail.
@@ -126,7 +133,9 @@ func (w *clusterWatch) watchNodes(ctx context.Context, client kubernetes.Interfa
 			v.nodesSynced, v.nodes = true, all
 		})
 	}
-	w.followOptional(ctx, componentNodes, factory, nodes.Informer(), update, func() { w.edit(func(v *clusterView) { v.nodesSynced = true }) })
+	w.followOptional(ctx, componentNodes, factory, nodes.Informer(), update, func() {
+		w.edit(func(v *clusterView) { v.nodesSynced = true })
+	})
 }
 
 // findNodeAddresses waits for the Leases, which say which of a Node's addresses are VIPs.
@@ -143,7 +152,9 @@ func (v *clusterView) setNode(node *v1.Node) {
 
 func (w *clusterWatch) watchLeases(ctx context.Context, client kubernetes.Interface) {
 	factory := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithNamespace(w.opts.LeaseNamespace),
-		informers.WithTweakListOptions(func(options *metav1.ListOptions) { options.LabelSelector = record.DirectorLabel }))
+		informers.WithTweakListOptions(func(options *metav1.ListOptions) {
+			options.LabelSelector = record.DirectorLabel
+		}))
 	leases := factory.Coordination().V1().Leases()
 	update := func() {
 		all, _ := leases.Lister().List(labels.Everything()) // A lister does not fail.
@@ -155,13 +166,17 @@ func (w *clusterWatch) watchLeases(ctx context.Context, client kubernetes.Interf
 		}
 		w.edit(func(v *clusterView) { v.leasesSynced, v.self, v.peers = true, self, peers })
 	}
-	w.followOptional(ctx, componentPeers, factory, leases.Informer(), update, func() { w.edit(func(v *clusterView) { v.leasesSynced = true }) })
+	w.followOptional(ctx, componentPeers, factory, leases.Informer(), update, func() {
+		w.edit(func(v *clusterView) { v.leasesSynced = true })
+	})
 }
 
 func (w *clusterWatch) watchDaemonSet(ctx context.Context, client kubernetes.Interface) {
 	namespace, name, _ := cache.SplitMetaNamespaceKey(w.opts.DaemonSet) // Run has checked it.
 	factory := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithNamespace(namespace),
-		informers.WithTweakListOptions(func(options *metav1.ListOptions) { options.FieldSelector = named(name).FieldSelector }))
+		informers.WithTweakListOptions(func(options *metav1.ListOptions) {
+			options.FieldSelector = named(name).FieldSelector
+		}))
 	daemonSets := factory.Apps().V1().DaemonSets()
 	w.followOptional(ctx, componentDaemonSet, factory, daemonSets.Informer(), func() {
 		found, _ := daemonSets.Lister().DaemonSets(namespace).Get(name)

@@ -28,7 +28,9 @@ const (
 
 // runWithClient runs use with a client until ctx ends, and restarts it whenever the kubeconfig changes, as it
 // does when kubeadm renews it. It calls report with the error while reads fail, and with nil once they work.
-func runWithClient(ctx context.Context, kubeconfig string, report func(error), use func(context.Context, kubernetes.Interface)) {
+func runWithClient(
+	ctx context.Context, kubeconfig string, report func(error), use func(context.Context, kubernetes.Interface),
+) {
 	for ctx.Err() == nil {
 		loaded, _ := os.ReadFile(kubeconfig) // newClient reports an unreadable file.
 		client, err := newClient(kubeconfig, report)
@@ -79,7 +81,8 @@ func (w *errorReportingTransport) RoundTrip(request *http.Request) (*http.Respon
 	}
 	failure, resource := err, path.Base(request.URL.Path)
 	// An informer answers the other statuses by listing afresh.
-	if err == nil && (response.StatusCode == http.StatusUnauthorized || response.StatusCode == http.StatusForbidden || response.StatusCode >= http.StatusInternalServerError) {
+	if err == nil && (response.StatusCode == http.StatusUnauthorized || response.StatusCode == http.StatusForbidden ||
+		response.StatusCode >= http.StatusInternalServerError) {
 		failure = errors.New(response.Status)
 	}
 	w.mu.Lock()
@@ -107,7 +110,9 @@ func sleep(ctx context.Context, delay time.Duration) bool {
 }
 
 // follow starts the informers, and calls update once they have synced and after every change, until ctx ends.
-func follow(ctx context.Context, factory informers.SharedInformerFactory, update func(), watched ...cache.SharedIndexInformer) error {
+func follow(
+	ctx context.Context, factory informers.SharedInformerFactory, update func(), watched ...cache.SharedIndexInformer,
+) error {
 	dirty := make(chan struct{}, 1)
 	mark := func(any) {
 		select {
@@ -116,7 +121,9 @@ func follow(ctx context.Context, factory informers.SharedInformerFactory, update
 		}
 	}
 	for _, informer := range watched {
-		handler := cache.ResourceEventHandlerFuncs{AddFunc: mark, DeleteFunc: mark, UpdateFunc: func(_, object any) { mark(object) }}
+		handler := cache.ResourceEventHandlerFuncs{
+			AddFunc: mark, DeleteFunc: mark, UpdateFunc: func(_, object any) { mark(object) },
+		}
 		if _, err := informer.AddEventHandler(handler); err != nil {
 			return fmt.Errorf("watch the cluster: %w", err)
 		}

@@ -43,12 +43,13 @@ users: [{name: u, user: {token: %s}}]`, server.URL, token)
 	var latest error
 	issue("expired")
 	running.Go(func() {
-		runWithClient(ctx, kubeconfig, func(err error) { latest = err }, func(ctx context.Context, client kubernetes.Interface) {
-			// A read that works must not hide one that does not.
-			_, _ = client.CoreV1().Services("").List(ctx, metav1.ListOptions{})
-			_, _ = client.DiscoveryV1().EndpointSlices("").List(ctx, metav1.ListOptions{})
-			outcomes <- latest
-		})
+		runWithClient(ctx, kubeconfig, func(err error) { latest = err },
+			func(ctx context.Context, client kubernetes.Interface) {
+				// A read that works must not hide one that does not.
+				_, _ = client.CoreV1().Services("").List(ctx, metav1.ListOptions{})
+				_, _ = client.DiscoveryV1().EndpointSlices("").List(ctx, metav1.ListOptions{})
+				outcomes <- latest
+			})
 	})
 	expect := func(want string) {
 		t.Helper()

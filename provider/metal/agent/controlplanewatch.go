@@ -44,7 +44,13 @@ func apiServersFile(stateDir string) stateFile[[]netip.AddrPort] {
 }
 
 func newControlPlaneWatch(stateDir string, status *agentStatus, changed func()) *controlPlaneWatch {
-	w := &controlPlaneWatch{status: status, changed: changed, file: apiServersFile(stateDir), monitors: map[monitorKey]*monitor{}, cancel: func() {}}
+	w := &controlPlaneWatch{
+		status:   status,
+		changed:  changed,
+		file:     apiServersFile(stateDir),
+		monitors: map[monitorKey]*monitor{},
+		cancel:   func() {},
+	}
 	known, _, err := w.file.load()
 	status.lostState(err)
 	known = slices.DeleteFunc(known, func(server netip.AddrPort) bool { return !server.IsValid() })
@@ -78,7 +84,8 @@ func (w *controlPlaneWatch) follow(ctx context.Context, cfg config.ControlPlane)
 				}
 			})
 			w.workers.Go(func() {
-				runWithClient(watchCtx, cfg.Kubeconfig, func(err error) { w.status.setWarning(componentControlPlaneAPI, err) }, w.watchEndpoints)
+				runWithClient(watchCtx, cfg.Kubeconfig,
+					func(err error) { w.status.setWarning(componentControlPlaneAPI, err) }, w.watchEndpoints)
 				w.status.setWarning(componentControlPlaneAPI, nil)
 			})
 		}
@@ -108,7 +115,8 @@ func (w *controlPlaneWatch) candidates(server config.VirtualServer) (first, rest
 	unusable := func(b netip.AddrPort) bool {
 		return b.Addr().Is4() != server.Address.Addr().Is4() || w.cfg.HasVIP(b.Addr())
 	}
-	first, rest = slices.DeleteFunc(slices.Clone(*w.known.Load()), unusable), slices.DeleteFunc(slices.Clone(w.cfg.Backends), unusable)
+	first = slices.DeleteFunc(slices.Clone(*w.known.Load()), unusable)
+	rest = slices.DeleteFunc(slices.Clone(w.cfg.Backends), unusable)
 	if len(first) == 0 {
 		return rest, nil
 	}
@@ -129,10 +137,18 @@ func (w *controlPlaneWatch) servers() []ipvs.Server {
 // controlPlaneServer chooses the back ends that pass their probes. The cluster's
 // last list may hold only the server that stopped last, so the file's servers
 // are the fallback. If none passes, all are used, in case the probe is at fault.
-func controlPlaneServer(cfg config.VirtualServer, first, rest []netip.AddrPort, stateOf func(netip.AddrPort) probe.State) ipvs.Server {
-	server := ipvs.Server{Key: ipvs.Key{Protocol: ipvs.TCP, Address: cfg.Address}, Scheduler: cfg.Scheduler, Persistence: cfg.PersistenceTimeout}
+func controlPlaneServer(
+	cfg config.VirtualServer, first, rest []netip.AddrPort, stateOf func(netip.AddrPort) probe.State,
+) ipvs.Server {
+	server := ipvs.Server{
+		Key:         ipvs.Key{Protocol: ipvs.TCP, Address: cfg.Address},
+		Scheduler:   cfg.Scheduler,
+		Persistence: cfg.PersistenceTimeout,
+	}
 	in := func(backends []netip.AddrPort, states ...probe.State) []netip.AddrPort {
-		return slices.DeleteFunc(slices.Clone(backends), func(b netip.AddrPort) bool { return !slices.Contains(states, stateOf(b)) })
+		return slices.DeleteFunc(slices.Clone(backends), func(b netip.AddrPort) bool {
+			return !slices.Contains(states, stateOf(b))
+		})
 	}
 	all := slices.Concat(first, rest)
 	server.Backends = in(first, probe.Ready, probe.Listening)
@@ -140,7 +156,8 @@ func controlPlaneServer(cfg config.VirtualServer, first, rest []netip.AddrPort, 
 		server.Backends = in(rest, probe.Ready, probe.Listening)
 	}
 	// After a restart, keep the kernel's destinations until the first probes have finished.
-	server.Undecided = len(in(first, probe.Unknown)) > 0 || len(server.Backends) == 0 && len(in(rest, probe.Unknown)) > 0
+	server.Undecided = len(in(first, probe.Unknown)) > 0 ||
+		len(server.Backends) == 0 && len(in(rest, probe.Unknown)) > 0
 	if len(server.Backends) == 0 {
 		server.Backends = all
 	} else {
@@ -150,14 +167,16 @@ func controlPlaneServer(cfg config.VirtualServer, first, rest []netip.AddrPort, 
 }
 
 func (w *controlPlaneWatch) watchEndpoints(ctx context.Context, client kubernetes.Interface) {
-	factory := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithNamespace(metav1.NamespaceDefault),
+	factory := informers.NewSharedInformerFactoryWithOptions(client, 0,
+		informers.WithNamespace(metav1.NamespaceDefault),
 		informers.WithTweakListOptions(func(options *metav1.ListOptions) {
 			options.LabelSelector = discoveryv1.LabelServiceName + "=kubernetes"
 		}))
 	endpointSlices := factory.Discovery().V1().EndpointSlices()
 	w.status.setWarning(componentEndpoints, follow(ctx, factory, func() {
 		found, _ := endpointSlices.Lister().List(labels.Everything()) // A lister does not fail.
-		known := slices.Concat(record.Backends(found, netip.IPv4Unspecified(), "https", ""), record.Backends(found, netip.IPv6Unspecified(), "https", ""))
+		known := slices.Concat(record.Backends(found, netip.IPv4Unspecified(), "https", ""),
+			record.Backends(found, netip.IPv6Unspecified(), "https", ""))
 		// Ignore an empty list: at least the API server that sent it exists.
 		if len(known) > 0 {
 			w.known.Store(&known)

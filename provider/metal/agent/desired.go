@@ -53,7 +53,9 @@ func (d desired) allowedBy(kernel ipvs.Report, held []netip.Addr) []router {
 		r.Unfit = r.Unfit || r.balanced && !kernel.Serving
 		if r.balanced && !kernel.Filtered {
 			// A VIP that the filter lacks would expose the node's own ports.
-			r.VIPs = slices.DeleteFunc(slices.Clone(r.VIPs), func(vip netip.Addr) bool { return !slices.Contains(held, vip) })
+			r.VIPs = slices.DeleteFunc(slices.Clone(r.VIPs), func(vip netip.Addr) bool {
+				return !slices.Contains(held, vip)
+			})
 		}
 	}
 	return routers
@@ -61,7 +63,10 @@ func (d desired) allowedBy(kernel ipvs.Report, held []netip.Addr) []router {
 
 func newRouter(kind, setting string, settings config.Router, link vrrp.Link) router {
 	return router{setting: setting, Instance: vrrp.Instance{
-		Name: fmt.Sprintf("%s_%d", kind, settings.RouterID), RouterID: settings.RouterID, AdvertInterval: settings.AdvertInterval, Link: link,
+		Name:           fmt.Sprintf("%s_%d", kind, settings.RouterID),
+		RouterID:       settings.RouterID,
+		AdvertInterval: settings.AdvertInterval,
+		Link:           link,
 	}}
 }
 
@@ -83,10 +88,12 @@ func (in inputs) mayServe(vip netip.Addr) bool {
 func buildDesired(in inputs) desired {
 	d := desired{traffic: ipvs.Desired{Servers: slices.Clone(in.controlPlaneServers)}}
 	for i, instance := range in.cfg.ControlPlane.Instances {
-		r := newRouter(kindControlPlane, fmt.Sprintf("controlPlane.vrrpInstances[%d].routerID", i), instance.Router, in.controlPlaneLinks[i])
+		r := newRouter(kindControlPlane, fmt.Sprintf("controlPlane.vrrpInstances[%d].routerID", i), instance.Router,
+			in.controlPlaneLinks[i])
 		r.VIPs = instance.VirtualIPs
 		for _, vip := range r.VIPs {
-			if slices.ContainsFunc(in.controlPlaneServers, func(s ipvs.Server) bool { return s.Address.Addr() == vip }) {
+			onVIP := func(s ipvs.Server) bool { return s.Address.Addr() == vip }
+			if slices.ContainsFunc(in.controlPlaneServers, onVIP) {
 				// API servers run on the directors, where only the node's address works as a source.
 				d.traffic.VIPs, r.balanced = append(d.traffic.VIPs, ipvs.VIP{Addr: vip, SNAT: ipvs.ToNode}), true
 			}
@@ -103,7 +110,9 @@ func buildDesired(in inputs) desired {
 func (d *desired) addServices(in inputs) {
 	cfg := in.cfg
 	if cfg.Traffic.ConnectionSync {
-		d.traffic.Sync = ipvs.SyncGroup{Interface: in.serviceLink.Name, ID: cfg.VRRP.RouterID, IPv6: in.serviceLink.IPv6}
+		d.traffic.Sync = ipvs.SyncGroup{
+			Interface: in.serviceLink.Name, ID: cfg.VRRP.RouterID, IPv6: in.serviceLink.IPv6,
+		}
 	}
 	// The shared instance runs even without a VIP, so that a master is already elected when the first VIP comes.
 	shared := in.serviceRouter(kindShared, "vrrp.routerID", cfg.VRRP)
@@ -153,8 +162,14 @@ func (s service) servers(traffic config.Traffic, vip netip.Addr) []ipvs.Server {
 			continue
 		}
 		server := ipvs.Server{
-			Key: port.Key, Backends: port.Backends, Scheduler: cmp.Or(s.Scheduler, traffic.Scheduler), Persistence: s.Persistence,
-			Restricted: s.Restricted, Sources: s.Sources, OnlyWithBackends: s.RouterID != 0, DrainTimeout: traffic.TCPDrainTimeout,
+			Key:              port.Key,
+			Backends:         port.Backends,
+			Scheduler:        cmp.Or(s.Scheduler, traffic.Scheduler),
+			Persistence:      s.Persistence,
+			Restricted:       s.Restricted,
+			Sources:          s.Sources,
+			OnlyWithBackends: s.RouterID != 0,
+			DrainTimeout:     traffic.TCPDrainTimeout,
 		}
 		if port.Protocol == ipvs.UDP {
 			server.DrainTimeout = traffic.UDPDrainTimeout

@@ -34,7 +34,9 @@ func (e endpoints) portNames() []string {
 
 // serve reports whether any endpoint serves in a VIP's family, on whatever port.
 func (e endpoints) serve(vip netip.Addr) bool {
-	return slices.ContainsFunc(e.portNames(), func(name string) bool { return len(record.Backends(e.slices, vip, name, e.onlyOn)) > 0 })
+	return slices.ContainsFunc(e.portNames(), func(name string) bool {
+		return len(record.Backends(e.slices, vip, name, e.onlyOn)) > 0
+	})
 }
 
 // backends returns a port's back ends. It keeps a former back end that is still listed under

@@ -29,7 +29,9 @@ func Handover(ctx context.Context, runDir string) ([]netip.Addr, error) {
 			break
 		}
 		if time.Now().After(deadline) || !sleep(ctx, vrrpPoll) {
-			return nil, fmt.Errorf("no other director can serve %s, so nothing was handed over: --force gives it up anyway", listOf(stranded))
+			return nil, fmt.Errorf(
+				"no other director can serve %s, so nothing was handed over: --force gives it up anyway",
+				listOf(stranded))
 		}
 	}
 	return vrrp.TryHandover(ctx, runDir)

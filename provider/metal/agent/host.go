@@ -17,7 +17,8 @@ func checkCapabilities() error {
 	}
 	for line := range strings.Lines(string(status)) {
 		if mask, found := strings.CutPrefix(line, "CapEff:"); found {
-			if effective, err := strconv.ParseUint(strings.TrimSpace(mask), 16, 64); err == nil && effective&(1<<capNetAdmin) != 0 {
+			effective, err := strconv.ParseUint(strings.TrimSpace(mask), 16, 64)
+			if err == nil && effective&(1<<capNetAdmin) != 0 {
 				return nil
 			}
 		}

@@ -64,7 +64,9 @@ func (w *clusterWatch) publish(ctx context.Context, leases coordination.LeaseInt
 	}
 }
 
-func (w *clusterWatch) applyLease(ctx context.Context, leases coordination.LeaseInterface, status record.Director) error {
+func (w *clusterWatch) applyLease(
+	ctx context.Context, leases coordination.LeaseInterface, status record.Director,
+) error {
 	text, err := json.Marshal(status)
 	if err != nil {
 		return err
@@ -72,10 +74,12 @@ func (w *clusterWatch) applyLease(ctx context.Context, leases coordination.Lease
 	lease := apply.Lease(leaseName(status.Node), "").
 		WithLabels(map[string]string{record.DirectorLabel: "true"}).
 		WithAnnotations(map[string]string{record.DirectorAnnotation: string(text)}).
-		WithSpec(apply.LeaseSpec().WithHolderIdentity(status.Node).WithLeaseDurationSeconds(leaseSeconds).WithRenewTime(metav1.NowMicro()))
+		WithSpec(apply.LeaseSpec().WithHolderIdentity(status.Node).WithLeaseDurationSeconds(leaseSeconds).
+			WithRenewTime(metav1.NowMicro()))
 	// An uninstall takes the agent's rights away before it could delete the Lease, so the garbage collector does.
 	if owner := w.current().daemonSet; owner != nil && owner.Namespace == w.opts.LeaseNamespace {
-		lease.WithOwnerReferences(applymeta.OwnerReference().WithAPIVersion("apps/v1").WithKind("DaemonSet").WithName(owner.Name).WithUID(owner.UID))
+		lease.WithOwnerReferences(applymeta.OwnerReference().WithAPIVersion("apps/v1").WithKind("DaemonSet").
+			WithName(owner.Name).WithUID(owner.UID))
 	}
 	ctx, cancel := context.WithTimeout(ctx, renewInterval)
 	defer cancel()

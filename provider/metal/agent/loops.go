@@ -86,7 +86,9 @@ func (a *agent) wouldDropServices() bool {
 	if !a.services.active() || a.services.current().Known {
 		return false
 	}
-	return slices.ContainsFunc(vrrp.EligibleInstances(a.opts.RunDir), func(name string) bool { return !strings.HasPrefix(name, kindControlPlane) })
+	return slices.ContainsFunc(vrrp.EligibleInstances(a.opts.RunDir), func(name string) bool {
+		return !strings.HasPrefix(name, kindControlPlane)
+	})
 }
 
 // syncOnce syncs the kernel, and returns the routers that keepalived may now run.
@@ -124,7 +126,9 @@ func (a *agent) syncOnce(ctx context.Context, placed placement, held []netip.Add
 
 // withdraw applies the Node's withdrawal to the routers. It returns the
 // cause, and an error that names any VIPs that the node has to keep.
-func (a *agent) withdraw(view clusterView, routers []router, own []vrrp.Status, now time.Time) (cause string, err error) {
+func (a *agent) withdraw(
+	view clusterView, routers []router, own []vrrp.Status, now time.Time,
+) (cause string, err error) {
 	w, err := withdrawalOf(view.node)
 	if w.cause == "" {
 		a.withdrawingSince = time.Time{}
@@ -137,7 +141,9 @@ func (a *agent) withdraw(view clusterView, routers []router, own []vrrp.Status, 
 	case view.self.Withdrawing != "":
 		err = errors.Join(err, fmt.Errorf("this node keeps %s, which no other director can serve", listOf(kept)))
 	case !w.recent:
-		err = errors.Join(err, fmt.Errorf("this node keeps %s: without the directors' Leases, it cannot tell who else can serve", listOf(kept)))
+		err = errors.Join(err,
+			fmt.Errorf("this node keeps %s: without the directors' Leases, it cannot tell who else can serve",
+				listOf(kept)))
 	}
 	return w.cause, err
 }
@@ -189,7 +195,8 @@ func (a *agent) runVRRPLoop(ctx context.Context) {
 			a.status.setProblem(componentVRRP, err)
 			a.status.setProblem(componentRouterID, foreignMasters(wanted, report.Foreign))
 			a.status.setWarning(componentTakenBack, errorIf(len(report.TakenBack) > 0,
-				fmt.Sprintf("this node serves %s again, because no other director did", strings.Join(report.TakenBack, ", "))))
+				fmt.Sprintf("this node serves %s again, because no other director did",
+					strings.Join(report.TakenBack, ", "))))
 			a.status.observedVRRP(report)
 		}
 		poll = time.After(vrrpPoll)
@@ -200,7 +207,8 @@ func foreignMasters(routers []router, foreign []string) error {
 	var errs []error
 	for _, r := range routers {
 		if slices.Contains(foreign, r.Name) {
-			errs = append(errs, fmt.Errorf("router ID %d on %s has a foreign master, which does not serve %s: if another cluster or a router uses that ID, change %s",
+			errs = append(errs, fmt.Errorf("router ID %d on %s has a foreign master, which does not serve %s: "+
+				"if another cluster or a router uses that ID, change %s",
 				r.RouterID, r.Link.Name, listOf(r.VIPs), r.setting))
 		}
 	}

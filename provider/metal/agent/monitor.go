@@ -31,7 +31,9 @@ func (m *monitor) state() probe.State {
 	return *m.latest.Load()
 }
 
-func (w *controlPlaneWatch) startMonitor(ctx context.Context, server config.VirtualServer, backend netip.AddrPort) *monitor {
+func (w *controlPlaneWatch) startMonitor(
+	ctx context.Context, server config.VirtualServer, backend netip.AddrPort,
+) *monitor {
 	m := &monitor{}
 	ctx, m.cancel = context.WithCancel(ctx)
 	vip := server.Address.Addr()
@@ -48,7 +50,8 @@ func (w *controlPlaneWatch) startMonitor(ctx context.Context, server config.Virt
 			if result.Certificate != nil {
 				var lacking error
 				if result.Certificate.VerifyHostname(vip.String()) != nil {
-					lacking = fmt.Errorf("the certificate lacks the VIP %s, so clients that use that address refuse it: add it to certSANs", vip)
+					lacking = fmt.Errorf("the certificate lacks the VIP %s, "+
+						"so clients that use that address refuse it: add it to certSANs", vip)
 				}
 				w.status.setWarning(certificateComponent, lacking)
 			}
@@ -80,14 +83,17 @@ func (f *credentialFiles) refresh() error {
 	}
 	// Without a kubeconfig, probes are anonymous, which /readyz allows by default.
 	identity := &rest.Config{}
-	if found, err := clientcmd.BuildConfigFromFlags("", f.cfg.Kubeconfig); err == nil && rest.LoadTLSFiles(found) == nil {
+	found, err := clientcmd.BuildConfigFromFlags("", f.cfg.Kubeconfig)
+	if err == nil && rest.LoadTLSFiles(found) == nil {
 		identity = found
 	}
 	contents := slices.Concat(ca, identity.CertData, []byte(identity.BearerToken))
 	if bytes.Equal(contents, f.loaded) {
 		return nil
 	}
-	credentials := &probe.Credentials{TLS: &tls.Config{RootCAs: x509.NewCertPool(), MinVersion: tls.VersionTLS12}, Token: identity.BearerToken}
+	credentials := &probe.Credentials{
+		TLS: &tls.Config{RootCAs: x509.NewCertPool(), MinVersion: tls.VersionTLS12}, Token: identity.BearerToken,
+	}
 	if !credentials.TLS.RootCAs.AppendCertsFromPEM(ca) {
 		return fmt.Errorf("%s holds no certificate", f.cfg.CAFile)
 	}

@@ -43,7 +43,12 @@ func (c linkCache) place(cfg *config.Config, withServices bool, held []netip.Add
 }
 
 func (c linkCache) find(router config.Router, vips, held []netip.Addr) (link vrrp.Link, err error) {
-	want := vrrp.Link{Name: router.Interface, IPv6: router.IPFamily == v1.IPv6Protocol, Source: router.UnicastSource, Peers: router.UnicastPeers}
+	want := vrrp.Link{
+		Name:   router.Interface,
+		IPv6:   router.IPFamily == v1.IPv6Protocol,
+		Source: router.UnicastSource,
+		Peers:  router.UnicastPeers,
+	}
 	key := fmt.Sprintf("%+v", want)
 	link, found := c[key]
 	if !found {
@@ -53,7 +58,8 @@ func (c linkCache) find(router config.Router, vips, held []netip.Addr) (link vrr
 		}
 	}
 	if at := slices.IndexFunc(vips, link.Owns); at >= 0 {
-		return link, fmt.Errorf("the control plane's VIP %s is an address of %s already: stop whatever put it there", vips[at], link.Name)
+		return link, fmt.Errorf("the control plane's VIP %s is an address of %s already: stop whatever put it there",
+			vips[at], link.Name)
 	}
 	c[key] = link
 	return link, nil

@@ -21,11 +21,13 @@ func lockDir(ctx context.Context, dir string) (unlock func(), err error) {
 	if err != nil {
 		return nil, fmt.Errorf("open the run folder: %w", err)
 	}
-	if err = tryLock(folder); err != nil && sleep(ctx, lockRetryDelay) {
+	err = tryLock(folder)
+	if err != nil && sleep(ctx, lockRetryDelay) {
 		err = tryLock(folder)
 	}
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("another agent uses %s: stop it, or give each its own --run-dir: %w", dir, err), folder.Close())
+		return nil, errors.Join(fmt.Errorf("another agent uses %s: stop it, or give each its own --run-dir: %w",
+			dir, err), folder.Close())
 	}
 	return func() { _ = folder.Close() }, nil
 }

@@ -45,7 +45,9 @@ type servicePort struct {
 }
 
 // stateOf derives this node's state from the cluster's objects. All directors derive the same VIPs and ports.
-func stateOf(node string, services []*v1.Service, slicesOf func(*v1.Service) []*discoveryv1.EndpointSlice, before serviceState) serviceState {
+func stateOf(
+	node string, services []*v1.Service, slicesOf func(*v1.Service) []*discoveryv1.EndpointSlice, before serviceState,
+) serviceState {
 	services = slices.DeleteFunc(slices.Clone(services), func(s *v1.Service) bool { return !record.IsAssigned(s) })
 	slices.SortFunc(services, func(a, b *v1.Service) int {
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.UID, b.UID))
@@ -57,7 +59,8 @@ func stateOf(node string, services []*v1.Service, slicesOf func(*v1.Service) []*
 		for _, s := range services {
 			assignment := record.Read(s)
 			eachPort(s, assignment, func(key ipvs.Key, port v1.ServicePort) {
-				if owners[key] == nil && granted == slices.Contains(assignment.Ports, record.Port{Protocol: port.Protocol, Number: port.Port}) {
+				isGranted := slices.Contains(assignment.Ports, record.Port{Protocol: port.Protocol, Number: port.Port})
+				if owners[key] == nil && granted == isGranted {
 					owners[key] = s
 				}
 			})
@@ -73,7 +76,12 @@ func stateOf(node string, services []*v1.Service, slicesOf func(*v1.Service) []*
 	state := serviceState{Known: true, Listed: true}
 	for _, s := range services {
 		assignment, pods := record.Read(s), endpoints{service: s, slices: slicesOf(s)}
-		next := service{Name: s.Namespace + "/" + s.Name, VIPs: assignment.Addresses, RouterID: assignment.RouterID, Persistence: persistenceOf(s)}
+		next := service{
+			Name:        s.Namespace + "/" + s.Name,
+			VIPs:        assignment.Addresses,
+			RouterID:    assignment.RouterID,
+			Persistence: persistenceOf(s),
+		}
 		next.Scheduler, _ = record.Scheduler(s)
 		next.Sources, next.Restricted = sourcesOf(s)
 		// Take policy Local from the assignment, not the spec: the VIP must move
@@ -84,7 +92,9 @@ func stateOf(node string, services []*v1.Service, slicesOf func(*v1.Service) []*
 		next.Served = slices.ContainsFunc(assignment.Addresses, pods.serve)
 		eachPort(s, assignment, func(key ipvs.Key, port v1.ServicePort) {
 			if owners[key] == s {
-				next.Ports = append(next.Ports, servicePort{Key: key, Backends: pods.backends(key.Address.Addr(), port.Name, former[key])})
+				next.Ports = append(next.Ports, servicePort{
+					Key: key, Backends: pods.backends(key.Address.Addr(), port.Name, former[key]),
+				})
 			}
 		})
 		state.Services = append(state.Services, next)

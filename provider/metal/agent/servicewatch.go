@@ -54,21 +54,23 @@ func (w *serviceWatch) start(ctx context.Context, workers *sync.WaitGroup) {
 	w.started = true
 	w.status.setProblem(componentServices, errors.New("the API server has not listed the Services yet"))
 	workers.Go(func() {
-		runWithClient(ctx, w.opts.Kubeconfig, func(err error) { w.status.setProblem(componentAPI, err) }, func(ctx context.Context, client kubernetes.Interface) {
-			if err := w.watch(ctx, client); err != nil {
-				w.status.setProblem(componentServices, err)
-			}
-		})
+		runWithClient(ctx, w.opts.Kubeconfig, func(err error) { w.status.setProblem(componentAPI, err) },
+			func(ctx context.Context, client kubernetes.Interface) {
+				if err := w.watch(ctx, client); err != nil {
+					w.status.setProblem(componentServices, err)
+				}
+			})
 	})
 }
 
 func (w *serviceWatch) watch(ctx context.Context, client kubernetes.Interface) error {
-	factory := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithTransform(func(object any) (any, error) {
-		if meta, ok := object.(metav1.Object); ok {
-			meta.SetManagedFields(nil)
-		}
-		return object, nil
-	}))
+	factory := informers.NewSharedInformerFactoryWithOptions(client, 0,
+		informers.WithTransform(func(object any) (any, error) {
+			if meta, ok := object.(metav1.Object); ok {
+				meta.SetManagedFields(nil)
+			}
+			return object, nil
+		}))
 	services, endpointSlices := factory.Core().V1().Services(), factory.Discovery().V1().EndpointSlices().Informer()
 	err := endpointSlices.AddIndexers(cache.Indexers{indexByService: func(object any) ([]string, error) {
 		slice, _ := object.(*discoveryv1.EndpointSlice)

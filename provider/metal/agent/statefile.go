@@ -47,7 +47,8 @@ func (f *stateFile[T]) load() (state T, found bool, err error) {
 func (f *stateFile[T]) save(state T) error {
 	text, err := json.Marshal(envelope[T]{Version: stateVersion, State: state})
 	if err == nil && !bytes.Equal(text, f.saved) {
-		if err = os.MkdirAll(filepath.Dir(f.path), 0o750); err == nil {
+		err = os.MkdirAll(filepath.Dir(f.path), 0o750)
+		if err == nil {
 			err = maybe.WriteFile(f.path, text, 0o644)
 		}
 	}

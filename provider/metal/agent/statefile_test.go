@@ -19,13 +19,21 @@ func TestStateFilesOfVersion1(t *testing.T) {
 	addresses := cmpopts.EquateComparable(netip.Addr{}, netip.AddrPort{}, netip.Prefix{})
 	ports := func(vip netip.Addr) []servicePort {
 		return []servicePort{{
-			Key: ipvs.Key{Protocol: ipvs.TCP, Address: netip.AddrPortFrom(vip, 80)}, Backends: []netip.AddrPort{netip.MustParseAddrPort("10.0.0.1:8080")},
+			Key:      ipvs.Key{Protocol: ipvs.TCP, Address: netip.AddrPortFrom(vip, 80)},
+			Backends: []netip.AddrPort{netip.MustParseAddrPort("10.0.0.1:8080")},
 		}}
 	}
 	want := []service{
 		{
-			Name: "default/local", VIPs: []netip.Addr{vip(11)}, RouterID: 101, Scheduler: "rr", Persistence: 3 * time.Hour,
-			Restricted: true, Sources: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")}, Ports: ports(vip(11)), Served: true,
+			Name:        "default/local",
+			VIPs:        []netip.Addr{vip(11)},
+			RouterID:    101,
+			Scheduler:   "rr",
+			Persistence: 3 * time.Hour,
+			Restricted:  true,
+			Sources:     []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")},
+			Ports:       ports(vip(11)),
+			Served:      true,
 		},
 		{Name: "default/web", VIPs: []netip.Addr{vip(10)}, Ports: ports(vip(10)), Served: true},
 	}
@@ -34,7 +42,9 @@ func TestStateFilesOfVersion1(t *testing.T) {
 		t.Errorf("services.json: %v (-want +got):\n%s", err, diff)
 	}
 	servers, _, err := new(apiServersFile(dir)).load()
-	wantServers := []netip.AddrPort{netip.MustParseAddrPort("192.0.2.1:6443"), netip.MustParseAddrPort("[2001:db8::2]:6443")}
+	wantServers := []netip.AddrPort{
+		netip.MustParseAddrPort("192.0.2.1:6443"), netip.MustParseAddrPort("[2001:db8::2]:6443"),
+	}
 	if diff := cmp.Diff(wantServers, servers, addresses); err != nil || diff != "" {
 		t.Errorf("apiservers.json: %v (-want +got):\n%s", err, diff)
 	}

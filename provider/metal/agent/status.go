@@ -113,7 +113,8 @@ func (s *agentStatus) lostState(err error) {
 		return
 	}
 	s.mu.Lock()
-	s.lostStateErr, s.lostStateAt = errors.Join(s.lostStateErr, fmt.Errorf("going on without a file: %w", err)), time.Now()
+	s.lostStateErr = errors.Join(s.lostStateErr, fmt.Errorf("going on without a file: %w", err))
+	s.lostStateAt = time.Now()
 	err = s.lostStateErr
 	s.mu.Unlock()
 	s.setWarning(componentLostState, err)
@@ -142,7 +143,8 @@ func (s *agentStatus) observedTraffic(report ipvs.Report) {
 	s.metrics.draining.Set(float64(len(report.Draining)))
 	if len(report.Vanished) > 0 {
 		s.metrics.restored.Add(float64(len(report.Vanished)))
-		s.logger.Info("Something else deleted our virtual servers", "count", len(report.Vanished), "first", report.Vanished[0].String())
+		s.logger.Info("Something else deleted our virtual servers", "count", len(report.Vanished),
+			"first", report.Vanished[0].String())
 	}
 	s.mu.Lock()
 	s.director.Draining = report.Draining
@@ -152,8 +154,12 @@ func (s *agentStatus) observedTraffic(report ipvs.Report) {
 	recently := time.Since(s.kubeProxySeen) < kubeProxyProblemTTL
 	s.mu.Unlock()
 
-	s.setProblem(componentKubeProxy, errorIf(recently, "in its IPVS mode it deletes our virtual servers: add the pools and VIPs to its ipvs.excludeCIDRs"))
-	s.setWarning(componentSync, errorIf(report.ForeignSync, "another program's IPVS sync daemon is running, so connections may not survive a failover"))
+	s.setProblem(componentKubeProxy,
+		errorIf(recently,
+			"in its IPVS mode it deletes our virtual servers: add the pools and VIPs to its ipvs.excludeCIDRs"))
+	s.setWarning(componentSync,
+		errorIf(report.ForeignSync,
+			"another program's IPVS sync daemon is running, so connections may not survive a failover"))
 }
 
 func errorIf(condition bool, text string) error {

@@ -34,7 +34,8 @@ func withdrawalOf(node *v1.Node) (withdrawal, error) {
 		return withdrawal{cause: "annotation " + record.AnnotationHandover, forced: true}, nil
 	case "", "false":
 	default:
-		err = fmt.Errorf("the Node's annotation %s is %.40q, and is ignored: write true or force", record.AnnotationHandover, value)
+		err = fmt.Errorf("the Node's annotation %s is %.40q, and is ignored: write true or force",
+			record.AnnotationHandover, value)
 	}
 	for _, condition := range node.Status.Conditions {
 		if condition.Type == v1.NodeNetworkUnavailable && condition.Status == v1.ConditionTrue {
@@ -79,7 +80,8 @@ func (v clusterView) hasSuccessor(own vrrp.Status, now time.Time) bool {
 		case peer.Silent(now):
 			return false
 		case own.State == vrrp.Master:
-			return willing && !slices.ContainsFunc(own.VIPs, func(vip netip.Addr) bool { return !slices.Contains(theirs.VIPs, vip) })
+			return willing &&
+				!slices.ContainsFunc(own.VIPs, func(vip netip.Addr) bool { return !slices.Contains(theirs.VIPs, vip) })
 		case own.State == vrrp.Backup:
 			// A master that withdraws may be counting on this node.
 			return willing
@@ -97,7 +99,8 @@ func (v clusterView) stranded(own []vrrp.Status, now time.Time) []netip.Addr {
 	var vips []netip.Addr
 	for _, status := range own {
 		// The control plane's other directors need not have Leases.
-		if status.State == vrrp.Master && !strings.HasPrefix(status.Name, kindControlPlane) && !v.hasSuccessor(status, now) {
+		if status.State == vrrp.Master && !strings.HasPrefix(status.Name, kindControlPlane) &&
+			!v.hasSuccessor(status, now) {
 			vips = append(vips, status.VIPs...)
 		}
 	}
@@ -117,8 +120,11 @@ func (v clusterView) missingAdverts(link vrrp.Link, now time.Time) error {
 	for _, peer := range v.peers {
 		// An old Lease may have an old list, so it counts only if our own file agrees.
 		current := !peer.Silent(now) || !link.Source.IsValid()
-		if current && slices.Contains(link.Peers, peer.UnicastSource) && !slices.ContainsFunc(peer.UnicastPeers, link.Owns) {
-			return fmt.Errorf("this node holds no VIP, because %s sends it no adverts: add its address on %s to vrrp.unicastPeers", peer.Node, link.Name)
+		if current && slices.Contains(link.Peers, peer.UnicastSource) &&
+			!slices.ContainsFunc(peer.UnicastPeers, link.Owns) {
+			return fmt.Errorf(
+				"this node holds no VIP, because %s sends it no adverts: "+
+					"add its address on %s to vrrp.unicastPeers", peer.Node, link.Name)
 		}
 	}
 	return nil

@@ -55,7 +55,10 @@ func Directors(ctx context.Context, client kubernetes.Interface) ([]Director, er
 	var directors []Director
 	for _, report := range record.ReadLeases(all) {
 		if report.Silent(time.Now()) {
-			report.Director = Director{Node: report.Node, Problems: []string{"its agent has been silent since " + report.Renewed.UTC().Format(time.RFC3339)}}
+			report.Director = Director{
+				Node:     report.Node,
+				Problems: []string{"its agent has been silent since " + report.Renewed.UTC().Format(time.RFC3339)},
+			}
 		}
 		directors = append(directors, report.Director)
 	}
@@ -63,7 +66,9 @@ func Directors(ctx context.Context, client kubernetes.Interface) ([]Director, er
 }
 
 // Open reads a cluster that has these Services. The file's path may be empty.
-func Open(ctx context.Context, client kubernetes.Interface, services []*v1.Service, configFile string) (*Cluster, error) {
+func Open(
+	ctx context.Context, client kubernetes.Interface, services []*v1.Service, configFile string,
+) (*Cluster, error) {
 	directors, err := Directors(ctx, client)
 	if err != nil {
 		return nil, err
@@ -102,7 +107,8 @@ func Open(ctx context.Context, client kubernetes.Interface, services []*v1.Servi
 	for _, director := range directors {
 		reports = append(reports, record.Report{Director: director})
 	}
-	c.Pools, c.dryRun = allocator.UsageOf(file.Current().Pools, maps.Keys(used)), allocator.NewDryRun(file.Current(), services, record.NodeAddresses(nodes, reports))
+	c.Pools = allocator.UsageOf(file.Current().Pools, maps.Keys(used))
+	c.dryRun = allocator.NewDryRun(file.Current(), services, record.NodeAddresses(nodes, reports))
 	return c, nil
 }
 
@@ -126,8 +132,14 @@ func (c *Cluster) Preview(service *v1.Service) (Change, error) {
 		Ports     []record.Port `diff:"ports"`
 		RouterID  int           `diff:"routerID"`
 	}
-	old, wanted := fields{before.Addresses, before.Ports, int(before.RouterID)}, fields{after.Addresses, after.Ports, int(after.RouterID)}
-	step := &loadbalancer.Step[struct{}]{Verb: loadbalancer.Update, Kind: "assignment", Name: service.Namespace + "/" + service.Name, Differences: loadbalancer.Compare(old, wanted)}
+	old := fields{before.Addresses, before.Ports, int(before.RouterID)}
+	wanted := fields{after.Addresses, after.Ports, int(after.RouterID)}
+	step := &loadbalancer.Step[struct{}]{
+		Verb:        loadbalancer.Update,
+		Kind:        "assignment",
+		Name:        service.Namespace + "/" + service.Name,
+		Differences: loadbalancer.Compare(old, wanted),
+	}
 	change := Change{Step: step, Notices: notices}
 	switch {
 	case err != nil || len(step.Differences) == 0:
@@ -137,7 +149,9 @@ func (c *Cluster) Preview(service *v1.Service) (Change, error) {
 	case len(after.Addresses) == 0:
 		step.Verb, step.Interrupts, change.ChangesIP = loadbalancer.Delete, true, true
 	default:
-		change.ChangesIP = slices.ContainsFunc(before.Addresses, func(a netip.Addr) bool { return !slices.Contains(after.Addresses, a) })
+		change.ChangesIP = slices.ContainsFunc(before.Addresses, func(a netip.Addr) bool {
+			return !slices.Contains(after.Addresses, a)
+		})
 		step.Interrupts = change.ChangesIP || before.RouterID != after.RouterID
 	}
 	return change, err
@@ -163,11 +177,17 @@ func (c *Cluster) Describe(service *v1.Service) loadbalancer.Description {
 	for i, vip := range assignment.Addresses {
 		holders := c.Holders(vip)
 		ip := loadbalancer.Part{Kind: "IP", Name: vip.String(), Fault: len(holders) != 1}
-		ip.Detail = fmt.Sprintf("pool %s, held by %s", cmp.Or(assignment.Pool, "unknown"), cmp.Or(strings.Join(holders, " and "), "no director"))
+		ip.Detail = fmt.Sprintf("pool %s, held by %s",
+			cmp.Or(assignment.Pool, "unknown"), cmp.Or(strings.Join(holders, " and "), "no director"))
 		for _, port := range service.Spec.Ports {
-			server := loadbalancer.Part{Kind: "virtual server", Name: fmt.Sprintf("%s %s", port.Protocol, netip.AddrPortFrom(vip, uint16(port.Port&0xffff)))}
+			server := loadbalancer.Part{
+				Kind: "virtual server",
+				Name: fmt.Sprintf("%s %s", port.Protocol, netip.AddrPortFrom(vip, uint16(port.Port&0xffff))),
+			}
 			for _, backend := range c.backends(service, assignment, vip, port.Name, holders) {
-				server.Parts = append(server.Parts, loadbalancer.Part{Kind: "endpoint", Name: backend.String(), Detail: "serving"})
+				server.Parts = append(server.Parts, loadbalancer.Part{
+					Kind: "endpoint", Name: backend.String(), Detail: "serving",
+				})
 				if i == 0 {
 					serving[backend.Addr()] = true
 				}
@@ -179,7 +199,8 @@ func (c *Cluster) Describe(service *v1.Service) loadbalancer.Description {
 		description.IPs = append(description.IPs, ip)
 	}
 	for _, slice := range c.slices[service.Namespace+"/"+service.Name] {
-		if len(assignment.Addresses) > 0 && (slice.AddressType == discoveryv1.AddressTypeIPv4) == assignment.Addresses[0].Is4() {
+		if len(assignment.Addresses) > 0 &&
+			(slice.AddressType == discoveryv1.AddressTypeIPv4) == assignment.Addresses[0].Is4() {
 			description.Backends += len(slice.Endpoints)
 		}
 	}
@@ -187,7 +208,9 @@ func (c *Cluster) Describe(service *v1.Service) loadbalancer.Description {
 	return description
 }
 
-func (c *Cluster) backends(service *v1.Service, assignment record.Assignment, vip netip.Addr, port string, holders []string) []netip.AddrPort {
+func (c *Cluster) backends(
+	service *v1.Service, assignment record.Assignment, vip netip.Addr, port string, holders []string,
+) []netip.AddrPort {
 	onlyOn := ""
 	if assignment.RouterID != 0 {
 		if len(holders) == 0 {
@@ -204,7 +227,9 @@ func (c *Cluster) draining(server string, holders []string) []loadbalancer.Part 
 		for _, drain := range director.Draining {
 			if drain.Server.String() == server && slices.Contains(holders, director.Node) {
 				parts = append(parts, loadbalancer.Part{
-					Kind: "endpoint", Name: drain.Destination.String(), Detail: fmt.Sprintf("draining, %d connections", drain.Connections),
+					Kind:   "endpoint",
+					Name:   drain.Destination.String(),
+					Detail: fmt.Sprintf("draining, %d connections", drain.Connections),
 				})
 			}
 		}

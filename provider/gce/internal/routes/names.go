@@ -20,7 +20,8 @@ var (
 // CheckFlags refuses a --cluster-name or --cluster-cidr that routes cannot use.
 func CheckFlags(clusterName, clusterCIDR string) error {
 	if !prefixPattern.MatchString(namePrefix(clusterName)) {
-		return fmt.Errorf("--cluster-name=%s cannot start a route's name: use a lower-case letter, then such letters, digits and hyphens", clusterName)
+		return fmt.Errorf("--cluster-name=%s cannot start a route's name: use a lower-case letter, "+
+			"then such letters, digits and hyphens", clusterName)
 	}
 	if _, err := netutils.ParseCIDRs(strings.Split(strings.TrimSpace(clusterCIDR), ",")); err != nil {
 		return fmt.Errorf("--cluster-cidr: %w", err)

@@ -78,7 +78,9 @@ func (r *Routes) ListRoutes(ctx context.Context, clusterName string) ([]*cloudpr
 		if name, ok := nodeAt[hop{target, route.DestRange}]; ok {
 			target = name
 		}
-		listed[i] = &cloudprovider.Route{Name: route.Name, TargetNode: types.NodeName(target), DestinationCIDR: route.DestRange}
+		listed[i] = &cloudprovider.Route{
+			Name: route.Name, TargetNode: types.NodeName(target), DestinationCIDR: route.DestRange,
+		}
 	}
 	return listed, nil
 }
@@ -131,12 +133,15 @@ func (r *Routes) DeleteRoute(ctx context.Context, _ string, route *cloudprovider
 // checkExisting accepts an existing route of the wanted name only if it
 // is equivalent, because success marks the Node's network as available.
 func (r *Routes) checkExisting(ctx context.Context, wanted *compute.Route) error {
-	found, err := cloudapi.Read(ctx, r.api, r.api.Compute.Routes.Get(r.network.Project, wanted.Name).Fields(routeFields))
+	found, err := cloudapi.Read(ctx, r.api,
+		r.api.Compute.Routes.Get(r.network.Project, wanted.Name).Fields(routeFields))
 	if err != nil {
 		return err
 	}
-	if !sameLink(found.Network, wanted.Network) || found.DestRange != wanted.DestRange || !sameLink(found.NextHopInstance, wanted.NextHopInstance) {
-		return fmt.Errorf("the name is taken by a route for %s to %s in %s", found.DestRange, found.NextHopInstance, found.Network)
+	if !sameLink(found.Network, wanted.Network) || found.DestRange != wanted.DestRange ||
+		!sameLink(found.NextHopInstance, wanted.NextHopInstance) {
+		return fmt.Errorf("the name is taken by a route for %s to %s in %s",
+			found.DestRange, found.NextHopInstance, found.Network)
 	}
 	return nil
 }

@@ -72,11 +72,14 @@ func TestLifeOfARoute(t *testing.T) {
 			f.create(t, cluster, podCIDR)
 			f.create(t, cluster, podCIDR)
 			want := []*compute.Route{{
-				Name: name, SelfLink: links + host + "/global/routes/" + name, Network: links + host + "/global/networks/default",
+				Name:        name,
+				SelfLink:    links + host + "/global/routes/" + name,
+				Network:     links + host + "/global/networks/default",
 				Description: "k8s-node-route", Priority: 1000, DestRange: podCIDR,
 				NextHopInstance: links + "acme/zones/us-central1-a/instances/vm",
 			}}
-			fromServer := cmpopts.IgnoreFields(compute.Route{}, "Id", "Kind", "CreationTimestamp", "Warnings", "ForceSendFields")
+			fromServer := cmpopts.IgnoreFields(compute.Route{}, "Id", "Kind", "CreationTimestamp", "Warnings",
+				"ForceSendFields")
 			if diff := gocmp.Diff(want, f.cloud.Dump().Routes, fromServer); diff != "" {
 				t.Errorf("in the cloud (-want +got):\n%s", diff)
 			}
@@ -102,8 +105,10 @@ func TestOnlyTheClustersRoutesAreListed(t *testing.T) {
 	f := newFixture(t, fake.Options{PageSize: 1})
 	route := func(name, description, network string) *compute.Route {
 		return &compute.Route{
-			SelfLink: links + "acme/global/routes/" + name, Description: description, Network: links + "acme/global/networks/" + network,
-			DestRange: "10.64.9.0/24", NextHopInstance: links + "acme/zones/us-central1-a/instances/gone",
+			SelfLink:    links + "acme/global/routes/" + name,
+			Description: description,
+			Network:     links + "acme/global/networks/" + network,
+			DestRange:   "10.64.9.0/24", NextHopInstance: links + "acme/zones/us-central1-a/instances/gone",
 		}
 	}
 	f.cloud.MustLoad(fake.State{Routes: []*compute.Route{

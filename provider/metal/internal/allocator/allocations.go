@@ -48,7 +48,9 @@ func (alloc allocation) assignments() []record.Assignment {
 func (as *allocations) put(uid types.UID, alloc allocation) {
 	for _, old := range as.byService[uid].assignments() {
 		for _, addr := range old.Addresses {
-			as.byAddress[addr] = slices.DeleteFunc(as.byAddress[addr], func(holder types.UID) bool { return holder == uid })
+			as.byAddress[addr] = slices.DeleteFunc(as.byAddress[addr], func(holder types.UID) bool {
+				return holder == uid
+			})
 			if len(as.byAddress[addr]) == 0 {
 				delete(as.byAddress, addr)
 			}
@@ -80,10 +82,13 @@ func (as *allocations) dropNodeIPs(pc poolConfig, uid types.UID) {
 // assign chooses a Service's addresses and router ID. If it refuses, the old allocation is unchanged.
 func (as *allocations) assign(pc poolConfig, r request) error {
 	old := as.byService[r.uid]
-	next := allocation{name: r.name, sharingKey: r.sharingKey, former: old.former, Assignment: record.Assignment{Ports: r.ports}}
+	next := allocation{
+		name: r.name, sharingKey: r.sharingKey, former: old.former, Assignment: record.Assignment{Ports: r.ports},
+	}
 	for i, family := range r.families {
 		addr, err := as.choose(pc, r, family, next.Addresses)
-		if _, named := r.addresses[family]; err != nil && (named || i < r.required || as.kept(pc, r, family).IsValid()) {
+		_, named := r.addresses[family]
+		if err != nil && (named || i < r.required || as.kept(pc, r, family).IsValid()) {
 			return err
 		} else if err == nil {
 			next.Addresses = append(next.Addresses, addr)
@@ -99,7 +104,8 @@ func (as *allocations) assign(pc poolConfig, r request) error {
 		next.RouterID, found = as.routerID(pc.cfg, r.uid)
 		if !found {
 			return loadbalancer.Refusef(loadbalancer.ReasonPoolExhausted,
-				"every router ID in vrrp.localRouterIDs is taken: widen the range, or use externalTrafficPolicy Cluster")
+				"every router ID in vrrp.localRouterIDs is taken: widen the range, "+
+					"or use externalTrafficPolicy Cluster")
 		}
 	}
 	if len(old.Addresses) > 0 && (!slices.Equal(old.Addresses, next.Addresses) || old.RouterID != next.RouterID) {
@@ -134,17 +140,21 @@ func (as *allocations) choose(pc poolConfig, r request, family v1.IPFamily, chos
 		pool := poolOf(pc.cfg, addr)
 		if pool.Name == "" || !pool.Admits(r.namespace) || r.pool != "" && r.pool != pool.Name || pc.hostIPs[addr] {
 			return addr, loadbalancer.Refusef(loadbalancer.ReasonAddressUnavailable,
-				"%s is a node's own address, or in no pool that this Service may use: ask for another, or add it to a pool", addr)
+				"%s is a node's own address, or in no pool that this Service may use: ask for another, "+
+					"or add it to a pool", addr)
 		}
 		if users := pc.otherUsers(addr, r.uid); len(users) > 0 && len(as.byAddress[addr]) == 0 {
 			return addr, loadbalancer.Refusef(loadbalancer.ReasonAddressUnavailable,
-				"Service %s/%s has %s, as an external IP, a cluster IP or from another class: ask for another", users[0].Namespace, users[0].Name, addr)
+				"Service %s/%s has %s, as an external IP, a cluster IP or from another class: ask for another",
+				users[0].Namespace, users[0].Name, addr)
 		}
 		return addr, as.checkSharing(r, addr)
 	}
 	// Both addresses of a Service come from one pool if they can.
 	if len(chosen) > 0 {
-		pools = append(slices.DeleteFunc(slices.Clone(pools), func(p config.Pool) bool { return !p.Contains(chosen[0]) }), pools...)
+		pools = append(slices.DeleteFunc(slices.Clone(pools), func(p config.Pool) bool {
+			return !p.Contains(chosen[0])
+		}), pools...)
 	}
 	if addr, found := as.shareable(pc, r, family, pools); found {
 		return addr, nil
@@ -159,7 +169,8 @@ func (as *allocations) choose(pc poolConfig, r request, family v1.IPFamily, chos
 		}
 	}
 	return netip.Addr{}, loadbalancer.Refusef(loadbalancer.ReasonPoolExhausted,
-		"there is no free %s address in pool %s: the Service gets the next one that is freed or added", family, strings.Join(names, " or "))
+		"there is no free %s address in pool %s: the Service gets the next one that is freed or added",
+		family, strings.Join(names, " or "))
 }
 
 func poolOf(cfg *config.Config, addr netip.Addr) config.Pool {
@@ -189,9 +200,11 @@ func poolsFor(cfg *config.Config, r request) ([]config.Pool, error) {
 	case len(own) > 0:
 		return own, nil
 	case r.pool != "":
-		return nil, invalid("annotation %s is %q, but namespace %s may use no pool of that name", record.AnnotationPool, r.pool, r.namespace)
+		return nil, invalid("annotation %s is %q, but namespace %s may use no pool of that name",
+			record.AnnotationPool, r.pool, r.namespace)
 	case len(open) == 0 && len(r.addresses) == 0:
-		return nil, invalid("no pool assigns addresses to namespace %s by itself: name one in annotation %s", r.namespace, record.AnnotationPool)
+		return nil, invalid("no pool assigns addresses to namespace %s by itself: name one in annotation %s",
+			r.namespace, record.AnnotationPool)
 	default:
 		return open, nil
 	}
@@ -235,14 +248,17 @@ func (as *allocations) checkSharing(r request, addr netip.Addr) error {
 			return loadbalancer.Refusef(reason, "Service %s has %s, and %s", other.name, addr, why)
 		}
 		if (r.sharingKey == "" || r.sharingKey != other.sharingKey) && (!stays || r.sharingKey != own.sharingKey) {
-			return refuse(loadbalancer.ReasonAddressUnavailable, "sharing needs the same annotation "+record.AnnotationSharingKey+" on both")
+			return refuse(loadbalancer.ReasonAddressUnavailable,
+				"sharing needs the same annotation "+record.AnnotationSharingKey+" on both")
 		}
 		if r.local || other.RouterID != 0 {
-			return refuse(loadbalancer.ReasonAddressUnavailable, "an address with externalTrafficPolicy Local cannot be shared")
+			return refuse(loadbalancer.ReasonAddressUnavailable,
+				"an address with externalTrafficPolicy Local cannot be shared")
 		}
 		for _, port := range r.ports {
 			if slices.Contains(other.Ports, port) && (!stays || !slices.Contains(own.Ports, port)) {
-				return refuse(loadbalancer.ReasonPortClash, fmt.Sprintf("already uses %s on it: choose another port or address", port))
+				return refuse(loadbalancer.ReasonPortClash,
+					fmt.Sprintf("already uses %s on it: choose another port or address", port))
 			}
 		}
 	}

@@ -47,7 +47,8 @@ func (a *allocator) ensureLoaded(ctx context.Context) error {
 	}
 	a.allocations, a.waiting = loadAllocations(a.poolConfig(), services), map[types.UID]*v1.Service{}
 	for _, service := range services {
-		if _, has := a.allocations.byService[service.UID]; !has && loadbalancer.WantedBy(service) && wasRefused(service) {
+		_, has := a.allocations.byService[service.UID]
+		if !has && loadbalancer.WantedBy(service) && wasRefused(service) {
 			a.waiting[service.UID] = service
 		}
 	}
@@ -56,7 +57,9 @@ func (a *allocator) ensureLoaded(ctx context.Context) error {
 }
 
 // assign returns the Service's assignment. With a refusal it returns the previous assignment.
-func (a *allocator) assign(ctx context.Context, service *v1.Service, r request, refusal error) (record.Assignment, error) {
+func (a *allocator) assign(
+	ctx context.Context, service *v1.Service, r request, refusal error,
+) (record.Assignment, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if err := a.ensureLoaded(ctx); err != nil {
@@ -88,7 +91,8 @@ func (a *allocator) assign(ctx context.Context, service *v1.Service, r request, 
 func (a *allocator) published(uid types.UID, shown record.Assignment) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if alloc := a.allocations.byService[uid]; len(alloc.former) > 0 && slices.Equal(alloc.Addresses, shown.Addresses) && alloc.RouterID == shown.RouterID {
+	alloc := a.allocations.byService[uid]
+	if len(alloc.former) > 0 && slices.Equal(alloc.Addresses, shown.Addresses) && alloc.RouterID == shown.RouterID {
 		alloc.former = nil
 		a.allocations.put(uid, alloc)
 		a.assignWaiting()

@@ -60,14 +60,21 @@ func NewBalancers(file *config.File, register func(...metrics.Registerable)) *Ba
 }
 
 // Start does not block, and must come before the informers are started. All work ends with ctx.
-func (b *Balancers) Start(ctx context.Context, client kubernetes.Interface, factory informers.SharedInformerFactory, directors func() []record.Report) error {
+func (b *Balancers) Start(
+	ctx context.Context,
+	client kubernetes.Interface,
+	factory informers.SharedInformerFactory,
+	directors func() []record.Report,
+) error {
 	b.directors = directors
 	services, nodes := factory.Core().V1().Services(), factory.Core().V1().Nodes()
 	b.client, b.allocator.client, b.recorder = client, client, report.NewRecorder(ctx, client)
 	b.services, b.nodes, b.indexer = services.Lister(), nodes.Lister(), services.Informer().GetIndexer()
 	b.queue = workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedControllerRateLimiter[cache.ObjectName]())
 	context.AfterFunc(ctx, b.queue.ShutDown)
-	_, servicesErr := services.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{UpdateFunc: b.serviceUpdated, DeleteFunc: b.serviceDeleted})
+	_, servicesErr := services.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
+		UpdateFunc: b.serviceUpdated, DeleteFunc: b.serviceDeleted,
+	})
 	_, nodesErr := nodes.Informer().AddEventHandler(cache.ResourceEventHandlerDetailedFuncs{
 		AddFunc: func(node any, atStart bool) {
 			if !atStart {
@@ -138,7 +145,8 @@ func (b *Balancers) work(ctx context.Context) bool {
 	}
 	defer b.queue.Done(name)
 	// Skip a Service without the finalizer: the stock controller adds that and then calls EnsureLoadBalancer.
-	if service, err := b.services.Services(name.Namespace).Get(name.Name); err == nil && servicehelpers.HasLBFinalizer(service) {
+	service, err := b.services.Services(name.Namespace).Get(name.Name)
+	if err == nil && servicehelpers.HasLBFinalizer(service) {
 		if _, err := b.EnsureLoadBalancer(ctx, "", service, nil); err != nil && !isRefusal(err) {
 			klog.FromContext(ctx).Error(err, "Could not sync a Service", "service", name)
 			b.queue.AddRateLimited(name)
@@ -166,7 +174,9 @@ func (*Balancers) GetLoadBalancerName(_ context.Context, _ string, service *v1.S
 
 // GetLoadBalancer implements cloudprovider.LoadBalancer. Changing a Service's type wipes its status,
 // so a Service with the finalizer also counts as having a balancer, and gets its addresses freed.
-func (*Balancers) GetLoadBalancer(_ context.Context, _ string, service *v1.Service) (*v1.LoadBalancerStatus, bool, error) {
+func (*Balancers) GetLoadBalancer(
+	_ context.Context, _ string, service *v1.Service,
+) (*v1.LoadBalancerStatus, bool, error) {
 	assignment := record.Read(service)
 	return assignment.Status(), len(assignment.Addresses) > 0 || servicehelpers.HasLBFinalizer(service), nil
 }
@@ -179,7 +189,9 @@ func (*Balancers) UpdateLoadBalancer(context.Context, string, *v1.Service, []*v1
 
 // EnsureLoadBalancer implements cloudprovider.LoadBalancer. It writes the status
 // itself, so that agents see an address and its router ID at the same time.
-func (b *Balancers) EnsureLoadBalancer(ctx context.Context, _ string, service *v1.Service, _ []*v1.Node) (*v1.LoadBalancerStatus, error) {
+func (b *Balancers) EnsureLoadBalancer(
+	ctx context.Context, _ string, service *v1.Service, _ []*v1.Node,
+) (*v1.LoadBalancerStatus, error) {
 	defer b.lock(service)()
 	current, err := b.services.Services(service.Namespace).Get(service.Name)
 	if err != nil || current.UID != service.UID || !loadbalancer.WantedBy(current) {
@@ -201,7 +213,13 @@ func (b *Balancers) EnsureLoadBalancer(ctx context.Context, _ string, service *v
 }
 
 // publish patches the Service's status where it differs, and emits an Event for each change.
-func (b *Balancers) publish(ctx context.Context, service *v1.Service, a record.Assignment, state loadbalancer.Notice, notices []loadbalancer.Notice) error {
+func (b *Balancers) publish(
+	ctx context.Context,
+	service *v1.Service,
+	a record.Assignment,
+	state loadbalancer.Notice,
+	notices []loadbalancer.Notice,
+) error {
 	var patch report.Patch
 	set := func(conditionType string, holds bool, notice loadbalancer.Notice) bool {
 		last := meta.FindStatusCondition(service.Status.Conditions, conditionType)
@@ -225,12 +243,15 @@ func (b *Balancers) publish(ctx context.Context, service *v1.Service, a record.A
 		}
 	}
 	if len(a.Addresses) > 0 {
-		set(record.ConditionAssigned, true, loadbalancer.Notice{Reason: loadbalancer.ReasonAssigned, Message: a.Message()})
+		set(record.ConditionAssigned, true, loadbalancer.Notice{
+			Reason: loadbalancer.ReasonAssigned, Message: a.Message(),
+		})
 		if !servicehelpers.LoadBalancerStatusEqual(a.Status(), &service.Status.LoadBalancer) {
 			patch.SetIngress(a.Status().Ingress...)
 		}
 		if !slices.Equal(a.Addresses, record.Read(service).Addresses) {
-			toEmit = append(toEmit, loadbalancer.Noticef(loadbalancer.ReasonAssigned, "Assigned %s from pool %s", a.Addresses, a.Pool))
+			toEmit = append(toEmit,
+				loadbalancer.Noticef(loadbalancer.ReasonAssigned, "Assigned %s from pool %s", a.Addresses, a.Pool))
 		}
 	} else if record.IsAssigned(service) {
 		// Its status names a node's or another Service's address, which agents must not serve for it.
@@ -258,7 +279,10 @@ func (b *Balancers) lostToNodes(service *v1.Service, a record.Assignment) []load
 	if len(lost) == 0 {
 		return nil
 	}
-	return []loadbalancer.Notice{loadbalancer.Noticef(loadbalancer.ReasonIPLost, "The Service does not keep %s, because a node's own address cannot be a VIP", lost)}
+	return []loadbalancer.Notice{
+		loadbalancer.Noticef(loadbalancer.ReasonIPLost,
+			"The Service does not keep %s, because a node's own address cannot be a VIP", lost),
+	}
 }
 
 // EnsureLoadBalancerDeleted implements cloudprovider.LoadBalancer. Agents stop
@@ -283,5 +307,6 @@ func isRefusal(err error) bool {
 }
 
 func wasRefused(service *v1.Service) bool {
-	return meta.IsStatusConditionPresentAndEqual(service.Status.Conditions, report.ConditionInSync, metav1.ConditionFalse)
+	return meta.IsStatusConditionPresentAndEqual(service.Status.Conditions, report.ConditionInSync,
+		metav1.ConditionFalse)
 }

@@ -49,7 +49,9 @@ type rig struct {
 func inRig(t *testing.T, test func(*rig)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{T: t, api: kubefake.NewClientset(), path: filepath.Join(t.TempDir(), "holdfast.yaml"), stop: func() {}}
+		r := &rig{
+			T: t, api: kubefake.NewClientset(), path: filepath.Join(t.TempDir(), "holdfast.yaml"), stop: func() {},
+		}
 		r.setPools(twoPools)
 		r.restart()
 		defer func() { r.stop(); time.Sleep(time.Minute) }()
@@ -113,7 +115,11 @@ func (r *rig) get(key string) (*v1.Service, error) {
 	}
 	service, err := r.api.CoreV1().Services(namespace).Get(r.Context(), name, metav1.GetOptions{})
 	if err != nil {
-		service = &v1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name, UID: types.UID(key), CreationTimestamp: metav1.Now()}}
+		service = &v1.Service{
+			ObjectMeta: metav1.ObjectMeta{
+				Namespace: namespace, Name: name, UID: types.UID(key), CreationTimestamp: metav1.Now(),
+			},
+		}
 	}
 	return service, err
 }
@@ -122,7 +128,8 @@ func (r *rig) get(key string) (*v1.Service, error) {
 func (r *rig) apply(key string, edits ...edit) {
 	service, err := r.get(key)
 	if err != nil {
-		service.Spec.Type, service.Finalizers = v1.ServiceTypeLoadBalancer, []string{servicehelpers.LoadBalancerCleanupFinalizer}
+		service.Spec.Type = v1.ServiceTypeLoadBalancer
+		service.Finalizers = []string{servicehelpers.LoadBalancerCleanupFinalizer}
 		ports(80)(service)
 	}
 	for _, edit := range edits {
@@ -154,8 +161,10 @@ func (r *rig) want(key, want string) {
 	r.Helper()
 	service, err := r.get(key)
 	r.must(err)
-	a, condition := record.Read(service), meta.FindStatusCondition(service.Status.Conditions, loadbalancer.ConditionInSync)
-	if got := fmt.Sprintf("%v %d %s: %s", a.Addresses, a.RouterID, condition.Reason, condition.Message); !strings.HasPrefix(got, want) {
+	a := record.Read(service)
+	condition := meta.FindStatusCondition(service.Status.Conditions, loadbalancer.ConditionInSync)
+	got := fmt.Sprintf("%v %d %s: %s", a.Addresses, a.RouterID, condition.Reason, condition.Message)
+	if !strings.HasPrefix(got, want) {
 		r.Errorf("%s has %s, want %s", key, got, want)
 	}
 	for _, ingress := range service.Status.LoadBalancer.Ingress {
@@ -175,7 +184,13 @@ func TestWhatAServiceGets(t *testing.T) {
 		{"web", "[192.0.2.10] 101 InSync", []edit{local}},
 		{"web", "[2001:db8::1] 0 InSync", []edit{families("SingleStack", v6)}},
 		{"web", "[2001:db8::1 192.0.2.10] 0 InSync", []edit{families("RequireDualStack", v6, v4)}},
-		{"web", "[192.0.2.12 2001:db8::7] 0 InSync", []edit{families("PreferDualStack", v4, v6), annotation(record.AnnotationAddresses, "2001:DB8::7, 192.0.2.12")}},
+		{
+			"web",
+			"[192.0.2.12 2001:db8::7] 0 InSync",
+			[]edit{
+				families("PreferDualStack", v4, v6), annotation(record.AnnotationAddresses, "2001:DB8::7, 192.0.2.12"),
+			},
+		},
 		{"web", "[203.0.113.1] 0 InSync", []edit{annotation(record.AnnotationPool, " Spare")}},
 		{"web", "[203.0.113.5] 0 InSync", []edit{onIP("203.0.113.5")}},
 		{"shop/web", "[198.51.100.1] 0 InSync", []edit{families("PreferDualStack", v4, v6)}},
@@ -185,7 +200,11 @@ func TestWhatAServiceGets(t *testing.T) {
 		{"web", "[] 0 InvalidService", []edit{onIP("2001:db8::1")}},
 		{"web", "[] 0 InvalidService", []edit{annotation(record.AnnotationPool, "shop")}},
 		{"web", "[] 0 InvalidService", []edit{func(s *v1.Service) { s.Spec.Ports[0].Protocol = v1.ProtocolSCTP }}},
-		{"web", "[192.0.2.10] 0 InSync: The load balancer is as the Service asks; annotation", []edit{annotation(record.AnnotationScheduler, "best")}},
+		{
+			"web",
+			"[192.0.2.10] 0 InSync: The load balancer is as the Service asks; annotation",
+			[]edit{annotation(record.AnnotationScheduler, "best")},
+		},
 	} {
 		inRig(t, func(r *rig) {
 			r.apply(c.key, c.edits...)
@@ -234,7 +253,9 @@ func TestTheOldestWaitingServiceGetsTheNextAddress(t *testing.T) {
 		r.want("older", "[] 0 PoolExhausted")
 		events, err := r.api.CoreV1().Events("default").List(r.Context(), metav1.ListOptions{})
 		r.must(err)
-		if !slices.ContainsFunc(events.Items, func(e v1.Event) bool { return e.Type == "Warning" && e.Reason == "PoolExhausted" }) {
+		if !slices.ContainsFunc(events.Items, func(e v1.Event) bool {
+			return e.Type == "Warning" && e.Reason == "PoolExhausted"
+		}) {
 			r.Errorf("events: %v", events.Items)
 		}
 		r.delete("b")

@@ -14,7 +14,8 @@ import (
 )
 
 func byAge(a, b *v1.Service) int {
-	return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Namespace, b.Namespace),
+		cmp.Compare(a.Name, b.Name))
 }
 
 // loadAllocations rebuilds the allocations from the Services' statuses. If two show one address,
@@ -42,16 +43,22 @@ func (as *allocations) load(pc poolConfig, service *v1.Service, existing bool) {
 	}
 	assigned := record.IsAssigned(service)
 	if assigned {
-		alloc.assignedAt = meta.FindStatusCondition(service.Status.Conditions, record.ConditionAssigned).LastTransitionTime.Time
+		alloc.assignedAt = meta.FindStatusCondition(service.Status.Conditions, record.ConditionAssigned).
+			LastTransitionTime.Time
 	}
 	// Services that shared an address go on doing so, even if their annotations now forbid it.
 	sharedBefore := func(other allocation) bool {
-		predates := other.assignedAt.IsZero() || service.CreationTimestamp.Time.Before(other.assignedAt.Add(time.Second))
-		clashes := slices.ContainsFunc(alloc.Ports, func(port record.Port) bool { return slices.Contains(other.Ports, port) })
+		predates := other.assignedAt.IsZero() ||
+			service.CreationTimestamp.Time.Before(other.assignedAt.Add(time.Second))
+		clashes := slices.ContainsFunc(alloc.Ports, func(port record.Port) bool {
+			return slices.Contains(other.Ports, port)
+		})
 		return existing && !clashes && (assigned || predates && !wasRefused(service))
 	}
 	alloc.Addresses = slices.DeleteFunc(alloc.Addresses, func(addr netip.Addr) bool {
-		ofAnotherClass := slices.ContainsFunc(pc.otherUsers(addr, r.uid), func(s *v1.Service) bool { return slices.Contains(record.Read(s).Addresses, addr) })
+		ofAnotherClass := slices.ContainsFunc(pc.otherUsers(addr, r.uid), func(s *v1.Service) bool {
+			return slices.Contains(record.Read(s).Addresses, addr)
+		})
 		if ours := existing && assigned; pc.nodeIPs[addr] || !ours && (pc.hostIPs[addr] || ofAnotherClass) {
 			return true
 		}

@@ -84,10 +84,12 @@ func (r *request) readAddresses(field, list string) error {
 		}
 		family := familyOf(addr)
 		if !slices.Contains(r.families, family) {
-			return invalid("%s has %s, but spec.ipFamilies lacks %s: add it, or remove the address", field, addr, family)
+			return invalid("%s has %s, but spec.ipFamilies lacks %s: add it, or remove the address",
+				field, addr, family)
 		}
 		if other, found := r.addresses[family]; found && other != addr {
-			return invalid("%s has %s, but the Service also asks for %s: keep one address of each family", field, addr, other)
+			return invalid("%s has %s, but the Service also asks for %s: keep one address of each family",
+				field, addr, other)
 		}
 		r.addresses[family] = addr
 	}
@@ -98,7 +100,9 @@ func (r *request) noteIgnored(service *v1.Service) {
 	ignore := func(format string, args ...any) {
 		r.notices = append(r.notices, loadbalancer.Noticef(loadbalancer.ReasonSettingIgnored, format, args...))
 	}
-	known := []string{record.AnnotationPool, record.AnnotationAddresses, record.AnnotationSharingKey, record.AnnotationScheduler}
+	known := []string{
+		record.AnnotationPool, record.AnnotationAddresses, record.AnnotationSharingKey, record.AnnotationScheduler,
+	}
 	for _, key := range slices.Sorted(maps.Keys(service.Annotations)) {
 		if strings.HasPrefix(key, "holdfast-lb.io/") && !slices.Contains(known, key) {
 			ignore("annotation %s means nothing on bare metal: it is for GCE only, or misspelt", key)

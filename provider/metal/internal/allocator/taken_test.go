@@ -23,7 +23,9 @@ func shows(ips ...string) edit {
 }
 
 func (r *rig) addNode(ip string) {
-	node := &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: ip}, Status: v1.NodeStatus{Addresses: []v1.NodeAddress{{Address: ip}}}}
+	node := &v1.Node{
+		ObjectMeta: metav1.ObjectMeta{Name: ip}, Status: v1.NodeStatus{Addresses: []v1.NodeAddress{{Address: ip}}},
+	}
 	_, err := r.api.CoreV1().Nodes().Create(r.Context(), node, metav1.CreateOptions{})
 	r.must(err)
 	time.Sleep(time.Second)
@@ -81,7 +83,9 @@ func TestAServiceLeavesAnAddressThatANodeJoinsWith(t *testing.T) {
 		r.want("named", "[] 0 AddressUnavailable")
 		events, err := r.api.CoreV1().Events("default").List(r.Context(), metav1.ListOptions{})
 		r.must(err)
-		if !slices.ContainsFunc(events.Items, func(e v1.Event) bool { return e.Type == "Warning" && e.Reason == "IPLost" }) {
+		if !slices.ContainsFunc(events.Items, func(e v1.Event) bool {
+			return e.Type == "Warning" && e.Reason == "IPLost"
+		}) {
 			r.Errorf("events: %v", events.Items)
 		}
 	})
@@ -91,7 +95,9 @@ func TestAVIPThatItsHolderReportsIsKept(t *testing.T) {
 	inRig(t, func(r *rig) {
 		r.apply("web")
 		instance := vrrp.Status{State: vrrp.Backup, VIPs: []netip.Addr{netip.MustParseAddr("192.0.2.10")}}
-		r.reports.Store(&[]record.Report{{Director: record.Director{Node: "192.0.2.10", Instances: []vrrp.Status{instance}}}})
+		r.reports.Store(&[]record.Report{
+			{Director: record.Director{Node: "192.0.2.10", Instances: []vrrp.Status{instance}}},
+		})
 		r.addNode("192.0.2.10")
 		r.restart()
 		r.apply("web")
@@ -112,8 +118,14 @@ func TestASlipInTheFileRenumbersNothing(t *testing.T) {
 func TestAnAddressInUseAnywhereIsTaken(t *testing.T) {
 	for name, use := range map[string][]edit{
 		"another class": {shows("192.0.2.10"), func(s *v1.Service) { s.Spec.LoadBalancerClass = new("other") }},
-		"external IP":   {func(s *v1.Service) { s.Spec.Type, s.Spec.ExternalIPs = v1.ServiceTypeClusterIP, []string{"192.0.2.10"} }},
-		"cluster IP":    {func(s *v1.Service) { s.Spec.Type, s.Spec.ClusterIPs = v1.ServiceTypeClusterIP, []string{"192.0.2.10"} }},
+		"external IP": {func(s *v1.Service) {
+			s.Spec.Type = v1.ServiceTypeClusterIP
+			s.Spec.ExternalIPs = []string{"192.0.2.10"}
+		}},
+		"cluster IP": {func(s *v1.Service) {
+			s.Spec.Type = v1.ServiceTypeClusterIP
+			s.Spec.ClusterIPs = []string{"192.0.2.10"}
+		}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inRig(t, func(r *rig) {
@@ -137,9 +149,13 @@ func TestAnAddressInUseAnywhereIsTaken(t *testing.T) {
 
 func TestACopyStaysRefusedAcrossRestarts(t *testing.T) {
 	for name, status := range map[string]func(*v1.Service) edit{
-		"the whole status":    func(original *v1.Service) edit { return func(s *v1.Service) { s.Status = original.Status } },
-		"only the address":    func(*v1.Service) edit { return shows("192.0.2.10") },
-		"with another's port": func(*v1.Service) edit { return func(s *v1.Service) { shows("192.0.2.10")(s); ports(443)(s) } },
+		"the whole status": func(original *v1.Service) edit {
+			return func(s *v1.Service) { s.Status = original.Status }
+		},
+		"only the address": func(*v1.Service) edit { return shows("192.0.2.10") },
+		"with another's port": func(*v1.Service) edit {
+			return func(s *v1.Service) { shows("192.0.2.10")(s); ports(443)(s) }
+		},
 	} {
 		for _, seenFirst := range []bool{true, false} {
 			t.Run(name, func(t *testing.T) {

@@ -38,7 +38,9 @@ func usageOf(pool config.Pool, family v1.IPFamily, used iter.Seq[netip.Addr]) Us
 	usage := Usage{Pool: pool.Name, Family: family}
 	for _, addresses := range pool.Ranges {
 		if familyOf(addresses.From()) == family {
-			span, _ := new(big.Int).Sub(new(big.Int).SetBytes(addresses.To().AsSlice()), new(big.Int).SetBytes(addresses.From().AsSlice())).Float64()
+			span, _ := new(big.Int).
+				Sub(new(big.Int).SetBytes(addresses.To().AsSlice()), new(big.Int).SetBytes(addresses.From().AsSlice())).
+				Float64()
 			usage.Size += span + 1
 		}
 	}

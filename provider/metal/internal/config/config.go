@@ -155,8 +155,10 @@ func Parse(name, text string) (*Config, error) {
 	c := &Config{
 		VRRP:           Router{RouterID: defaultRouterID, AdvertInterval: defaultAdvertInterval},
 		LocalRouterIDs: IDRange{firstLocalRouterID, lastLocalRouterID},
-		Traffic:        Traffic{SNAT: ipvs.ToVIP, Scheduler: ipvs.Maglev, UDPDrainTimeout: defaultUDPDrain, ConnectionSync: true},
-		ControlPlane:   ControlPlane{CAFile: defaultCAFile, Kubeconfig: defaultKubeconfig},
+		Traffic: Traffic{
+			SNAT: ipvs.ToVIP, Scheduler: ipvs.Maglev, UDPDrainTimeout: defaultUDPDrain, ConnectionSync: true,
+		},
+		ControlPlane: ControlPlane{CAFile: defaultCAFile, Kubeconfig: defaultKubeconfig},
 	}
 	d := &document{name: name, lines: map[string]int{}}
 	if len(root.Content) > 0 {
@@ -177,5 +179,6 @@ func Parse(name, text string) (*Config, error) {
 
 // ReservesRouterID reports whether the file gives an ID to an instance of its own.
 func (c *Config) ReservesRouterID(id uint8) bool {
-	return id == c.VRRP.RouterID || slices.ContainsFunc(c.ControlPlane.Instances, func(i Instance) bool { return i.RouterID == id })
+	return id == c.VRRP.RouterID ||
+		slices.ContainsFunc(c.ControlPlane.Instances, func(i Instance) bool { return i.RouterID == id })
 }

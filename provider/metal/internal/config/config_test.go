@@ -49,13 +49,25 @@ func TestValuesAndDefaults(t *testing.T) {
 	}
 	plane := c.ControlPlane
 	for _, check := range [][2]any{
-		{strings.Join(ranges, " "), "192.0.2.10-192.0.2.20 2001:db8::1-2001:db8::ff 198.51.100.1-198.51.100.254 203.0.113.8-203.0.113.11 203.0.113.99-203.0.113.99"},
-		{c.VRRP.RouterID, uint8(100)}, {c.VRRP.AdvertInterval, 200 * time.Millisecond}, {c.Traffic.UDPDrainTimeout, 10 * time.Second},
+		{strings.Join(ranges, " "), "192.0.2.10-192.0.2.20 2001:db8::1-2001:db8::ff 198.51.100.1-198.51.100.254 " +
+			"203.0.113.8-203.0.113.11 203.0.113.99-203.0.113.99"},
+		{c.VRRP.RouterID, uint8(100)}, {c.VRRP.AdvertInterval, 200 * time.Millisecond},
+		{c.Traffic.UDPDrainTimeout, 10 * time.Second},
 		{c.Pools[0].AutoAssign, true}, {c.Pools[1].AutoAssign, false}, {c.Traffic.TCPDrainTimeout, 5 * time.Minute},
 		{plane.Instances[0].RouterID, uint8(51)}, {plane.Instances[1].RouterID, uint8(52)},
 		{plane.Instances[0].VirtualIPs[0], netip.MustParseAddr("192.0.2.5")},
-		{plane.VirtualServers[0], VirtualServer{Address: netip.MustParseAddrPort("192.0.2.5:6443"), Scheduler: "rr", CheckInterval: 500 * time.Millisecond}},
-		{plane.Backends, []netip.AddrPort{netip.MustParseAddrPort("192.0.2.1:6443"), netip.MustParseAddrPort("192.0.2.2:7443")}},
+		{
+			plane.VirtualServers[0],
+			VirtualServer{
+				Address:       netip.MustParseAddrPort("192.0.2.5:6443"),
+				Scheduler:     "rr",
+				CheckInterval: 500 * time.Millisecond,
+			},
+		},
+		{
+			plane.Backends,
+			[]netip.AddrPort{netip.MustParseAddrPort("192.0.2.1:6443"), netip.MustParseAddrPort("192.0.2.2:7443")},
+		},
 	} {
 		if !reflect.DeepEqual(check[0], check[1]) {
 			t.Errorf("got %v, want %v", check[0], check[1])
@@ -68,8 +80,9 @@ func TestTheFileDecidesTheFamilyOfTheAdverts(t *testing.T) {
 	for text, want := range map[string]string{
 		pools:                            "IPv4",
 		pools + "vrrp: {ipFamily: ipv6}": "IPv6",
-		pools + "vrrp: {unicastPeers: 'fd01::1'}":                                  "IPv6",
-		pools + "vrrp: {unicastPeers: 'fd01::1', ipFamily: IPv4}":                  "vrrp.ipFamily: the unicast peers are IPv6",
+		pools + "vrrp: {unicastPeers: 'fd01::1'}": "IPv6",
+		pools +
+			"vrrp: {unicastPeers: 'fd01::1', ipFamily: IPv4}": "vrrp.ipFamily: the unicast peers are IPv6",
 		"controlPlane: {vrrpInstances: {virtualIPs: ['fd00::1']}}":                 "IPv6",
 		"controlPlane: {vrrpInstances: {virtualIPs: ['fd00::1', 192.0.2.1]}}":      "IPv4",
 		"controlPlane: {vrrpInstances: {virtualIPs: ['fd00::1'], ipFamily: IPv4}}": "IPv4",
@@ -120,13 +133,19 @@ controlPlane:
     - {address: 10.1.0.1, lbKind: TUN}
 `)
 	for _, want := range []string{
-		"holdfast.yaml:3: pools[0].addresses[1]: overlaps", "pools[0].addresses[2]:", "pools[0].addresses[3]:", "pools[0].addresses[4]:",
+		"holdfast.yaml:3: pools[0].addresses[1]: overlaps", "pools[0].addresses[2]:", "pools[0].addresses[3]:",
+		"pools[0].addresses[4]:",
 		":4: pools[1].name: another pool", "pools[1].adresses: unknown key", "pools[1].addresses: is required",
-		":5: vrrp.interface:", "vrrp.advertInterval: \"1\" is not a duration with its unit", "vrrp.routerID: router ID 150 is also used by vrrp.localRouterIDs",
-		"traffic.snat: \"none\" is not one of [vip node]", "traffic.snat: the key is given twice", "traffic.Scheduler: unknown key: write scheduler",
-		"vrrpInstances[0].authPass: VRRPv3 has no password", "vrrpInstances[0].unicastPeers: the source and all peers", "virtualIPs[0]: 192.0.2.5 is inside pool a",
-		"vrrpInstances[1].routerID: router ID 51 is also used", "steps of 10ms", "virtualRouterID: unknown key: write routerID",
-		"virtualServers[0].address: 10.1.0.2 is not among", "loop between directors", "virtualServers[0].checkInterval:", "virtualServers[0].port:",
+		":5: vrrp.interface:", "vrrp.advertInterval: \"1\" is not a duration with its unit",
+		"vrrp.routerID: router ID 150 is also used by vrrp.localRouterIDs",
+		"traffic.snat: \"none\" is not one of [vip node]", "traffic.snat: the key is given twice",
+		"traffic.Scheduler: unknown key: write scheduler",
+		"vrrpInstances[0].authPass: VRRPv3 has no password", "vrrpInstances[0].unicastPeers: the source and all peers",
+		"virtualIPs[0]: 192.0.2.5 is inside pool a",
+		"vrrpInstances[1].routerID: router ID 51 is also used", "steps of 10ms",
+		"virtualRouterID: unknown key: write routerID",
+		"virtualServers[0].address: 10.1.0.2 is not among", "loop between directors",
+		"virtualServers[0].checkInterval:", "virtualServers[0].port:",
 		"virtualServers[1].lbKind: unknown key: write forwarding", "controlPlane.backends: needs an API server",
 	} {
 		if err == nil || !strings.Contains(err.Error(), want) {
@@ -165,8 +184,10 @@ func TestABadVersionNeverReplacesAGoodOne(t *testing.T) {
 				t.Fatal(err)
 			}
 			time.Sleep(5 * pollInterval)
-			if len(file.Current().Pools) != step.pools || len(changes) != step.changes || (file.Fault() != nil) != step.faulty {
-				t.Errorf("after %q: %d pools, %d changes, %v", step.text, len(file.Current().Pools), len(changes), file.Fault())
+			if len(file.Current().Pools) != step.pools || len(changes) != step.changes ||
+				(file.Fault() != nil) != step.faulty {
+				t.Errorf("after %q: %d pools, %d changes, %v",
+					step.text, len(file.Current().Pools), len(changes), file.Fault())
 			}
 		}
 	})

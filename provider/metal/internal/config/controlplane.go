@@ -40,13 +40,14 @@ func (c *ControlPlane) readInstance(f field) {
 	known := instance.keys()
 	known["virtualIPs"] = func(f field) {
 		f.each(func(f field) {
-			instance.VirtualIPs = append(instance.VirtualIPs, scalar(f, "a unicast IP address", func(text string) (netip.Addr, bool) {
-				// A prefix length is accepted, but a VIP is always added on its own.
-				if prefix, err := netip.ParsePrefix(text); err == nil {
-					text = prefix.Addr().String()
-				}
-				return parseAddr(text)
-			}))
+			instance.VirtualIPs = append(instance.VirtualIPs,
+				scalar(f, "a unicast IP address", func(text string) (netip.Addr, bool) {
+					// A prefix length is accepted, but a VIP is always added on its own.
+					if prefix, err := netip.ParsePrefix(text); err == nil {
+						text = prefix.Addr().String()
+					}
+					return parseAddr(text)
+				}))
 		})
 	}
 	f.object(known, "virtualIPs")
@@ -84,7 +85,8 @@ func (c *ControlPlane) readVirtualServer(f field) {
 		},
 		"forwarding": func(f field) {
 			if method := f.text(); !strings.EqualFold(method, "NAT") {
-				f.fail("%.20q is not supported: only NAT is, because DR and TUN loop between directors that are also back ends", method)
+				f.fail("%.20q is not supported: only NAT is, "+
+					"because DR and TUN loop between directors that are also back ends", method)
 			}
 		},
 	}, "address")

@@ -31,7 +31,8 @@ func (c *Config) checkPools(d *document) {
 					other.Ranges = other.Ranges[:j]
 				}
 				if at := slices.IndexFunc(other.Ranges, addresses.Overlaps); at >= 0 {
-					d.failAt(fmt.Sprintf("pools[%d].addresses[%d]", i, j), "overlaps %s of pool %s", other.Ranges[at], other.Name)
+					d.failAt(fmt.Sprintf("pools[%d].addresses[%d]", i, j), "overlaps %s of pool %s",
+						other.Ranges[at], other.Name)
 				}
 			}
 		}
@@ -79,7 +80,8 @@ func (c *Config) checkVirtualServers(d *document) {
 	plane := c.ControlPlane
 	for i, backend := range plane.Backends {
 		if backend.IsValid() && plane.HasVIP(backend.Addr()) {
-			d.failAt(fmt.Sprintf("controlPlane.backends[%d]", i), "%s is a VIP: give the API server's own address", backend.Addr())
+			d.failAt(fmt.Sprintf("controlPlane.backends[%d]", i), "%s is a VIP: give the API server's own address",
+				backend.Addr())
 		}
 	}
 	for i, server := range plane.VirtualServers {
@@ -88,9 +90,13 @@ func (c *Config) checkVirtualServers(d *document) {
 		case !addr.IsValid():
 		case !plane.HasVIP(addr):
 			d.failAt(path, "%s is not among the virtualIPs", addr)
-		case slices.ContainsFunc(plane.VirtualServers[:i], func(s VirtualServer) bool { return s.Address == server.Address }):
+		case slices.ContainsFunc(plane.VirtualServers[:i], func(s VirtualServer) bool {
+			return s.Address == server.Address
+		}):
 			d.failAt(path, "%s is given twice", server.Address)
-		case !slices.ContainsFunc(plane.Backends, func(b netip.AddrPort) bool { return !b.IsValid() || b.Addr().Is4() == addr.Is4() }):
+		case !slices.ContainsFunc(plane.Backends, func(b netip.AddrPort) bool {
+			return !b.IsValid() || b.Addr().Is4() == addr.Is4()
+		}):
 			d.failAt("controlPlane.backends", "needs an API server of the same IP family as %s", addr)
 		}
 	}

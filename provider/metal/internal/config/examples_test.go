@@ -18,7 +18,8 @@ func TestTheDocsPoolsSpareTheNetworkAndItsGateway(t *testing.T) {
 		}
 		for _, match := range pools.FindAllStringSubmatch(string(text), -1) {
 			found++
-			for _, addresses := range mustParse(t, "pools: [{name: example, addresses: ["+match[1]+match[2]+"]}]").Pools[0].Ranges {
+			for _, addresses := range mustParse(t, "pools: [{name: example, addresses: ["+match[1]+match[2]+"]}]").
+				Pools[0].Ranges {
 				first := addresses.From()
 				subnet, _ := first.Prefix(map[bool]int{true: 24, false: 64}[first.Is4()])
 				if addresses.Contains(subnet.Addr()) || addresses.Contains(subnet.Addr().Next()) {

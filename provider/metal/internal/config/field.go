@@ -93,7 +93,8 @@ func (f field) object(known keys, required ...string) {
 			f.visit(path, pair[1], known[key])
 		}
 		seen[key] = true
-		if value := pair[1]; value.ShortTag() != nullTag && (value.Kind != yaml.SequenceNode || len(value.Content) > 0) {
+		value := pair[1]
+		if value.ShortTag() != nullTag && (value.Kind != yaml.SequenceNode || len(value.Content) > 0) {
 			required = slices.DeleteFunc(required, func(name string) bool { return name == key })
 		}
 	}
@@ -108,11 +109,18 @@ func unknownKey(key string, known keys) string {
 	}
 	// The names that k0s has for the same settings.
 	instead := map[string]string{
-		"virtualRouterID": "routerID", "advertIntervalSeconds": "advertInterval", "lbAlgo": "scheduler", "lbKind": "forwarding",
-		"delayLoop": "checkInterval", "persistenceTimeoutSeconds": "persistenceTimeout", "ipAddress": "address", "unicastSourceIP": "unicastSource",
+		"virtualRouterID":           "routerID",
+		"advertIntervalSeconds":     "advertInterval",
+		"lbAlgo":                    "scheduler",
+		"lbKind":                    "forwarding",
+		"delayLoop":                 "checkInterval",
+		"persistenceTimeoutSeconds": "persistenceTimeout",
+		"ipAddress":                 "address",
+		"unicastSourceIP":           "unicastSource",
 	}[key]
 	names := slices.Sorted(maps.Keys(known))
-	if at := slices.IndexFunc(names, func(name string) bool { return name == instead || strings.EqualFold(name, key) }); at >= 0 {
+	at := slices.IndexFunc(names, func(name string) bool { return name == instead || strings.EqualFold(name, key) })
+	if at >= 0 {
 		return "unknown key: write " + names[at]
 	}
 	return "unknown key: the keys here are " + strings.Join(names, ", ")
@@ -150,7 +158,9 @@ func (f field) text() string {
 
 func (f field) boolean() bool {
 	return scalar(f, "true or false", func(text string) (bool, bool) {
-		value, ok := map[string]bool{"true": true, "yes": true, "on": true, "false": false, "no": false, "off": false}[strings.ToLower(text)]
+		value, ok := map[string]bool{
+			"true": true, "yes": true, "on": true, "false": false, "no": false, "off": false,
+		}[strings.ToLower(text)]
 		return value, ok
 	})
 }
@@ -163,10 +173,11 @@ func choice[T ~string](f field, choices ...T) T {
 }
 
 func (f field) duration(longest time.Duration) time.Duration {
-	return scalar(f, fmt.Sprintf("a duration with its unit, such as 500ms or 10s, from 0 to %s", longest), func(text string) (time.Duration, bool) {
-		value, err := time.ParseDuration(text)
-		return value, err == nil && value >= 0 && value <= longest
-	})
+	return scalar(f, fmt.Sprintf("a duration with its unit, such as 500ms or 10s, from 0 to %s", longest),
+		func(text string) (time.Duration, bool) {
+			value, err := time.ParseDuration(text)
+			return value, err == nil && value >= 0 && value <= longest
+		})
 }
 
 func parseRouterID(text string) (uint8, bool) {

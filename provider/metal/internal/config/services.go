@@ -35,7 +35,9 @@ func (c *Config) readPool(f field) {
 		"namespaces": func(f field) { f.each(func(f field) { pool.Namespaces = append(pool.Namespaces, f.label()) }) },
 		"addresses": func(f field) {
 			f.each(func(f field) {
-				pool.Ranges = append(pool.Ranges, scalar(f, "a unicast address, a CIDR without host bits, or a range such as 192.0.2.10-192.0.2.20", parseRange))
+				pool.Ranges = append(pool.Ranges,
+					scalar(f, "a unicast address, a CIDR without host bits, or a range such as 192.0.2.10-192.0.2.20",
+						parseRange))
 			})
 		},
 	}, "name", "addresses")
@@ -52,7 +54,8 @@ func parseRange(text string) (netipx.IPRange, bool) {
 				last = last.Prev()
 			}
 		}
-		return netipx.IPRangeFrom(first, last), prefix == prefix.Masked() && !first.Is4In6() && first.IsGlobalUnicast() && last.IsGlobalUnicast()
+		valid := prefix == prefix.Masked() && !first.Is4In6() && first.IsGlobalUnicast() && last.IsGlobalUnicast()
+		return netipx.IPRangeFrom(first, last), valid
 	}
 	from, to, isRange := strings.Cut(strings.ReplaceAll(text, "\u2013", "-"), "-")
 	if !isRange {
@@ -70,7 +73,9 @@ func (r *Router) keys() keys {
 		"routerID":      func(f field) { r.RouterID = scalar(f, "a number from 1 to 255", parseRouterID) },
 		"ipFamily":      func(f field) { r.IPFamily = choice(f, v1.IPv4Protocol, v1.IPv6Protocol) },
 		"unicastSource": func(f field) { r.UnicastSource = f.address() },
-		"unicastPeers":  func(f field) { f.each(func(f field) { r.UnicastPeers = append(r.UnicastPeers, f.address()) }) },
+		"unicastPeers": func(f field) {
+			f.each(func(f field) { r.UnicastPeers = append(r.UnicastPeers, f.address()) })
+		},
 		"interface": func(f field) {
 			r.Interface = f.text()
 			if r.Interface != "" {
@@ -95,7 +100,8 @@ func (r *Router) settleUnicast(f field) {
 	}
 	addresses := append(slices.Clone(r.UnicastPeers), r.UnicastSource)
 	var family v1.IPFamily
-	switch has4, has6 := slices.ContainsFunc(addresses, netip.Addr.Is4), slices.ContainsFunc(addresses, netip.Addr.Is6); {
+	has4, has6 := slices.ContainsFunc(addresses, netip.Addr.Is4), slices.ContainsFunc(addresses, netip.Addr.Is6)
+	switch {
 	case has4 && has6:
 		f.failAt(f.path+".unicastPeers", "the source and all peers must be of one IP family")
 	case has4:

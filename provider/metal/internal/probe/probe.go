@@ -119,7 +119,8 @@ func (p *Prober) ask(ctx context.Context) (Result, error) {
 	conn := p.conn.NetConn()
 	defer context.AfterFunc(ctx, func() { _ = conn.SetDeadline(time.Now()) })()
 
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+p.Backend.String()+"/readyz", http.NoBody)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet,
+		"https://"+p.Backend.String()+"/readyz", http.NoBody)
 	if err != nil {
 		return Result{}, err
 	}

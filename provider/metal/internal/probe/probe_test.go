@@ -24,7 +24,8 @@ func TestProbe(t *testing.T) {
 	server.Config.ErrorLog = log.New(io.Discard, "", 0)
 	server.StartTLS()
 	defer server.Close()
-	trusting, strange := &probe.Credentials{TLS: &tls.Config{RootCAs: x509.NewCertPool()}}, &probe.Credentials{TLS: &tls.Config{RootCAs: x509.NewCertPool()}}
+	trusting := &probe.Credentials{TLS: &tls.Config{RootCAs: x509.NewCertPool()}}
+	strange := &probe.Credentials{TLS: &tls.Config{RootCAs: x509.NewCertPool()}}
 	trusting.TLS.RootCAs.AddCert(server.Certificate())
 	prober := probe.Prober{Backend: netip.MustParseAddrPort(server.Listener.Addr().String())}
 	defer prober.Close()
@@ -44,7 +45,8 @@ func TestProbe(t *testing.T) {
 		{"refusing connections is no reason to cut the open ones", server.Close, trusting, probe.NotReady},
 	} {
 		step.before()
-		if got := prober.Probe(t.Context(), step.credentials); got.State != step.want || got.State == probe.Ready && got.Certificate == nil {
+		got := prober.Probe(t.Context(), step.credentials)
+		if got.State != step.want || got.State == probe.Ready && got.Certificate == nil {
 			t.Errorf("%s: %+v, want %s", step.name, got, step.want)
 		}
 	}

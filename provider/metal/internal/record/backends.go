@@ -14,7 +14,9 @@ import (
 func Backends(endpointSlices []*discoveryv1.EndpointSlice, vip netip.Addr, portName, node string) []netip.AddrPort {
 	var ready, lastResort []netip.AddrPort
 	for _, slice := range endpointSlices {
-		at := slices.IndexFunc(slice.Ports, func(p discoveryv1.EndpointPort) bool { return ptr.Deref(p.Name, "") == portName && p.Port != nil })
+		at := slices.IndexFunc(slice.Ports, func(p discoveryv1.EndpointPort) bool {
+			return ptr.Deref(p.Name, "") == portName && p.Port != nil
+		})
 		for _, endpoint := range slice.Endpoints {
 			if at < 0 || len(endpoint.Addresses) == 0 || node != "" && ptr.Deref(endpoint.NodeName, "") != node {
 				continue
@@ -25,7 +27,8 @@ func Backends(endpointSlices []*discoveryv1.EndpointSlice, vip netip.Addr, portN
 			}
 			backend, conditions := netip.AddrPortFrom(addr, uint16(*slice.Ports[at].Port&0xffff)), endpoint.Conditions
 			// publishNotReadyAddresses keeps an endpoint ready while it terminates.
-			switch isReady, terminating := ptr.Deref(conditions.Ready, true), ptr.Deref(conditions.Terminating, false); {
+			isReady, terminating := ptr.Deref(conditions.Ready, true), ptr.Deref(conditions.Terminating, false)
+			switch {
 			case isReady && !terminating:
 				ready = append(ready, backend)
 			case terminating && (isReady || ptr.Deref(conditions.Serving, true)):

@@ -35,7 +35,8 @@ func TestBackends(t *testing.T) {
 		{"192.0.2.1", "other", "", "[]"},
 		{"2001:db8::1", "http", "", "[[fd00::1]:8080]"},
 	} {
-		if got := fmt.Sprint(record.Backends(endpointSlices, netip.MustParseAddr(c.vip), c.port, c.node)); got != c.want {
+		got := fmt.Sprint(record.Backends(endpointSlices, netip.MustParseAddr(c.vip), c.port, c.node))
+		if got != c.want {
 			t.Errorf("%+v: got %s", c, got)
 		}
 	}

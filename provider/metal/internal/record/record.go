@@ -68,7 +68,8 @@ func Read(service *v1.Service) Assignment {
 			a.Ports = append(a.Ports, Port{port.Protocol, port.Port})
 		}
 	}
-	if condition := meta.FindStatusCondition(service.Status.Conditions, ConditionAssigned); condition != nil && len(a.Addresses) > 0 {
+	condition := meta.FindStatusCondition(service.Status.Conditions, ConditionAssigned)
+	if condition != nil && len(a.Addresses) > 0 {
 		for word := range strings.FieldsSeq(condition.Message) {
 			switch key, value, _ := strings.Cut(word, "="); key {
 			case "pool":

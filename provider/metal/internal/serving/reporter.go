@@ -49,13 +49,21 @@ type reporter struct {
 
 // Start must come before the factory is started. It waits briefly for the Leases in
 // the namespace, and returns a way to read them. Until they can be read, no condition is written.
-func Start(ctx context.Context, client kubernetes.Interface, factory informers.SharedInformerFactory, namespace string) (directors func() []record.Report) {
+func Start(
+	ctx context.Context, client kubernetes.Interface, factory informers.SharedInformerFactory, namespace string,
+) (directors func() []record.Report) {
 	services, nodes := factory.Core().V1().Services(), factory.Core().V1().Nodes()
-	r := &reporter{client: client, recorder: report.NewRecorder(ctx, client), services: services.Lister(), nodes: nodes.Lister()}
+	r := &reporter{
+		client: client, recorder: report.NewRecorder(ctx, client), services: services.Lister(), nodes: nodes.Lister(),
+	}
 	leaseFactory := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithNamespace(namespace),
-		informers.WithTweakListOptions(func(options *metav1.ListOptions) { options.LabelSelector = record.DirectorLabel }))
+		informers.WithTweakListOptions(func(options *metav1.ListOptions) {
+			options.LabelSelector = record.DirectorLabel
+		}))
 	leases := leaseFactory.Coordination().V1().Leases()
-	synced := []cache.InformerSynced{services.Informer().HasSynced, nodes.Informer().HasSynced, leases.Informer().HasSynced}
+	synced := []cache.InformerSynced{
+		services.Informer().HasSynced, nodes.Informer().HasSynced, leases.Informer().HasSynced,
+	}
 	leaseFactory.Start(ctx.Done())
 	go func() {
 		if !cache.WaitForCacheSync(ctx.Done(), synced...) {
@@ -142,7 +150,8 @@ func (r *reporter) forgetGoneNodes(ctx context.Context, leases []*coordinationv1
 			continue
 		}
 		unchanged := metav1.DeleteOptions{Preconditions: &metav1.Preconditions{ResourceVersion: &lease.ResourceVersion}}
-		if err := r.client.CoordinationV1().Leases(lease.Namespace).Delete(ctx, lease.Name, unchanged); err != nil && !apierrors.IsNotFound(err) {
+		err := r.client.CoordinationV1().Leases(lease.Namespace).Delete(ctx, lease.Name, unchanged)
+		if err != nil && !apierrors.IsNotFound(err) {
 			errs = append(errs, fmt.Errorf("delete the Lease of the former node %s: %w", director.Node, err))
 		}
 	}

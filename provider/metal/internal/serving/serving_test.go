@@ -40,17 +40,28 @@ func lease(node, status string, age time.Duration) *coordinationv1.Lease {
 	return &coordinationv1.Lease{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: namespace, Name: node,
-			Labels: map[string]string{record.DirectorLabel: "true"}, Annotations: map[string]string{record.DirectorAnnotation: status},
+			Labels:      map[string]string{record.DirectorLabel: "true"},
+			Annotations: map[string]string{record.DirectorAnnotation: status},
 		},
-		Spec: coordinationv1.LeaseSpec{HolderIdentity: &node, LeaseDurationSeconds: new(int32(60)), RenewTime: &metav1.MicroTime{Time: time.Now().Add(-age)}},
+		Spec: coordinationv1.LeaseSpec{
+			HolderIdentity:       &node,
+			LeaseDurationSeconds: new(int32(60)),
+			RenewTime:            &metav1.MicroTime{Time: time.Now().Add(-age)},
+		},
 	}
 }
 
 func web(assignment string, ips ...string) *v1.Service {
-	service := &v1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "web"}, Spec: v1.ServiceSpec{Type: v1.ServiceTypeLoadBalancer}}
-	service.Status.Conditions = []metav1.Condition{{Type: record.ConditionAssigned, Status: metav1.ConditionTrue, Message: assignment}}
+	service := &v1.Service{
+		ObjectMeta: metav1.ObjectMeta{Namespace: "default", Name: "web"},
+		Spec:       v1.ServiceSpec{Type: v1.ServiceTypeLoadBalancer},
+	}
+	service.Status.Conditions = []metav1.Condition{
+		{Type: record.ConditionAssigned, Status: metav1.ConditionTrue, Message: assignment},
+	}
 	for _, ip := range ips {
-		service.Status.LoadBalancer.Ingress = append(service.Status.LoadBalancer.Ingress, v1.LoadBalancerIngress{IP: ip})
+		service.Status.LoadBalancer.Ingress = append(service.Status.LoadBalancer.Ingress,
+			v1.LoadBalancerIngress{IP: ip})
 	}
 	return service
 }
@@ -77,10 +88,14 @@ func TestWhyAServiceIsNotServed(t *testing.T) {
 		{local, fault + "," + noPods, 0, "NoBackends", "a ready pod on a director"},
 		{local, fault + `, "maintenance": true`, 0, "NoDirector", "a has handed over"},
 		{cluster, fault + `, "withdrawing": "annotation"`, 0, "NoDirector", "a has withdrawn"},
-		{cluster, `"instances": [{"state": "STOPPED", "vips": ["192.0.2.10"]}], "problems": ["keepalived is not running"]`, 0, "NoDirector", "keepalived is not running"},
+		{
+			cluster, `"instances": [{"state": "STOPPED", "vips": ["192.0.2.10"]}], "problems": ` +
+				`["keepalived is not running"]`, 0, "NoDirector", "keepalived is not running",
+		},
 		{cluster, noPods + `, "problems": ["nft refuses"]`, 0, "NoDirector", "nft refuses"},
 	} {
-		if got := stateOf(c.service, lease("a", "{"+c.status+"}", c.age)); !strings.HasPrefix(got, c.reason+":") || !strings.Contains(got, c.words) {
+		got := stateOf(c.service, lease("a", "{"+c.status+"}", c.age))
+		if !strings.HasPrefix(got, c.reason+":") || !strings.Contains(got, c.words) {
 			t.Errorf("%s gives %q, want %s and %q", c.status, got, c.reason, c.words)
 		}
 	}
@@ -96,7 +111,8 @@ func TestTheLeaseOfVersion1(t *testing.T) {
 	if got := stateOf(web("pool=p", "192.0.2.10"), released); !strings.HasPrefix(got, "Serving:") {
 		t.Error(got)
 	}
-	if got := record.ReadLease(released); fmt.Sprint(got.Draining, len(got.Problems)) != "[{TCP 192.0.2.10:80 10.0.0.2:8080 3}] 1" {
+	if got := record.ReadLease(released); fmt.Sprint(got.Draining,
+		len(got.Problems)) != "[{TCP 192.0.2.10:80 10.0.0.2:8080 3}] 1" {
 		t.Errorf("got %+v", got)
 	}
 }
@@ -119,7 +135,8 @@ func TestOnlyALastingFaultIsWritten(t *testing.T) {
 		defer func() { stop(); time.Sleep(time.Minute) }()
 		after := func(status string, period time.Duration, want string) {
 			t.Helper()
-			_, err := api.CoordinationV1().Leases(namespace).Update(t.Context(), lease("a", "{"+status+"}", 0), metav1.UpdateOptions{})
+			_, err := api.CoordinationV1().Leases(namespace).
+				Update(t.Context(), lease("a", "{"+status+"}", 0), metav1.UpdateOptions{})
 			must(t, err)
 			time.Sleep(period)
 			service, err := services.Get(t.Context(), "web", metav1.GetOptions{})
@@ -127,7 +144,8 @@ func TestOnlyALastingFaultIsWritten(t *testing.T) {
 			events, err := api.CoreV1().Events("default").List(t.Context(), metav1.ListOptions{})
 			must(t, err)
 			got := "none"
-			if condition := meta.FindStatusCondition(service.Status.Conditions, loadbalancer.ConditionServing); condition != nil {
+			condition := meta.FindStatusCondition(service.Status.Conditions, loadbalancer.ConditionServing)
+			if condition != nil {
 				got = string(condition.Status)
 			}
 			for _, event := range events.Items {

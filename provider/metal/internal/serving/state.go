@@ -52,14 +52,17 @@ func (d director) lacksBackends(service string) bool {
 func (all Directors) StateOf(service *v1.Service) loadbalancer.Notice {
 	assignment := record.Read(service)
 	if !record.IsAssigned(service) || len(assignment.Addresses) == 0 {
-		return loadbalancer.Noticef(loadbalancer.ReasonNoDirector, "The Service has no address: its condition %s says why", loadbalancer.ConditionInSync)
+		return loadbalancer.Noticef(loadbalancer.ReasonNoDirector,
+			"The Service has no address: its condition %s says why", loadbalancer.ConditionInSync)
 	}
 	for _, vip := range assignment.Addresses {
 		if state, served := all.stateOn(vip, service.Namespace+"/"+service.Name, assignment.RouterID != 0); !served {
 			return state
 		}
 	}
-	return loadbalancer.Notice{Reason: loadbalancer.ReasonServing, Message: "A director holds each address, and has a back end for it"}
+	return loadbalancer.Notice{
+		Reason: loadbalancer.ReasonServing, Message: "A director holds each address, and has a back end for it",
+	}
 }
 
 func (all Directors) stateOn(vip netip.Addr, service string, local bool) (state loadbalancer.Notice, served bool) {
@@ -70,7 +73,8 @@ func (all Directors) stateOn(vip netip.Addr, service string, local bool) (state 
 			state = loadbalancer.Noticef(loadbalancer.ReasonNoBackends,
 				"%s holds %s, but has no back end for it: see whether a pod is ready%s", d.Node, vip, d.problems())
 		case slices.Contains(d.Unanswered, service):
-			state = loadbalancer.Noticef(loadbalancer.ReasonNoAnswer, "%s holds %s, but no back end answers%s", d.Node, vip, d.problems())
+			state = loadbalancer.Noticef(loadbalancer.ReasonNoAnswer, "%s holds %s, but no back end answers%s",
+				d.Node, vip, d.problems())
 		default:
 			return loadbalancer.Notice{}, true
 		}
@@ -79,18 +83,21 @@ func (all Directors) stateOn(vip netip.Addr, service string, local bool) (state 
 		return state, false
 	}
 	if len(all) == 0 {
-		return loadbalancer.Noticef(loadbalancer.ReasonNoDirector, "No director holds %s, because no agent has reported: label two or more nodes as directors", vip), false
+		return loadbalancer.Noticef(loadbalancer.ReasonNoDirector,
+			"No director holds %s, because no agent has reported: label two or more nodes as directors", vip), false
 	}
 
-	var accounts []string
+	var explanations []string
 	for _, d := range all[:min(len(all), maxExplained)] {
-		accounts = append(accounts, d.Node+" "+d.whyNot(vip, service))
+		explanations = append(explanations, d.Node+" "+d.whyNot(vip, service))
 	}
 	if local && !slices.ContainsFunc(all, func(d director) bool { return !d.silent && !d.lacksBackends(service) }) {
 		return loadbalancer.Noticef(loadbalancer.ReasonNoBackends,
-			"No director holds %s: with externalTrafficPolicy Local, that takes a ready pod on a director. %s", vip, strings.Join(accounts, ". ")), false
+			"No director holds %s: with externalTrafficPolicy Local, that takes a ready pod on a director. %s",
+			vip, strings.Join(explanations, ". ")), false
 	}
-	return loadbalancer.Noticef(loadbalancer.ReasonNoDirector, "No director holds %s. %s", vip, strings.Join(accounts, ". ")), false
+	return loadbalancer.Noticef(loadbalancer.ReasonNoDirector, "No director holds %s. %s",
+		vip, strings.Join(explanations, ". ")), false
 }
 
 func (d director) whyNot(vip netip.Addr, service string) string {
