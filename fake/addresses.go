@@ -37,7 +37,7 @@ func (c *Cloud) serveAddresses() *kind[compute.Address] {
 		usedBy: c.addressUser,
 		stored: func(_ ref, _, next *compute.Address) {
 			if next != nil {
-				c.ips.spend(next.Address)
+				c.ips.spend(next.Address, c.live.addressSpace(next))
 				c.refreshAddress(parseIP(next.Address))
 			}
 		},
@@ -48,7 +48,7 @@ func (c *Cloud) serveAddresses() *kind[compute.Address] {
 
 func (c *Cloud) admitAddress(p proposal[compute.Address]) error {
 	a := p.next
-	a.AddressType, a.NetworkTier = cmp.Or(a.AddressType, external), cmp.Or(a.NetworkTier, premiumTier)
+	a.AddressType, a.NetworkTier = cmp.Or(a.AddressType, external), cmp.Or(a.NetworkTier, c.opts.DefaultTier)
 	a.Labels, a.LabelFingerprint = nil, emptyFingerprint
 	if err := cmp.Or(
 		checkEnum("resource.addressType", a.AddressType, external, internal),
@@ -80,7 +80,7 @@ func (c *Cloud) admitExternalAddress(a *compute.Address) error {
 		return errInvalid("resource.addressType", a.AddressType, "Only an internal address takes a purpose, network or subnetwork.")
 	}
 	if a.Address == "" {
-		return c.ips.assign(&a.Address, c.opts.ExternalRange)
+		return c.ips.assign(&a.Address, ipPool{prefix: c.opts.ExternalRange})
 	}
 	ip := parseIP(a.Address)
 	if c.live.addresses.withIP(ip) != nil {
@@ -100,7 +100,7 @@ func (c *Cloud) admitInternalAddress(at ref, a *compute.Address) error {
 	a.Purpose = cmp.Or(a.Purpose, endpointIP)
 	if err := cmp.Or(
 		checkEnum("resource.purpose", a.Purpose, endpointIP, sharedVIP),
-		checkEnum(fieldTier, a.NetworkTier, premiumTier),
+		checkInternalTier(a.NetworkTier),
 	); err != nil {
 		return err
 	}
@@ -109,15 +109,15 @@ func (c *Cloud) admitInternalAddress(at ref, a *compute.Address) error {
 		return err
 	}
 	if a.Address == "" {
-		return c.ips.assign(&a.Address, rangeOf(subnetwork))
+		return c.ips.assign(&a.Address, poolOf(subnetwork))
 	}
 	ip := parseIP(a.Address)
-	switch rule := c.live.rules.withIP(ip); {
-	case c.live.addresses.withIP(ip) != nil:
+	switch held := c.live.holdersOf(ip, poolOf(subnetwork).space); {
+	case held.address != nil:
 		return errIPInUse(ip).delivered(inEither)
-	case rule == nil:
+	case len(held.rules) == 0:
 		return c.checkFreeInternalIP(fieldAddress, ip, subnetwork)
-	case refOf(rule.Subnetwork) != refOf(a.Subnetwork):
+	case refOf(c.live.rules.get(held.rules[0]).Subnetwork) != refOf(a.Subnetwork):
 		return errOutsideSubnetwork(fieldAddress, ip)
 	case a.Purpose == sharedVIP:
 		return errIPInUse(ip)
@@ -138,7 +138,8 @@ func (c *Cloud) refreshAddress(ip netip.Addr) {
 	for _, at := range slices.Clone(c.live.addresses.byIP[ip]) {
 		address := *c.live.addresses.get(at)
 		address.Status, address.Users = "RESERVED", nil
-		for _, rule := range slices.Sorted(slices.Values(c.live.rules.byIP[ip])) {
+		users := c.live.holdersOf(ip, c.live.addressSpace(&address)).rules
+		for _, rule := range slices.Sorted(slices.Values(users)) {
 			address.Status, address.Users = "IN_USE", append(address.Users, rule.link())
 		}
 		c.edit(func(w *world) { w.addresses.set(at, &address) })

@@ -26,6 +26,10 @@ type Flow struct {
 	Port uint16
 }
 
+func (f Flow) describe() string {
+	return fmt.Sprintf("%s from %s to %s", f.Protocol, f.Source, netip.AddrPortFrom(f.IP, f.Port))
+}
+
 // Route returns the sorted names of the VMs that a new connection may be sent
 // to, or an error that says why it would not be served. It is also an error if
 // any one of those VMs would drop it at its firewall. Session affinity does not
@@ -33,12 +37,12 @@ type Flow struct {
 func (c *Cloud) Route(flow Flow) ([]string, error) {
 	d, err := c.decide(flow)
 	if err != nil {
-		return nil, fmt.Errorf("%s from %s to %s: %w", flow.Protocol, flow.Source, netip.AddrPortFrom(flow.IP, flow.Port), err)
+		return nil, fmt.Errorf("%s: %w", flow.describe(), err)
 	}
 	names := make([]string, len(d.backends))
 	for i, b := range d.backends {
 		if err := d.checkAdmitted(b); err != nil {
-			return nil, fmt.Errorf("%s from %s to %s: %w", flow.Protocol, flow.Source, netip.AddrPortFrom(flow.IP, flow.Port), err)
+			return nil, fmt.Errorf("%s: %w", flow.describe(), err)
 		}
 		names[i] = b.vm.name()
 	}
@@ -99,9 +103,9 @@ func (t *target) pinsClients() bool {
 }
 
 // matchRule returns the rule that takes a flow. A TCP or UDP rule beats an L3_DEFAULT one.
-func (w *world) matchRule(flow Flow) *compute.ForwardingRule {
+func (w *world) matchRule(flow Flow, network ref) *compute.ForwardingRule {
 	var fallback *compute.ForwardingRule
-	for _, at := range w.rules.byIP[flow.IP] {
+	for _, at := range w.rulesReached(flow.IP, network) {
 		rule := w.rules.get(at)
 		if protocolOf(rule) == flow.Protocol && portsOf(rule).contains(flow.Port) {
 			return rule
@@ -147,12 +151,13 @@ func (c *Cloud) decide(flow Flow) (*decision, error) {
 func (c *Cloud) survey(flow Flow) (*decision, probeRound, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	rule := c.live.matchRule(flow)
+	w := c.traffic.current()
+	rule := w.matchRule(flow, c.networkRef())
 	if rule == nil {
 		return nil, probeRound{}, errNoRule
 	}
 	at := targetOf(rule)
-	d := &decision{rule: rule, target: c.live.target(at), firewalls: c.live.chainFor(flow)}
+	d := &decision{rule: rule, target: w.target(at), firewalls: w.chainFor(flow)}
 	if d.target == nil {
 		return nil, probeRound{}, fmt.Errorf("forwarding rule %s points at %q, which does not exist", rule.Name, at)
 	}

@@ -34,7 +34,7 @@ type Call struct {
 	Time time.Time `json:"time"`
 }
 
-// Fault is a failure that an interceptor injects into a call.
+// Fault is a failure or a delay that an interceptor or an Outage injects into a call.
 type Fault struct {
 	// Status is the HTTP status. The default is 503.
 	Status int
@@ -49,11 +49,16 @@ type Fault struct {
 	// Partial makes an aggregated list succeed without the first zone, or the
 	// region, which it reports as unreachable. Other calls are not affected.
 	Partial bool
+	// CallLatency delays the call further, and OperationLatency replaces
+	// Options.OperationLatency for a write. With either, the call fails only if
+	// Status, Reason or InOperation is set too.
+	CallLatency, OperationLatency time.Duration
 }
 
 // failure returns the error that the fault stands for, or nil.
 func (f Fault) failure() *apiError {
-	if (f.LoseReply || f.Partial) && !f.InOperation {
+	onlySlow := (f.CallLatency > 0 || f.OperationLatency > 0) && f.Status == 0 && f.Reason == ""
+	if (f.LoseReply || f.Partial || onlySlow) && !f.InOperation {
 		return nil
 	}
 	status := cmp.Or(f.Status, http.StatusServiceUnavailable)

@@ -104,6 +104,9 @@ func protocolBlocks(h *compute.HealthCheck) map[string]probeSettings {
 	if b := h.GrpcHealthCheck; b != nil {
 		blocks["GRPC"] = probeSettings{port: &b.Port}
 	}
+	if b := h.GrpcTlsHealthCheck; b != nil {
+		blocks["GRPC_WITH_TLS"] = probeSettings{port: &b.Port}
+	}
 	return blocks
 }
 

@@ -35,6 +35,8 @@ type Cloud struct {
 	mu         sync.Mutex
 	live       *world
 	probes     *probes
+	traffic    *laggingWorld // what packets meet
+	outages    []*outage
 	draining   map[membership]time.Time // when a VM that left a group loses its connections
 	ips        allocator
 	operations operations
@@ -59,11 +61,12 @@ func New(opts Options) *Cloud {
 		live:      newWorld(),
 		draining:  map[membership]time.Time{},
 		ips:       newAllocator(),
-		quotas:    map[Quota]int{},
+		quotas:    map[Quota]int{QuotaFilteredItems: filteredItemsPerMinute},
 		random:    rand.New(rand.NewPCG(opts.Seed, 0)), //nolint:gosec // Runs must be reproducible.
 	}
 	maps.Copy(c.quotas, opts.Quotas)
 	c.probes = newProbes(c.live, opts.ProbeDelay)
+	c.traffic = newLaggingWorld(c.live, opts.TrafficDelay)
 	c.operations = newOperations(&c.mu)
 	c.plane = newDataPlane(c)
 	c.serveResources()
@@ -107,10 +110,11 @@ func (c *Cloud) sleep(d time.Duration, wake <-chan struct{}) {
 	}
 }
 
-// edit changes the world now, and as probes see it once they have noticed.
+// edit changes the world now, and as probes and traffic see it once they have noticed.
 func (c *Cloud) edit(apply func(*world)) {
 	apply(c.live)
 	c.probes.notice(apply)
+	c.traffic.notice(apply)
 }
 
 func (c *Cloud) newID() uint64 {

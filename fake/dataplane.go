@@ -53,7 +53,9 @@ type dataPlane struct {
 	enabled     bool
 	sockets     map[frontend]io.Closer // nil while one cannot be opened
 	connections map[*net.TCPConn]connection
-	drainTimer  *time.Timer
+	simulated   map[*Connection]bool
+	clientPort  uint16 // of the last simulated connection
+	timer       *time.Timer
 }
 
 // A frontend is a flow without a source.
@@ -77,7 +79,12 @@ type connection struct {
 }
 
 func newDataPlane(c *Cloud) *dataPlane {
-	return &dataPlane{cloud: c, sockets: map[frontend]io.Closer{}, connections: map[*net.TCPConn]connection{}}
+	return &dataPlane{
+		cloud:       c,
+		sockets:     map[frontend]io.Closer{},
+		connections: map[*net.TCPConn]connection{},
+		simulated:   map[*Connection]bool{},
+	}
 }
 
 func (p *dataPlane) close() {
@@ -88,6 +95,9 @@ func (p *dataPlane) close() {
 	for conn := range p.connections {
 		p.cut(conn)
 	}
+	for conn := range p.simulated {
+		conn.end(net.ErrClosed)
+	}
 	p.mu.Unlock()
 	p.workers.Wait()
 }
@@ -96,16 +106,24 @@ func (p *dataPlane) close() {
 func (p *dataPlane) reconcile() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !p.enabled {
+	if !p.enabled && len(p.simulated) == 0 {
 		return
 	}
 	c := p.cloud
 	c.mu.Lock()
-	p.wakeAt(c.expireDraining())
-	wanted := c.live.frontends()
+	p.wakeAt(c.nextTrafficChange())
+	var wanted map[frontend]bool
+	if p.enabled {
+		wanted = c.traffic.current().frontends()
+	}
 	for conn, path := range p.connections {
-		if !c.sustains(path) {
+		if c.checkConnection(path) != nil {
 			p.cut(conn)
+		}
+	}
+	for conn := range p.simulated {
+		if err := c.checkConnection(conn.path); err != nil {
+			conn.end(err)
 		}
 	}
 	c.mu.Unlock()
@@ -114,11 +132,11 @@ func (p *dataPlane) reconcile() {
 
 // wakeAt schedules the next reconcile, or none for the zero time.
 func (p *dataPlane) wakeAt(when time.Time) {
-	if p.drainTimer != nil {
-		p.drainTimer.Stop()
+	if p.timer != nil {
+		p.timer.Stop()
 	}
 	if !when.IsZero() {
-		p.drainTimer = time.AfterFunc(time.Until(when), p.reconcile)
+		p.timer = time.AfterFunc(time.Until(when), p.reconcile)
 	}
 }
 
@@ -149,12 +167,12 @@ func (p *dataPlane) setSockets(wanted map[frontend]bool) {
 	}
 }
 
-// pick chooses the VM for a new flow, and reports whether the flow gets through.
-func (p *dataPlane) pick(f frontend, client netip.AddrPort) (connection, bool) {
+// pick chooses the VM for a new flow, or says why the flow does not get through.
+func (p *dataPlane) pick(f frontend, client netip.AddrPort) (connection, error) {
 	flow := f.flowFrom(client)
 	d, err := p.cloud.decide(flow)
 	if err != nil {
-		return connection{}, false
+		return connection{}, err
 	}
 	key := client.String()
 	if d.target.pinsClients() {
@@ -171,7 +189,7 @@ func (p *dataPlane) pick(f frontend, client netip.AddrPort) (connection, bool) {
 	return connection{
 		membership: chosen.membership, flow: flow,
 		rule: refOf(d.rule.SelfLink), target: d.target.at, ruleID: d.rule.Id, vmID: chosen.instance.Id,
-	}, d.firewalls.admits(chosen.instance)
+	}, d.checkAdmitted(chosen)
 }
 
 func hash(text string) uint64 {
@@ -183,24 +201,12 @@ func hash(text string) uint64 {
 	return (sum ^ sum>>32) * mixer
 }
 
-// sustains reports whether an open connection still has a path. Health plays no part.
-func (c *Cloud) sustains(conn connection) bool {
-	rule, vm := c.live.rules.get(conn.rule), c.live.instances.get(conn.vm)
-	if rule == nil || rule.Id != conn.ruleID || !isRunning(vm) || vm.Id != conn.vmID {
-		return false
-	}
-	t := c.live.target(targetOf(rule))
-	if t == nil || (t.at != conn.target && c.opts.SetTargetCutsConnections) || !c.live.chainFor(conn.flow).admits(vm) {
-		return false
-	}
-	return slices.ContainsFunc(t.members, func(m membership) bool { return m.vm == conn.vm }) ||
-		slices.ContainsFunc(t.groups, func(group ref) bool { return !c.draining[membership{group, conn.vm}].IsZero() })
-}
-
-// expireDraining forgets the VMs that have drained, and returns when the next one will have.
-func (c *Cloud) expireDraining() time.Time {
-	var next time.Time
+// nextTrafficChange returns when traffic will next change without a write, or the
+// zero time. It forgets the VMs that have drained.
+func (c *Cloud) nextTrafficChange() time.Time {
 	now := time.Now()
+	c.traffic.catchUp(now)
+	next := c.traffic.nextChange()
 	for m, deadline := range c.draining {
 		if !deadline.After(now) {
 			delete(c.draining, m)

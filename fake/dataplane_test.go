@@ -152,7 +152,12 @@ func TestDraining(t *testing.T) {
 
 	h.do(h.addToGroup("nodes", "a"))
 	c = h.dialA(flow)
-	h.do(drainFor(3600), h.removeFromGroup("nodes", "a"))
+	h.do(drainFor(3600))
+	removed := make(chan struct{})
+	h.cloud.OnChange(func(fake.Call) { close(removed) })
+	get(h, h.removeFromGroup("nodes", "a"))
+	<-removed
+	h.cloud.OnChange(nil)
 	equal(h, []string{c.vm(), h.dial(flow).vm()}, []string{"a", "b"})
 	h.do(h.patchService(&compute.BackendService{NullFields: []string{"Backends"}}))
 	equal(h, c.vm(), "")

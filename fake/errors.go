@@ -78,6 +78,10 @@ func errInvalid[V any](field string, value V, why string) *apiError {
 	return refusal(http.StatusBadRequest, reasonInvalid, "Invalid value for field '%s': '%v'. %s", field, value, why)
 }
 
+func errUnknownZone(zone string) error {
+	return errInvalid("zone", zone, "Unknown zone.")
+}
+
 func errImmutable(field string) error {
 	return refusal(http.StatusBadRequest, reasonInvalid, "Invalid value for field 'resource.%s'. The field cannot be changed.", field)
 }

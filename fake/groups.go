@@ -28,7 +28,7 @@ func (c *Cloud) serveGroups() *kind[compute.InstanceGroup] {
 		},
 		stored: func(at ref, _, next *compute.InstanceGroup) {
 			if next == nil {
-				delete(c.live.members, at)
+				c.edit(func(w *world) { delete(w.members, at) })
 			}
 		},
 	}
@@ -72,9 +72,12 @@ func (c *Cloud) setNamedPorts(at ref, group *compute.InstanceGroup, body *comput
 func (c *Cloud) setMembers(at ref, group *compute.InstanceGroup, links []string) {
 	group.Size = int64(len(links))
 	c.kinds.groups.set(at, group)
-	if c.live.members[at] = links; len(links) == 0 {
-		delete(c.live.members, at)
-	}
+	c.edit(func(w *world) {
+		w.members[at] = links
+		if len(links) == 0 {
+			delete(w.members, at)
+		}
+	})
 }
 
 func (c *Cloud) addGroupMembers(at ref, group *compute.InstanceGroup, body *compute.InstanceGroupsAddInstancesRequest) (func(), error) {

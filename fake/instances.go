@@ -46,7 +46,7 @@ func (c *Cloud) AddInstance(zone, name string, tags ...string) {
 		Network: c.networkRef().link(), Subnetwork: c.subnetworkRef(defaultName).link(),
 	}
 	// In a full subnetwork the VM goes without an IP, which load balancing does not need.
-	_ = c.ips.assign(&nic.NetworkIP, rangeOf(c.live.subnetworks.get(refOf(nic.Subnetwork))))
+	_ = c.ips.assign(&nic.NetworkIP, poolOf(c.live.subnetworks.get(refOf(nic.Subnetwork))))
 	c.kinds.instances.set(at, nil)
 	c.kinds.instances.create(at, &compute.Instance{
 		Status: running, CanIpForward: true, LabelFingerprint: emptyFingerprint,
@@ -72,7 +72,7 @@ func (c *Cloud) instanceRef(zone, name string) ref {
 
 func (c *Cloud) instanceStored(at ref, old, next *compute.Instance) {
 	if next != nil {
-		c.ips.spend(primaryNIC(next).NetworkIP)
+		c.ips.spend(primaryNIC(next).NetworkIP, c.live.instanceSpace(next))
 		return
 	}
 	for groupRef, links := range c.live.members {

@@ -3,6 +3,7 @@ package fake
 import (
 	"net/http"
 	"net/netip"
+	"slices"
 
 	"google.golang.org/api/compute/v1"
 )
@@ -10,43 +11,47 @@ import (
 // allocator hands out IPs, each at most once, so that a client that lets go of
 // an IP cannot get it back by luck.
 type allocator struct {
-	spent   map[netip.Addr]bool
-	cursors map[netip.Prefix]netip.Addr
+	spent   map[netip.Addr][]ipSpace
+	cursors map[ipPool]netip.Addr
+}
+
+// An ipPool is a range that IPs are taken from.
+type ipPool struct {
+	prefix netip.Prefix
+	space  ipSpace
 }
 
 func newAllocator() allocator {
-	return allocator{spent: map[netip.Addr]bool{}, cursors: map[netip.Prefix]netip.Addr{}}
+	return allocator{spent: map[netip.Addr][]ipSpace{}, cursors: map[ipPool]netip.Addr{}}
 }
 
-// peek returns the next unspent IP of a range. Storing a resource spends it.
-func (a *allocator) peek(pool netip.Prefix) (netip.Addr, error) {
+// assign sets an empty IP field to the next unspent IP of a pool. Storing the resource spends it.
+func (a *allocator) assign(field *string, pool ipPool) error {
 	ip, ok := a.cursors[pool]
 	if !ok {
-		ip = pool.Addr().Next().Next() // after the network's and the gateway's
+		ip = pool.prefix.Addr().Next().Next() // after the network's and the gateway's
 	}
-	for a.spent[ip] {
+	for slices.ContainsFunc(a.spent[ip], pool.space.overlaps) {
 		ip = ip.Next()
 	}
 	a.cursors[pool] = ip
-	if !pool.Contains(ip) {
-		return netip.Addr{}, refusal(http.StatusBadRequest, "ipSpaceExhausted", "IP space of '%s' is exhausted.", pool).delivered(inOperation)
+	if !pool.prefix.Contains(ip) {
+		return refusal(http.StatusBadRequest, "ipSpaceExhausted", "IP space of '%s' is exhausted.", pool.prefix).
+			delivered(inOperation)
 	}
-	return ip, nil
+	*field = ip.String()
+	return nil
 }
 
-func (a *allocator) spend(ip string) {
-	if parsed := parseIP(ip); parsed.IsValid() {
-		a.spent[parsed] = true
+func (a *allocator) spend(ip string, space ipSpace) {
+	if parsed := parseIP(ip); parsed.IsValid() && !slices.Contains(a.spent[parsed], space) {
+		a.spent[parsed] = append(a.spent[parsed], space)
 	}
 }
 
-// assign sets an empty IP field to the next IP of a range.
-func (a *allocator) assign(field *string, pool netip.Prefix) error {
-	ip, err := a.peek(pool)
-	if err == nil {
-		*field = ip.String()
-	}
-	return err
+func poolOf(subnetwork *compute.Subnetwork) ipPool {
+	space := ipSpace{network: refOf(subnetwork.Network), subnetwork: refOf(subnetwork.SelfLink)}
+	return ipPool{prefix: rangeOf(subnetwork), space: space}
 }
 
 func rangeOf(subnetwork *compute.Subnetwork) netip.Prefix {
@@ -56,7 +61,7 @@ func rangeOf(subnetwork *compute.Subnetwork) netip.Prefix {
 
 // checkFreeInternalIP checks an internal IP that no rule or address holds.
 func (c *Cloud) checkFreeInternalIP(field string, ip netip.Addr, subnetwork *compute.Subnetwork) error {
-	if c.live.instances.withIP(ip) != nil {
+	if c.live.holdersOf(ip, poolOf(subnetwork).space).vm != nil {
 		return errIPInUse(ip)
 	}
 	if !rangeOf(subnetwork).Contains(ip) {
@@ -79,4 +84,12 @@ func errNotAllocated(field string, ip netip.Addr) error {
 
 func errTierMismatch(tier string) error {
 	return errInvalid("resource.networkTier", tier, "The network tier of the IP address and of the forwarding rule must be the same.")
+}
+
+func checkInternalTier(tier string) error {
+	if tier != premiumTier {
+		return refusal(http.StatusBadRequest, "badRequest",
+			"The network tier of an internal IP address must be PREMIUM, but is %s.", tier)
+	}
+	return nil
 }

@@ -18,6 +18,7 @@ const (
 	maxPageSize = 500
 	newestFirst = "creationTimestamp desc"
 	tokenPrefix = "after:"
+	unreachable = "UNREACHABLE"
 )
 
 // listReply is the envelope of every list. Items is a slice, or a map from scopes.
@@ -173,13 +174,30 @@ func serveAggregatedList[T, Scoped any](k *kind[T], scoped func([]*T, *scopeWarn
 		for scope, rows := range byScope {
 			reply.Items[scope] = scoped(rows, nil)
 		}
-		if r.partial {
-			scope := k.scopeKind + "/" + locations[0]
-			reply.Items[scope] = scoped(nil, newScopeWarning("UNREACHABLE", "The scope '"+scope+"' could not be reached.", scope))
-			reply.Unreachables = []string{project.child(scope).link()}
-			reply.Warning = &compute.AddressListWarning{Code: "PARTIAL_SUCCESS", Message: "Some scopes could not be reached."}
+		for _, location := range c.unreachableAmong(locations, r) {
+			scope := k.scopeKind + "/" + location
+			reply.Items[scope] = scoped(nil, newScopeWarning(unreachable, unreachableMessage(scope), scope))
+			reply.markUnreachable(project.child(scope))
 		}
 		return reply, nil
 	}
 	c.endpoints[http.MethodGet+" "+aggregated+"/"+k.collection] = endpoint{k.collection + ".aggregatedList", Read, handle}
+}
+
+// unreachableAmong returns the locations that an aggregated list leaves out.
+func (c *Cloud) unreachableAmong(locations []string, r *request) []string {
+	down := c.unreachableZones()
+	if r.fault.Partial {
+		down = append(down, locations[0])
+	}
+	return slices.DeleteFunc(slices.Clone(locations), func(name string) bool { return !slices.Contains(down, name) })
+}
+
+func unreachableMessage(scope string) string {
+	return "The scope '" + scope + "' could not be reached."
+}
+
+func (l *listReply[Items]) markUnreachable(scope ref) {
+	l.Unreachables = append(l.Unreachables, scope.link())
+	l.Warning = &compute.AddressListWarning{Code: "PARTIAL_SUCCESS", Message: "Some scopes could not be reached."}
 }

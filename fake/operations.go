@@ -32,6 +32,7 @@ type operation struct {
 	current  *compute.Operation
 	done     chan struct{}
 	waitedOn bool
+	draining time.Duration // how long it goes on after it has taken effect
 }
 
 type operations struct {
@@ -93,6 +94,9 @@ func (c *Cloud) startOperation(r *request, check change) (*compute.Operation, er
 		check = func() (func(), error) { return nil, doom }
 	}
 	op := c.newOperation(r)
+	if doom == nil && r.call.Method == instanceGroups+".removeInstances" {
+		op.draining = c.live.drainingTimeout(r.at)
+	}
 	c.workers.Go(func() { c.runOperation(op, r, check) })
 	return op.accepted, nil
 }
@@ -144,20 +148,46 @@ func (c *Cloud) newOperation(r *request) *operation {
 }
 
 func (c *Cloud) runOperation(op *operation, r *request, check change) {
+	var err error
+	if op.draining > 0 {
+		drained := time.Now().Add(op.draining)
+		if err = c.takeEffect(r, check); err == nil {
+			c.awaitLatency(r)
+			c.sleep(time.Until(drained), nil)
+		}
+	} else {
+		c.awaitLatency(r)
+		err = c.takeEffect(r, check)
+	}
+	c.finish(op, r, err)
+}
+
+func (c *Cloud) awaitLatency(r *request) {
+	if slow := r.fault.OperationLatency; slow > 0 {
+		c.sleep(slow, r.faultEnded)
+		return
+	}
 	c.sleep(c.opts.OperationLatency, nil)
+}
+
+// takeEffect commits a write and calls the OnChange hook, with no other write in between.
+func (c *Cloud) takeEffect(r *request, check change) error {
 	c.turn <- struct{}{}
 	defer func() { <-c.turn }()
-
 	hook, err := c.commit(check)
-	if err == nil {
-		c.plane.reconcile()
-		if hook != nil {
-			call := r.call
-			call.Status = http.StatusOK
-			hook(call)
-		}
+	if err != nil {
+		return err
 	}
+	c.plane.reconcile()
+	if hook != nil {
+		call := r.call
+		call.Status = http.StatusOK
+		hook(call)
+	}
+	return nil
+}
 
+func (c *Cloud) finish(op *operation, r *request, err error) {
 	finished := *op.accepted
 	finished.Status, finished.Progress, finished.EndTime = "DONE", 100, timestamp()
 	if err != nil {
@@ -190,34 +220,15 @@ func (c *Cloud) serveOperations() {
 	for scopeKind, api := range map[string]string{global: "globalOperations", regional: "regionOperations", zonal: "zoneOperations"} {
 		c.endpoints["GET "+scopeKind+"/operations/*/"] = endpoint{api + ".get", Wait, c.getOperation}
 		c.endpoints["POST "+scopeKind+"/operations/*/wait"] = endpoint{api + ".wait", Wait, c.waitForOperation}
+		c.endpoints["GET "+scopeKind+"/operations"] = endpoint{api + ".list", Read, c.listOperations}
 	}
-	c.endpoints["GET "+aggregated+"/operations"] = endpoint{"globalOperations.aggregatedList", Read, c.listOperations}
-}
-
-func (c *Cloud) listOperations(r *request) (any, error) {
-	q, err := parseListQuery[compute.Operation](r, c.opts.PageSize)
-	if err != nil {
-		return nil, err
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	// Filtering first spares sorting a long history.
-	var matching table[compute.Operation]
-	for at, op := range c.operations.byRef {
-		if q.matches(op.current) {
-			matching.set(at, op.current)
-		}
-	}
-	items, token := q.page(matching.under(projectRef(r.at.project()), q.after))
-	reply := newListReply(r, "operationAggregatedList", map[string]compute.OperationsScopedList{}, token)
-	for _, op := range items {
-		scope := strings.TrimPrefix(string(refOf(op.SelfLink).scope()), string(projectRef(r.at.project()))+"/")
-		reply.Items[scope] = compute.OperationsScopedList{Operations: append(reply.Items[scope].Operations, op)}
-	}
-	return reply, nil
+	c.endpoints["GET "+aggregated+"/operations"] = endpoint{"globalOperations.aggregatedList", Read, c.listAllOperations}
 }
 
 func (c *Cloud) getOperation(r *request) (any, error) {
+	if err := c.checkOperationAccess(r, "get"); err != nil {
+		return nil, err
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	op := c.operations.byRef[r.at]
@@ -228,6 +239,9 @@ func (c *Cloud) getOperation(r *request) (any, error) {
 }
 
 func (c *Cloud) waitForOperation(r *request) (any, error) {
+	if err := c.checkOperationAccess(r, "get"); err != nil {
+		return nil, err
+	}
 	c.mu.Lock()
 	op := c.operations.byRef[r.at]
 	early := op != nil && c.opts.EarlyWait && !op.waitedOn

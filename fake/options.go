@@ -21,6 +21,12 @@ type Options struct {
 	// first. The metadata server reports the first. The default is
 	// us-central1-a, -b and -c.
 	Zones []string
+	// DefaultTier is the project's default network tier, which an address or rule
+	// gets if it names none, even an internal one. The default is "PREMIUM".
+	DefaultTier string
+	// DenyHostOperations answers 403 to getting, waiting for and listing the
+	// operations of NetworkProject, if that is not Project. Writes there still work.
+	DenyHostOperations bool
 	// Seed determines IDs, fingerprints and the order of shuffled lists.
 	Seed uint64
 
@@ -32,11 +38,17 @@ type Options struct {
 	// A member that is new to a pool or backend service, or under a new health
 	// check, counts as unhealthy until then.
 	ProbeDelay time.Duration
+	// TrafficDelay is how long traffic takes to follow a finished operation.
+	TrafficDelay time.Duration
 
 	// PageSize caps list pages below the API's 500 items, to force paging.
 	PageSize int
-	// Quotas limits how many resources may exist. An absent quota is unlimited.
+	// Quotas limits how many resources may exist. An absent quota is unlimited,
+	// except for QuotaFilteredItems.
 	Quotas map[Quota]int
+	// PastOperations is how many finished operations Project has from before. They
+	// are never listed, but each filtered list of operations pays for discarding them.
+	PastOperations int
 	// ReadsPerMinute and WritesPerMinute limit calls in each minute of the clock;
 	// waiting for an operation counts as a read. ConcurrentOperations limits the
 	// operations in flight. An excess gets 403, and zero is unlimited.
@@ -67,6 +79,7 @@ type Options struct {
 func (o Options) withDefaults() Options {
 	o.Project = cmp.Or(o.Project, "acme")
 	o.NetworkProject = cmp.Or(o.NetworkProject, o.Project)
+	o.DefaultTier = cmp.Or(o.DefaultTier, premiumTier)
 	o.Zones = slices.Clone(o.Zones)
 	if len(o.Zones) == 0 {
 		o.Zones = []string{"us-central1-a", "us-central1-b", "us-central1-c"}

@@ -15,36 +15,17 @@ const everyone ref = ""
 // in proportion to the number of members. It keeps a second world that lags the
 // live one by the delay, and health is computed from that one when asked for.
 type probes struct {
-	delay   time.Duration
-	seen    *world
-	backlog []delayed
+	*laggingWorld
+
 	// warming counts the restarts whose first probe has not yet come back.
 	warming map[probeSubject]int
-}
-
-type delayed struct {
-	due   time.Time
-	apply func(*world)
 }
 
 // A probeSubject is a VM, group or IP within the pool, service or group that gained it.
 type probeSubject struct{ owner, part ref }
 
 func newProbes(live *world, delay time.Duration) *probes {
-	p := &probes{delay: delay, seen: live, warming: map[probeSubject]int{}}
-	if delay > 0 {
-		p.seen = newWorld()
-	}
-	return p
-}
-
-// notice queues a change that has been made to the live world.
-func (p *probes) notice(apply func(*world)) {
-	if p.delay > 0 {
-		now := time.Now()
-		p.catchUp(now)
-		p.backlog = append(p.backlog, delayed{due: now.Add(p.delay), apply: apply})
-	}
+	return &probes{laggingWorld: newLaggingWorld(live, delay), warming: map[probeSubject]int{}}
 }
 
 // restart makes parts of owner count as unhealthy until the delay has passed.
@@ -67,17 +48,6 @@ func (p *probes) restart(owner ref, parts ...ref) {
 
 func (p *probes) isWarming(owner, part ref) bool {
 	return p.warming[probeSubject{owner, part}] > 0
-}
-
-func (p *probes) catchUp(now time.Time) {
-	for len(p.backlog) > 0 && !p.backlog[0].due.After(now) {
-		p.backlog[0].apply(p.seen)
-		p.backlog = p.backlog[1:]
-	}
-}
-
-func (p *probes) catchUpFully() {
-	p.catchUp(time.Now().Add(p.delay))
 }
 
 // SetProbeAnswer sets the function that says whether a VM answers a probe that

@@ -23,6 +23,16 @@ const (
 	QuotaRoutes            Quota = "ROUTES"
 )
 
+// QuotaFilteredItems limits how many items the filters of operation lists may
+// discard in each minute of the clock. A list that discards at most 10,000 is
+// free. The default is 750,000.
+const QuotaFilteredItems Quota = "FILTERED_ITEMS_PER_MINUTE"
+
+const (
+	filteredItemsPerMinute = 750_000
+	freeFilteredItems      = 10_000
+)
+
 // SetQuota sets a limit, or lifts it if limit is negative. Resources that
 // already exceed it stay.
 func (c *Cloud) SetQuota(quota Quota, limit int) {
@@ -75,6 +85,13 @@ func (c *Cloud) checkQuota(quota Quota, at ref) error {
 type rates struct {
 	minute        time.Time
 	reads, writes int
+	filtered      int
+}
+
+func (r *rates) refill() {
+	if minute := time.Now().Truncate(time.Minute); !minute.Equal(r.minute) {
+		*r = rates{minute: minute}
+	}
 }
 
 // chargeCall takes a call from this minute's allowance.
@@ -84,20 +101,35 @@ func (c *Cloud) chargeCall(kind CallKind) error {
 	if c.isClosed() {
 		return errClosed()
 	}
-	if minute := time.Now().Truncate(time.Minute); !minute.Equal(c.rates.minute) {
-		c.rates = rates{minute: minute}
-	}
+	c.rates.refill()
 	used, limit, metric := &c.rates.reads, c.opts.ReadsPerMinute, "Read requests"
 	if kind == Write {
 		used, limit, metric = &c.rates.writes, c.opts.WritesPerMinute, "Write requests"
 	}
 	if limit > 0 && *used >= limit {
-		err := refusal(http.StatusForbidden, reasonRateLimit,
-			"Quota exceeded for quota metric '%s' and limit '%[1]s per minute' of service 'compute.googleapis.com' for consumer 'project_number:%d'.",
-			metric, ProjectNumber)
-		err.info = "RATE_LIMIT_EXCEEDED"
-		return err
+		return errRateLimit(metric)
 	}
 	*used++
 	return nil
+}
+
+// chargeFilter takes the items that a list discarded from this minute's allowance.
+func (c *Cloud) chargeFilter(discarded int) error {
+	if discarded <= freeFilteredItems {
+		return nil
+	}
+	c.rates.refill()
+	if limit := c.quotas[QuotaFilteredItems]; limit >= 0 && c.rates.filtered >= limit {
+		return errRateLimit("Filtered list cost overhead")
+	}
+	c.rates.filtered += discarded
+	return nil
+}
+
+func errRateLimit(metric string) error {
+	err := refusal(http.StatusForbidden, reasonRateLimit,
+		"Quota exceeded for quota metric '%s' and limit '%[1]s per minute' of service 'compute.googleapis.com' "+
+			"for consumer 'project_number:%d'.", metric, ProjectNumber)
+	err.info = "RATE_LIMIT_EXCEEDED"
+	return err
 }

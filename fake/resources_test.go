@@ -166,10 +166,10 @@ func TestRoutes(t *testing.T) {
 	route := func(name, destination, vm string) write {
 		return h.Routes.Insert(project, &compute.Route{Name: name, DestRange: destination, NextHopInstance: "zones/us-central1-a/instances/" + vm})
 	}
-	h.do(route("good", "2001:db8:0:0::/64", "a"), route("lost", "10.1.0.0/24", "gone"))
+	h.do(route("good", "2001:db8:0:0::/64", "a"))
 	good := get(h, h.Routes.Get(project, "good"))
 	equal(h, []string{good.DestRange, good.NextHopInstance}, []string{"2001:db8::/64", zoneURL + "instances/a"})
-	equal(h, get(h, h.Routes.Get(project, "lost")).Warnings[0].Code, "NEXT_HOP_INSTANCE_NOT_FOUND")
+	h.refuse(route("lost", "10.1.0.0/24", "gone"), "404 notFound")
 	h.refuse(route("hides", "127.128.1.0/24", "a"), "hides the address space")
 }
 

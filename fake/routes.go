@@ -42,17 +42,47 @@ func (c *Cloud) admitRoute(p proposal[compute.Route]) error {
 		return errInvalid("resource.nextHopInstance", route.NextHopInstance, "A route needs exactly one next hop.")
 	}
 	route.Warnings = nil
-	if route.NextHopInstance == "" {
-		return nil
+	switch {
+	case route.NextHopInstance != "":
+		vm, err := c.kinds.instances.follow(p.at, "resource.nextHopInstance", &route.NextHopInstance)
+		if err != nil {
+			return err
+		}
+		route.Warnings = nextHopWarnings(vm, route.NextHopInstance)
+	case route.NextHopIp != "":
+		return c.admitNextHopIP(route)
+	case route.NextHopIlb != "":
+		return c.admitNextHopBalancer(p.at, route)
 	}
-	// Under Shared VPC the VM is in another project than the route, so any project will do.
-	hop := c.expand(p.at, route.NextHopInstance)
-	if !hop.isIn(zonal, instances) {
-		return errInvalid("resource.nextHopInstance", route.NextHopInstance, "The URL is malformed.")
+	return nil
+}
+
+// admitNextHopIP takes an IP of the route's network, whichever project its VM is in.
+func (c *Cloud) admitNextHopIP(route *compute.Route) error {
+	ip, network := parseIP(route.NextHopIp), refOf(route.Network)
+	holdsIP := func(s *compute.Subnetwork) bool { return refOf(s.Network) == network && rangeOf(s).Contains(ip) }
+	vm := c.live.holdersOf(ip, ipSpace{network: network}).vm
+	if vm == nil && c.live.subnetworks.find(holdsIP) == "" {
+		return errInvalid("resource.nextHopIp", route.NextHopIp, "Must be an IP address in the route's network.")
 	}
-	route.NextHopInstance = hop.link()
-	if code := nextHopProblem(c.live.instances.get(hop)); code != "" {
-		route.Warnings = []*compute.RouteWarnings{{Code: code, Message: "Next hop instance '" + hop.link() + "' cannot forward packets."}}
+	route.Warnings = nextHopWarnings(vm, route.NextHopIp)
+	return nil
+}
+
+// admitNextHopBalancer takes a forwarding rule or its IP.
+func (c *Cloud) admitNextHopBalancer(at ref, route *compute.Route) error {
+	const field = "resource.nextHopIlb"
+	ip := parseIP(route.NextHopIlb)
+	if !ip.IsValid() {
+		rule, err := c.kinds.rules.require(c.expand(at, route.NextHopIlb))
+		if err != nil {
+			return err
+		}
+		ip = parseIP(rule.IPAddress)
+	}
+	address := c.live.holdersOf(ip, ipSpace{network: refOf(route.Network)}).address
+	if address != nil && address.Purpose == sharedVIP {
+		return errInvalid(field, route.NextHopIlb, "A next hop cannot use an address of purpose "+sharedVIP+".")
 	}
 	return nil
 }
@@ -72,14 +102,17 @@ func (c *Cloud) admitDestination(route *compute.Route) error {
 	return nil
 }
 
-func nextHopProblem(vm *compute.Instance) string {
+func nextHopWarnings(vm *compute.Instance, hop string) []*compute.RouteWarnings {
+	var code string
 	switch {
 	case vm == nil:
-		return "NEXT_HOP_INSTANCE_NOT_FOUND"
+		code = "NEXT_HOP_ADDRESS_NOT_ASSIGNED"
 	case !vm.CanIpForward:
-		return "NEXT_HOP_CANNOT_IP_FORWARD"
+		code = "NEXT_HOP_CANNOT_IP_FORWARD"
 	case !isRunning(vm):
-		return "NEXT_HOP_NOT_RUNNING"
+		code = "NEXT_HOP_NOT_RUNNING"
+	default:
+		return nil
 	}
-	return ""
+	return []*compute.RouteWarnings{{Code: code, Message: "Next hop '" + hop + "' cannot forward packets."}}
 }

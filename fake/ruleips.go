@@ -33,7 +33,8 @@ func (c *Cloud) resolveRuleIP(at ref, rule *compute.ForwardingRule) (netip.Addr,
 		return ip, errNotModelled(fieldRuleIP, rule.IPAddress)
 	}
 	for _, address := range c.live.addresses.byIP[ip] {
-		if c.operations.inTransit(address) {
+		space := c.live.addressSpace(c.live.addresses.get(address))
+		if c.operations.inTransit(address) && space.overlaps(c.live.ruleSpace(rule)) {
 			return ip, errNotReady(address)
 		}
 	}
@@ -45,7 +46,7 @@ func (c *Cloud) admitExternalIP(at ref, rule *compute.ForwardingRule) error {
 		return errInvalid(fieldNetwork, rule.Network, "Only an internal forwarding rule takes a network or subnetwork.")
 	}
 	if rule.IPAddress == "" {
-		return c.ips.assign(&rule.IPAddress, c.opts.ExternalRange)
+		return c.ips.assign(&rule.IPAddress, ipPool{prefix: c.opts.ExternalRange})
 	}
 	ip, err := c.resolveRuleIP(at, rule)
 	if err != nil {
@@ -68,13 +69,14 @@ func (c *Cloud) admitInternalIP(at ref, rule *compute.ForwardingRule) error {
 		return err
 	}
 	if rule.IPAddress == "" {
-		return c.ips.assign(&rule.IPAddress, rangeOf(subnetwork))
+		return c.ips.assign(&rule.IPAddress, poolOf(subnetwork))
 	}
 	ip, err := c.resolveRuleIP(at, rule)
 	if err != nil {
 		return err
 	}
-	switch address, sharers := c.live.addresses.withIP(ip), len(c.live.rules.byIP[ip]); {
+	held := c.live.holdersOf(ip, c.live.ruleSpace(rule))
+	switch address, sharers := held.address, len(held.rules); {
 	case sharers > 0 && (address == nil || address.Purpose != sharedVIP):
 		return errIPInUse(ip)
 	case address == nil:
@@ -92,7 +94,7 @@ func (c *Cloud) admitInternalIP(at ref, rule *compute.ForwardingRule) error {
 }
 
 func (c *Cloud) admitRuleSubnetwork(at ref, rule *compute.ForwardingRule) (*compute.Subnetwork, error) {
-	if err := checkEnum(fieldTier, rule.NetworkTier, premiumTier); err != nil {
+	if err := checkInternalTier(rule.NetworkTier); err != nil {
 		return nil, err
 	}
 	if rule.Subnetwork == "" {
@@ -114,7 +116,7 @@ func (c *Cloud) admitRuleSubnetwork(at ref, rule *compute.ForwardingRule) (*comp
 
 // portConflict returns a rule on the IP that shares the protocol and a port with rule, or "".
 func (c *Cloud) portConflict(ip netip.Addr, rule *compute.ForwardingRule) ref {
-	for _, at := range c.live.rules.byIP[ip] {
+	for _, at := range c.live.holdersOf(ip, c.live.ruleSpace(rule)).rules {
 		other := c.live.rules.get(at)
 		if protocolOf(other) == rule.IPProtocol && len(portsOf(other).intersect(portsOf(rule))) > 0 {
 			return at

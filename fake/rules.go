@@ -69,7 +69,7 @@ func (c *Cloud) ruleStored(at ref, old, next *compute.ForwardingRule) {
 		return
 	}
 	ip, target := parseIP(next.IPAddress), targetOf(next)
-	c.ips.spend(next.IPAddress)
+	c.ips.spend(next.IPAddress, c.live.ruleSpace(next))
 	c.refreshAddress(ip)
 	probedAlready := c.opts.ProbeIdlePools || (old != nil && targetOf(old) == target) ||
 		slices.ContainsFunc(c.live.rules.byIP[ip], func(other ref) bool {
@@ -90,7 +90,7 @@ func (c *Cloud) admitRule(p proposal[compute.ForwardingRule]) error {
 	}
 	rule.IPProtocol = protocolOf(rule)
 	rule.LoadBalancingScheme = cmp.Or(rule.LoadBalancingScheme, external)
-	rule.NetworkTier = cmp.Or(rule.NetworkTier, premiumTier)
+	rule.NetworkTier = cmp.Or(rule.NetworkTier, c.opts.DefaultTier)
 	rule.Labels, rule.LabelFingerprint, rule.Fingerprint = nil, emptyFingerprint, c.newFingerprint()
 	if len(rule.SourceIpRanges) > 0 {
 		return errNotModelled("resource.sourceIpRanges", rule.SourceIpRanges)

@@ -33,9 +33,11 @@ type request struct {
 	body     []byte
 	gone     <-chan struct{} // closed when the caller stops waiting
 	badURL   error
-	injected *apiError
-	partial  bool
-	targetID uint64 // of the resource that a write concerns
+	fault    Fault
+	injected *apiError // the fault's failure, if it has one
+	// faultEnded is closed when the outage that supplied the fault ends.
+	faultEnded <-chan struct{}
+	targetID   uint64 // of the resource that a write concerns
 }
 
 func (r *request) verb() string {
@@ -94,11 +96,15 @@ func (c *Cloud) serveCompute(w http.ResponseWriter, httpRequest *http.Request) {
 		return
 	}
 	index, fault := c.logCall(r.call)
+	if fault == nil {
+		fault = c.meetOutages(r)
+	}
 	if fault != nil {
-		r.injected, r.partial = fault.failure(), fault.Partial
+		r.fault, r.injected = *fault, fault.failure()
 	}
 	// A call that has arrived is handled even if its caller gives up.
 	c.sleep(c.opts.CallLatency, r.gone)
+	c.sleep(r.fault.CallLatency, r.faultEnded)
 
 	status := http.StatusOK
 	reply, mask, err := c.dispatch(target, r)
@@ -107,7 +113,7 @@ func (c *Cloud) serveCompute(w http.ResponseWriter, httpRequest *http.Request) {
 		status, reply = failure.status, failure.reply()
 	}
 	c.logStatus(index, status)
-	if fault != nil && fault.LoseReply {
+	if r.fault.LoseReply {
 		cutConnection(w)
 		return
 	}
@@ -217,7 +223,7 @@ func (c *Cloud) checkPath(p urlPath) error {
 	case p.project != c.opts.Project && p.project != c.opts.NetworkProject:
 		return errNotFound(projectRef(p.project))
 	case p.scopeKind == zonal && !slices.Contains(c.opts.Zones, p.location):
-		return errInvalid("zone", p.location, "Unknown zone.")
+		return errUnknownZone(p.location)
 	case p.scopeKind == regional && p.location != c.region:
 		return errInvalid("region", p.location, "Unknown region.")
 	case p.name != "" && !validName.MatchString(p.name) && !validID.MatchString(p.name):

@@ -44,7 +44,7 @@ func (p *dataPlane) answerDatagrams(f frontend, socket *net.UDPConn) {
 		if err != nil {
 			return
 		}
-		if path, ok := p.pick(f, client); ok {
+		if path, err := p.pick(f, client); err == nil {
 			_, _ = socket.WriteToUDPAddrPort(fmt.Appendf(nil, "%s %s", path.vm.name(), payload[:n]), client)
 		}
 	}
@@ -82,8 +82,8 @@ func (p *dataPlane) track(f frontend, conn *net.TCPConn) (vm string, ok bool) {
 	client, _ := netip.ParseAddrPort(conn.RemoteAddr().String())
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	path, ok := p.pick(f, client)
-	if !ok || !p.enabled {
+	path, err := p.pick(f, client)
+	if err != nil || !p.enabled {
 		p.cut(conn)
 		return "", false
 	}

@@ -86,8 +86,8 @@ func dump[T any](t *table[T]) []*T {
 // Load adds or overwrites resources by selfLink, as they are and without the
 // checks of an insert; their IPs count as held even outside the Cloud's ranges.
 // It supplies only a missing name, ID or backend service fingerprint, and derives
-// an address's status and users and a group's size. Probes catch up at once. If
-// Load fails, it has changed nothing.
+// an address's status and users and a group's size. Probes and traffic catch up
+// at once. If Load fails, it has changed nothing.
 func (c *Cloud) Load(state State) error {
 	if hasNullElement(reflect.ValueOf(state)) {
 		return errors.New("a list in the state holds null")
@@ -117,6 +117,7 @@ func (c *Cloud) Load(state State) error {
 		step()
 	}
 	c.probes.catchUpFully()
+	c.traffic.catchUpFully()
 	return nil
 }
 

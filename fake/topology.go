@@ -84,7 +84,7 @@ func (c *Cloud) serveLocations() {
 func (c *Cloud) getProject(r *request) (any, error) {
 	project := &compute.Project{
 		Kind: "compute#project", Id: ProjectNumber, Name: r.at.project(), SelfLink: r.at.link(),
-		DefaultNetworkTier: premiumTier, XpnProjectStatus: "UNSPECIFIED_XPN_PROJECT_STATUS",
+		DefaultNetworkTier: c.opts.DefaultTier, XpnProjectStatus: "UNSPECIFIED_XPN_PROJECT_STATUS",
 	}
 	if project.Name != c.opts.Project {
 		project.Id, project.XpnProjectStatus = hostProjectNumber, "HOST"
