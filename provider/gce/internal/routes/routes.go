@@ -3,16 +3,15 @@
 package routes
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
-	"path"
 	"regexp"
 	"slices"
 
 	"google.golang.org/api/compute/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/types"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	cloudprovider "k8s.io/cloud-provider"
 
@@ -23,7 +22,7 @@ import (
 const (
 	description = "k8s-node-route"
 	priority    = 1000
-	routeFields = "name,description,network,destRange,nextHopInstance"
+	routeFields = "name,description,network,destRange,nextHopInstance,nextHopIp"
 	// interfaceIPv6Bits is the size of the range that GCE gives each interface.
 	interfaceIPv6Bits = 96
 )
@@ -41,7 +40,7 @@ func New(api *cloudapi.Client, network cloudapi.Link, vms *nodes.Directory, node
 	return &Routes{api: api, network: network, vms: vms, nodes: nodes}
 }
 
-// ListRoutes returns all of the cluster's routes, or an error.
+// ListRoutes returns the cluster's routes. The controller deletes each one whose target is no Node's name.
 func (r *Routes) ListRoutes(ctx context.Context, clusterName string) ([]*cloudprovider.Route, error) {
 	var ours []*compute.Route
 	call := r.api.Compute.Routes.List(r.network.Project).
@@ -58,31 +57,28 @@ func (r *Routes) ListRoutes(ctx context.Context, clusterName string) ([]*cloudpr
 		return nil, fmt.Errorf("list the routes of project %s: %w", r.network.Project, err)
 	}
 
-	// The controller deletes a route whose target is no Node's name, and a Node
-	// need not be named as its VM is.
 	all, err := r.nodes.List(labels.Everything())
 	if err != nil {
 		return nil, fmt.Errorf("list the Nodes: %w", err)
 	}
-	type hop struct{ vm, destination string }
-	nodeAt := map[hop]string{}
-	for _, node := range all {
-		for _, cidr := range node.Spec.PodCIDRs {
-			nodeAt[hop{nodes.VMName(node), cidr}] = node.Name
+	finder := newTargetFinder(r.vms, clusterName, all)
+	var stale, listed []*cloudprovider.Route
+	for _, route := range ours {
+		target, known := finder.target(ctx, route)
+		entry := &cloudprovider.Route{Name: route.Name, TargetNode: target, DestinationCIDR: route.DestRange}
+		switch {
+		case !known:
+			// Leave it out, so that the controller neither deletes it nor relies on it.
+		case target == "":
+			entry.Blackhole, entry.EnableNodeAddresses = true, true
+			stale = append(stale, entry)
+		default:
+			listed = append(listed, entry)
 		}
 	}
-
-	listed := make([]*cloudprovider.Route, len(ours))
-	for i, route := range ours {
-		target := path.Base(route.NextHopInstance)
-		if name, ok := nodeAt[hop{target, route.DestRange}]; ok {
-			target = name
-		}
-		listed[i] = &cloudprovider.Route{
-			Name: route.Name, TargetNode: types.NodeName(target), DestinationCIDR: route.DestRange,
-		}
-	}
-	return listed, nil
+	// A stale route's replacement can have the same name. The controller finishes
+	// its deletions before it creates only if the first route has EnableNodeAddresses.
+	return append(stale, listed...), nil
 }
 
 // CreateRoute creates a Node's route. nodeUID is part of its name.
@@ -104,16 +100,18 @@ func (r *Routes) CreateRoute(ctx context.Context, clusterName, nodeUID string, r
 	}
 
 	wanted := &compute.Route{
-		Name:            routeName(clusterName, nodeUID, destination),
-		Description:     description,
-		Network:         r.network.URL(),
-		DestRange:       route.DestinationCIDR,
-		NextHopInstance: vm.ID.Link().URL(),
-		Priority:        priority,
+		Name:        routeName(clusterName, nodeUID, destination),
+		Description: description,
+		Network:     r.network.URL(),
+		DestRange:   route.DestinationCIDR,
+		Priority:    priority,
+	}
+	if err := r.setNextHop(wanted, vm, destination); err != nil {
+		return err
 	}
 	err = cloudapi.Write(ctx, r.api, r.api.Compute.Routes.Insert(r.network.Project, wanted))
 	if cloudapi.ClassOf(err) == cloudapi.Conflict {
-		err = r.checkExisting(ctx, wanted)
+		err = r.checkExisting(ctx, wanted, vm)
 	}
 	if err != nil {
 		return fmt.Errorf("create route %s: %w", wanted.Name, err)
@@ -132,22 +130,22 @@ func (r *Routes) DeleteRoute(ctx context.Context, _ string, route *cloudprovider
 
 // checkExisting accepts an existing route of the wanted name only if it
 // is equivalent, because success marks the Node's network as available.
-func (r *Routes) checkExisting(ctx context.Context, wanted *compute.Route) error {
+func (r *Routes) checkExisting(ctx context.Context, wanted *compute.Route, vm nodes.VM) error {
 	found, err := cloudapi.Read(ctx, r.api,
 		r.api.Compute.Routes.Get(r.network.Project, wanted.Name).Fields(routeFields))
 	if err != nil {
 		return err
 	}
-	if !sameLink(found.Network, wanted.Network) || found.DestRange != wanted.DestRange ||
-		!sameLink(found.NextHopInstance, wanted.NextHopInstance) {
+	if !sameLink(found.Network, wanted.Network) || found.DestRange != wanted.DestRange || !leadsTo(found, vm) {
 		return fmt.Errorf("the name is taken by a route for %s to %s in %s",
-			found.DestRange, found.NextHopInstance, found.Network)
+			found.DestRange, cmp.Or(found.NextHopInstance, found.NextHopIp), found.Network)
 	}
 	return nil
 }
 
 func (r *Routes) isNodeRoute(route *compute.Route) bool {
-	return route.Description == description && route.NextHopInstance != "" && sameLink(route.Network, r.network.URL())
+	toVM := route.NextHopInstance != "" || route.NextHopIp != ""
+	return route.Description == description && toVM && sameLink(route.Network, r.network.URL())
 }
 
 func sameLink(a, b string) bool {

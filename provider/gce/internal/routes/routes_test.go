@@ -29,20 +29,23 @@ type fixture struct {
 	*Routes
 	cloud *providertest.Cloud
 	node  *v1.Node
+	store cache.Indexer
 }
 
 func newFixture(t *testing.T, opts fake.Options) fixture {
 	cloud, cluster, node := providertest.NewCloud(t, opts), providertest.Cluster(), providertest.Node("vm")
 	cloud.AddInstance(providertest.Zone, "vm")
 	cluster.Network.Project = cmp.Or(opts.NetworkProject, cluster.Project)
-	node.Name, node.Spec.PodCIDRs = "vm.c.acme.internal", []string{podCIDR}
+	node.Name, node.UID, node.Spec.PodCIDRs = "vm.c.acme.internal", uid, []string{podCIDR}
 	store := cache.NewIndexer(cache.MetaNamespaceKeyFunc, nil)
 	if err := store.Add(node); err != nil {
 		t.Fatal(err)
 	}
 	vms := nodes.NewDirectory(cloud.API, cluster, false)
-	return fixture{New(cloud.API, cluster.Network, vms, corelisters.NewNodeLister(store)), cloud, node}
+	return fixture{New(cloud.API, cluster.Network, vms, corelisters.NewNodeLister(store)), cloud, node, store}
 }
+
+func (f fixture) vmIP() string { return f.cloud.Dump().Instances[0].NetworkInterfaces[0].NetworkIP }
 
 func (f fixture) to(cidr string) *cloudprovider.Route {
 	return &cloudprovider.Route{TargetNode: types.NodeName(f.node.Name), DestinationCIDR: cidr}
@@ -78,6 +81,9 @@ func TestLifeOfARoute(t *testing.T) {
 				Description: "k8s-node-route", Priority: 1000, DestRange: podCIDR,
 				NextHopInstance: links + "acme/zones/us-central1-a/instances/vm",
 			}}
+			if host != providertest.Project {
+				want[0].NextHopInstance, want[0].NextHopIp = "", f.vmIP()
+			}
 			fromServer := cmpopts.IgnoreFields(compute.Route{}, "Id", "Kind", "CreationTimestamp", "Warnings",
 				"ForceSendFields")
 			if diff := gocmp.Diff(want, f.cloud.Dump().Routes, fromServer); diff != "" {
