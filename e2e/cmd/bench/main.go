@@ -28,21 +28,36 @@ const (
 	scenarioTimeout  = 10 * time.Minute
 )
 
-// A scenario takes measurements in a cluster that it shares with the others of that size.
+// A scenario takes measurements in a cluster.
 type scenario struct {
-	name  string
-	nodes int
-	run   func(*bench, context.Context) error
+	name string
+	run  func(*bench, context.Context) error
 }
 
-// scenarios are in the order in which they run, in which a cluster only ever grows.
-func scenarios() []scenario {
-	return []scenario{
-		{"small", smallNodes, (*bench).small},
-		{"large", largeNodes, (*bench).large},
-		{"drift", largeNodes, (*bench).drift},
-		{"foreign", largeNodes, (*bench).foreign},
+// A suite is the scenarios that share a cluster, in an order in which it only ever grows.
+type suite struct {
+	nodes     int
+	scenarios []scenario
+}
+
+func suites() []suite {
+	return []suite{
+		{smallNodes, []scenario{{"small", (*bench).small}}},
+		{smallNodes, []scenario{{"outage", (*bench).outage}}},
+		{smallNodes, []scenario{{"stuck", (*bench).stuck}}},
+		{smallNodes, []scenario{{"churn", (*bench).churn}}},
+		{smallNodes, []scenario{{"deletion", (*bench).deletion}}},
+		{largeNodes, []scenario{{"large", (*bench).large}, {"drift", (*bench).drift}, {"foreign", (*bench).foreign}}},
+		{largeNodes, []scenario{{"huge", (*bench).huge}}},
 	}
+}
+
+func scenarios() []scenario {
+	var all []scenario
+	for _, s := range suites() {
+		all = append(all, s.scenarios...)
+	}
+	return all
 }
 
 func main() {
@@ -76,15 +91,17 @@ func run(ctx context.Context, controller, names string, results *table) error {
 		return fmt.Errorf("find the controller, which make build builds: %w", err)
 	}
 	progress := log.New(os.Stderr, "", log.Ltime)
-	for _, nodes := range []int{smallNodes, largeNodes} {
-		batch := slices.DeleteFunc(slices.Clone(chosen), func(s scenario) bool { return s.nodes != nodes })
+	for _, suite := range suites() {
+		batch := slices.DeleteFunc(suite.scenarios, func(s scenario) bool {
+			return !slices.Contains(namesOf(chosen), s.name)
+		})
 		if len(batch) == 0 {
 			continue
 		}
-		progress.Printf("Starting a cluster with %d nodes", nodes)
+		progress.Printf("Starting a cluster with %d nodes", suite.nodes)
 		cluster, err := gce.Start(ctx, gce.Options{
 			Controller: controller,
-			Nodes:      nodes,
+			Nodes:      suite.nodes,
 			Cloud:      fake.Options{CallLatency: callLatency, OperationLatency: operationLatency},
 		})
 		if err != nil {

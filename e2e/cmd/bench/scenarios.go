@@ -20,6 +20,9 @@ const (
 	// The targets of a restart in the large cluster.
 	largeSeconds, largeReads, largeMebibytes = 15, 80, 300
 
+	// The size and the targets of the largest restart.
+	hugeServices, hugeSeconds, hugeMebibytes = 5000, 30, 500
+
 	// soonerDrift only shortens the wait for a pass.
 	soonerDrift = "--drift-interval=20s"
 )
@@ -167,6 +170,18 @@ func (b *bench) foreign(ctx context.Context) error {
 		return err
 	}
 	b.addLargeRestart(fmt.Sprintf("Restart with %d foreign resources", foreignResources), restart)
+	return nil
+}
+
+// huge measures a restart with the most Services.
+func (b *bench) huge(ctx context.Context) error {
+	restart, err := b.timeRestartWith(ctx, hugeServices)
+	if err != nil {
+		return err
+	}
+	peak := figure{"peak memory", mebibytes, restart.peak, hugeMebibytes}
+	b.results.add(fmt.Sprintf("Restart, %d x %d", hugeServices, largeNodes),
+		append(restart.figures(hugeSeconds, noTarget, 0), peak)...)
 	return nil
 }
 

@@ -19,13 +19,16 @@ import (
 	"github.com/holdfast-lb/holdfast/fake"
 )
 
-const seedWorkers = 8
+const (
+	seedWorkers   = 8
+	servicePrefix = "service-"
+)
 
 // Clones and foreign resources have IPs in 198.18.0.0/15, the range for benchmarks. Nothing is sent there.
 func cloneIP(i int) netip.Addr   { return netip.AddrFrom4([4]byte{198, 18, byte(i >> 8), byte(i)}) }
 func foreignIP(i int) netip.Addr { return netip.AddrFrom4([4]byte{198, 19, byte(i >> 8), byte(i)}) }
 
-func serviceName(i int) string { return fmt.Sprintf("service-%04d", i) }
+func serviceName(i int) string { return fmt.Sprintf("%s%04d", servicePrefix, i) }
 
 func (b *bench) createService(ctx context.Context, name string, finalizers ...string) (*v1.Service, error) {
 	service := controlplane.NewService(name)

@@ -35,14 +35,21 @@ func InSync(service *v1.Service) *metav1.Condition {
 
 // ServedIP returns the IP of a Service that is in sync, or else why there is none.
 func ServedIP(service *v1.Service) (netip.Addr, error) {
-	condition, ingress := InSync(service), service.Status.LoadBalancer.Ingress
+	condition := InSync(service)
 	switch {
 	case condition == nil:
 		return netip.Addr{}, fmt.Errorf("the Service %s has not been synced", service.Name)
 	case condition.Status != metav1.ConditionTrue:
 		return netip.Addr{}, fmt.Errorf("the Service %s is not in sync: %s: %s",
 			service.Name, condition.Reason, condition.Message)
-	case len(ingress) != 1:
+	}
+	return PublishedIP(service)
+}
+
+// PublishedIP returns the one IP in a Service's status, whether or not it is in sync.
+func PublishedIP(service *v1.Service) (netip.Addr, error) {
+	ingress := service.Status.LoadBalancer.Ingress
+	if len(ingress) != 1 {
 		return netip.Addr{}, fmt.Errorf("the Service %s publishes %d IPs", service.Name, len(ingress))
 	}
 	ip, err := netip.ParseAddr(ingress[0].IP)

@@ -124,10 +124,12 @@ func (c *Cluster) Close() error {
 // NodeName names the i-th node and its VM.
 func NodeName(i int) string { return fmt.Sprintf("node-%d", i) }
 
-// AddNode adds the i-th VM, and its Node, ready and initialised. Nodes take
-// the region's three zones in turn.
+// NodeZone returns the zone of the i-th node. Nodes take the region's three zones in turn.
+func NodeZone(i int) string { return fmt.Sprintf("%s-%c", Region, 'a'+i%3) }
+
+// AddNode adds the i-th VM, and its Node, ready and initialised.
 func (c *Cluster) AddNode(ctx context.Context, i int) error {
-	name, zone := NodeName(i), fmt.Sprintf("%s-%c", Region, 'a'+i%3)
+	name, zone := NodeName(i), NodeZone(i)
 	c.Cloud.AddInstance(zone, name, NodeTag)
 	node := &v1.Node{
 		ObjectMeta: metav1.ObjectMeta{
