@@ -15,7 +15,6 @@ import (
 	"testing"
 
 	"google.golang.org/api/compute/v1"
-	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/holdfast-lb/holdfast/e2e/internal/gce"
@@ -196,7 +195,7 @@ func TestPlanOnAClusterThatUpstreamRuns(t *testing.T) {
 // abandon deletes a Service without its balancer.
 func (r *rig) abandon(t *testing.T, name string) {
 	t.Helper()
-	r.update(t, name, func(s *v1.Service) { s.Finalizers = nil })
+	r.update(t, name, withoutFinalizers)
 	r.delete(t, name)
 }
 

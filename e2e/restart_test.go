@@ -18,8 +18,7 @@ func TestRestartTouchesNothing(t *testing.T) {
 	r := newRig(t, gce.Options{
 		Nodes: 3, Cloud: fake.Options{OperationLatency: operationLatency, OmitDefaultAffinity: true},
 	})
-	flags := []string{fastDrift, "--leader-elect=true",
-		"--leader-elect-lease-duration=6s", "--leader-elect-renew-deadline=5s", "--leader-elect-retry-period=250ms"}
+	flags := electionFlags()
 	r.start(t, flags...)
 
 	plain := r.serve(t, "plain")

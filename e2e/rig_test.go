@@ -37,6 +37,14 @@ const (
 	operationLatency = 50 * time.Millisecond
 )
 
+// electionFlags turn leader election on, with a short lease.
+func electionFlags() []string {
+	return []string{
+		fastDrift, "--leader-elect=true",
+		"--leader-elect-lease-duration=6s", "--leader-elect-renew-deadline=5s", "--leader-elect-retry-period=250ms",
+	}
+}
+
 // alarming matches what no controller's log may hold: a refusal by RBAC.
 var alarming = regexp.MustCompile(`.*is forbidden: User.*`)
 
@@ -227,6 +235,9 @@ func (r *rig) awaitCondition(t *testing.T, name string, status metav1.ConditionS
 	})
 }
 
+// anyEventType makes awaitEvent accept both Normal and Warning.
+const anyEventType = ""
+
 // awaitEvent waits for an Event on a Service whose message holds text.
 func (r *rig) awaitEvent(t *testing.T, name, eventType string, reason loadbalancer.Reason, text string) {
 	t.Helper()
@@ -238,7 +249,8 @@ func (r *rig) awaitEvent(t *testing.T, name, eventType string, reason loadbalanc
 		}
 		var seen strings.Builder
 		for _, event := range events.Items {
-			if event.Type == eventType && event.Reason == string(reason) && strings.Contains(event.Message, text) {
+			ofType := eventType == anyEventType || event.Type == eventType
+			if ofType && event.Reason == string(reason) && strings.Contains(event.Message, text) {
 				return nil
 			}
 			fmt.Fprintf(&seen, "\n%s %s %s", event.Type, event.Reason, event.Message)

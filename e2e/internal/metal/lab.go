@@ -171,9 +171,6 @@ func (l *Lab) Deployed(path string) ([]byte, error) {
 	return os.ReadFile(filepath.Join(l.env.Deploy, path))
 }
 
-// Signal sends a signal, and does not wait.
-func (p *Program) Signal(signal os.Signal) error { return p.cmd.Process.Signal(signal) }
-
 // Ended returns an error with the last of the log if the program has ended.
 func (p *Program) Ended() error {
 	select {

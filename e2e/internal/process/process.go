@@ -49,10 +49,18 @@ func (p *Process) Wait(ctx context.Context) (int, error) {
 	}
 }
 
+// Signal sends a signal, and does not wait.
+func (p *Process) Signal(signal os.Signal) error {
+	if err := p.cmd.Process.Signal(signal); err != nil {
+		return fmt.Errorf("signal %s: %w", p.cmd.Path, err)
+	}
+	return nil
+}
+
 // Stop sends a signal, and then does as Wait does.
 func (p *Process) Stop(ctx context.Context, signal os.Signal) (int, error) {
-	if err := p.cmd.Process.Signal(signal); err != nil {
-		return 0, fmt.Errorf("signal %s: %w", p.cmd.Path, err)
+	if err := p.Signal(signal); err != nil {
+		return 0, err
 	}
 	return p.Wait(ctx)
 }
