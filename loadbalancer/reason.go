@@ -53,8 +53,14 @@ const (
 	// ReasonSettingIgnored (Warning) names a field or annotation that has no
 	// effect. Correct or remove it.
 	ReasonSettingIgnored Reason = "SettingIgnored"
-	// ReasonNodesLeftOut (Warning) says that nodes get no traffic, because they
-	// have no firewall tag or no VM is found. Check node-tags and the zones in gce.conf.
+	// ReasonPreviousIP (Warning) names the IP of a deleted Service of the same name,
+	// as after a restore from a backup. Set spec.loadBalancerIP to claim it.
+	ReasonPreviousIP Reason = "PreviousIP"
+	// ReasonClusterIDRecovered (Warning) says that ConfigMap ingress-uid was missing,
+	// and was made again with the ID in the balancers' resources. Find out what deleted it.
+	ReasonClusterIDRecovered Reason = "ClusterIDRecovered"
+	// ReasonNodesLeftOut (Warning) names nodes that get no traffic, and the cause: no
+	// VM is found, it lacks the firewall's tags, its zone fails, or the API refuses it.
 	ReasonNodesLeftOut Reason = "NodesLeftOut"
 	// ReasonManualChange (Warning) carries the gcloud command for a firewall
 	// change that the Shared VPC host project denied. Have its administrator run it.
@@ -75,8 +81,11 @@ const (
 	// ReasonInterruptionRefused (Warning) says that an edit needs an interruption
 	// which the Service forbids. Undo the edit, or lift the annotation.
 	ReasonInterruptionRefused Reason = "InterruptionRefused"
-	// ReasonNoNodeTags (Warning) says that a firewall has nothing to target. Add a
-	// node, or set node-tags in gce.conf.
+	// ReasonForeignTarget (Warning) says that someone has pointed a forwarding rule at
+	// their own backend service. Set the interruptions annotation to allowed to have it replaced.
+	ReasonForeignTarget Reason = "ForeignTarget"
+	// ReasonNoNodeTags (Warning) says that a firewall has nothing to target, or would
+	// cut off nodes that serve. Add a node, or correct node-tags in gce.conf.
 	ReasonNoNodeTags Reason = "NoNodeTags"
 	// ReasonPoolExhausted (Warning) says that no pool has a free address for the
 	// Service. It gets the next one that is freed or added.

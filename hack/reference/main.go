@@ -39,7 +39,7 @@ func sections(ctx context.Context) []section {
 	metricColumns := row{"Metric", "Type", "Labels", "Meaning"}
 	return []section{
 		{"Annotations on GCE", "", annotationColumns,
-			func() ([]row, error) { return annotations("loadbalancer/gce/internal/planner/annotations.go") }},
+			func() ([]row, error) { return annotations("internal/gce/planner/annotations.go") }},
 		{"Annotations on bare metal", "", annotationColumns,
 			func() ([]row, error) { return annotations("provider/metal/internal/record/record.go") }},
 		{"Annotations on a director's Node", "", annotationColumns,

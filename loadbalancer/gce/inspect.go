@@ -2,143 +2,83 @@ package gce
 
 import (
 	"context"
-	"fmt"
-	"slices"
-	"strings"
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/holdfast-lb/holdfast/internal/gce/reconcile"
 	"github.com/holdfast-lb/holdfast/loadbalancer"
-	"github.com/holdfast-lb/holdfast/loadbalancer/gce/internal/model"
 	"github.com/holdfast-lb/holdfast/loadbalancer/gce/internal/planner"
 )
 
-// The methods in this file write nothing. Call Reload first.
+// Only DeleteOrphan in this file writes. Call Reload first.
 
 // Obstacle is something that the upstream provider would rebuild or trip over.
 type Obstacle = planner.Obstacle
 
-// look runs a plan function on what a sync of the Service would observe.
-func (r *Reconciler) look(ctx context.Context, request Request, plan planFunc) (planner.Result, error) {
-	want, invalid := planner.Nothing(r.cfg, request.Service), error(nil)
-	if !request.Delete {
-		want, invalid = planner.Desire(r.cfg, request.Service)
+// Preview is what Sync would do now.
+type Preview struct {
+	Steps []Step
+	// ChangesIP holds the positions of the steps that move the Service to
+	// another IP, or leave it without one.
+	ChangesIP []int
+	Notices   []loadbalancer.Notice
+	// Paused, unless empty, says why the steps wait.
+	Paused string
+}
+
+// Orphan is what is left of one balancer whose Service is gone.
+type Orphan struct {
+	// Name is the one that its resources are derived from.
+	Name string `json:"name"`
+	// Service is the "namespace/name" in their descriptions.
+	Service   string   `json:"service,omitempty"`
+	Resources []string `json:"resources"`
+	Evidence  []string `json:"evidence"`
+	// Proven says that all of it is certainly this cluster's.
+	Proven bool `json:"proven"`
+}
+
+// Preview plans as Sync does, and returns the same errors, except that a paused
+// Service gets the plan for when it resumes. A refusal comes with the steps that
+// go ahead even so. The IPs and ports of earlier previews count as taken.
+func (r *Reconciler) Preview(ctx context.Context, service *v1.Service, earlier ...Preview) (Preview, error) {
+	before := make([]reconcile.Preview, len(earlier))
+	for i, preview := range earlier {
+		before[i] = reconcile.Preview(preview)
 	}
-	request.Reloaded = true
-	s := &syncer{Reconciler: r, request: request, want: want, session: r.project.Begin(want)}
-	defer s.session.End(ctx)
-	return s.plan(ctx, func(in planner.Input) (planner.Result, error) {
-		// Only now, because another controller's Service is not ours to judge.
-		if invalid != nil {
-			return planner.Result{}, invalid
-		}
-		return plan(in)
-	})
+	preview, err := r.core.Preview(ctx, service, before...)
+	return Preview(preview), err
 }
 
 // Rollback returns what must be put right before the upstream provider takes the Service over.
-func (r *Reconciler) Rollback(ctx context.Context, service *v1.Service) (obstacles []Obstacle, err error) {
-	_, err = r.look(ctx, Request{Service: service}, func(in planner.Input) (planner.Result, error) {
-		obstacles = planner.Rollback(in)
-		return planner.Result{}, nil
-	})
+func (r *Reconciler) Rollback(ctx context.Context, service *v1.Service) ([]Obstacle, error) {
+	found, err := r.core.Rollback(ctx, service)
+	var obstacles []Obstacle
+	for _, obstacle := range found {
+		obstacles = append(obstacles, Obstacle(obstacle))
+	}
 	return obstacles, err
 }
 
 // Describe returns the Service's balancer from its IP down to the nodes. A
 // pool's health costs one read for each member, so it is left out beyond maxReads.
 func (r *Reconciler) Describe(ctx context.Context, service *v1.Service, maxReads int) (loadbalancer.Description, error) {
-	d := describer{Reconciler: r, maxReads: maxReads, healthy: map[model.Key][]model.VM{}}
-	_, err := r.look(ctx, Request{Service: service, Delete: true}, func(in planner.Input) (planner.Result, error) {
-		d.live = in.Observed.Resources
-		return planner.Result{}, nil
-	})
-	var description loadbalancer.Description
-	for _, rule := range model.All(d.live, func(rule model.Rule) bool { return rule.Key().Base() == model.BaseOf(service.UID) }) {
-		if err == nil {
-			err = d.readHealth(ctx, r.cfg.KeyOf(rule.Target))
-		}
-		at := slices.IndexFunc(description.IPs, func(ip loadbalancer.Part) bool { return ip.Name == rule.IP.String() })
-		if at < 0 {
-			at, description.IPs = len(description.IPs), append(description.IPs, d.ip(rule))
-		}
-		description.IPs[at].Parts = append(description.IPs[at].Parts, d.rule(rule))
-
-		target := r.cfg.KeyOf(rule.Target)
-		description.Backends = len(d.members(target))
-		if healthy, read := d.healthy[target]; read {
-			description.Healthy = new(len(healthy))
-		}
-	}
-	return description, err
+	return r.core.Describe(ctx, service, maxReads)
 }
 
-type describer struct {
-	*Reconciler
-	live     model.Resources
-	maxReads int
-	healthy  map[model.Key][]model.VM
+// Orphans returns the balancers that belong to none of the Services, leaving
+// out other clusters'. List the Services after Reload, or a new one's balancer
+// would pass for an orphan.
+func (r *Reconciler) Orphans(ctx context.Context, services []*v1.Service) ([]Orphan, error) {
+	found, err := r.core.Orphans(ctx, services)
+	var orphans []Orphan
+	for _, orphan := range found {
+		orphans = append(orphans, Orphan(orphan))
+	}
+	return orphans, err
 }
 
-func (d describer) members(target model.Key) []model.VM {
-	members := model.MembersOf(d.live[target])
-	backend, _ := model.Find[model.Backend](d.live, target)
-	for _, group := range backend.Groups {
-		members = model.Set(members, model.MembersOf(d.live[group]))
-	}
-	return members
-}
-
-func (d describer) readHealth(ctx context.Context, target model.Key) (err error) {
-	if _, read := d.healthy[target]; read || !d.live.Has(target) || len(model.MembersOf(d.live[target])) > d.maxReads {
-		return nil
-	}
-	if d.healthy[target], err = d.project.Healthy(ctx, d.live[target]); err != nil {
-		return fmt.Errorf("read the health of %s %s: %w", target.Kind, target, err)
-	}
-	return nil
-}
-
-func (d describer) ip(rule model.Rule) loadbalancer.Part {
-	part := loadbalancer.Part{Kind: "IP", Name: rule.IP.String(), Detail: "ephemeral"}
-	for _, address := range model.All(d.live, func(a model.Address) bool { return a.IP == rule.IP }) {
-		part.Detail = "reserved as " + address.Name
-	}
-	if rule.Internal {
-		part.Detail += ", internal"
-	} else {
-		part.Detail += ", " + strings.ToLower(string(rule.Tier)) + " tier"
-	}
-	return part
-}
-
-func (d describer) rule(rule model.Rule) loadbalancer.Part {
-	key := d.cfg.KeyOf(rule.Target)
-	target := loadbalancer.Part{Kind: string(key.Kind), Name: rule.Target.Name}
-	var checkKey model.Key
-	switch t := d.live[key].(type) {
-	case model.Pool:
-		target.Detail, checkKey = "affinity "+string(t.Affinity), d.cfg.KeyOf(t.Check)
-	case model.Backend:
-		target.Detail, checkKey = "affinity "+string(t.Affinity), d.cfg.KeyOf(t.Check)
-	default:
-		target.Kind, target.Detail, target.Fault = "target", "not this Service's", true
-	}
-	if check, found := model.Find[model.Check](d.live, checkKey); found {
-		target.Parts = append(target.Parts, loadbalancer.Part{
-			Kind: string(checkKey.Kind), Name: check.Name, Detail: fmt.Sprintf("port %d, %s", check.Port, check.Path),
-		})
-	}
-	for _, vm := range d.members(key) {
-		node := loadbalancer.Part{Kind: "node", Name: vm.Name(), Detail: vm.Zone()}
-		if healthy, read := d.healthy[key]; slices.Contains(healthy, vm) {
-			node.Detail += ", healthy"
-		} else if read {
-			node.Detail, node.Fault = node.Detail+", unhealthy", true
-		}
-		target.Parts = append(target.Parts, node)
-	}
-	return loadbalancer.Part{
-		Kind: string(model.KindRule), Name: rule.Name, Detail: fmt.Sprintf("%s %s", rule.Protocol, rule.Ports), Parts: []loadbalancer.Part{target},
-	}
+// DeleteOrphan removes a proven orphan, as the deletion of its Service would have.
+func (r *Reconciler) DeleteOrphan(ctx context.Context, orphan Orphan, onStep func(Step)) error {
+	return r.core.DeleteOrphan(ctx, reconcile.Orphan(orphan), onStep)
 }

@@ -2,52 +2,51 @@ package gce
 
 import (
 	"context"
-	"errors"
+
 	"net/netip"
-	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/klog/v2"
 
+	"github.com/holdfast-lb/holdfast/internal/gce/inventory"
+	"github.com/holdfast-lb/holdfast/internal/gce/model"
+	"github.com/holdfast-lb/holdfast/internal/gce/planner"
+	"github.com/holdfast-lb/holdfast/internal/gce/reconcile"
 	"github.com/holdfast-lb/holdfast/loadbalancer"
 	"github.com/holdfast-lb/holdfast/loadbalancer/gce/cloudapi"
-	"github.com/holdfast-lb/holdfast/loadbalancer/gce/internal/model"
-	"github.com/holdfast-lb/holdfast/loadbalancer/gce/internal/planner"
 	"github.com/holdfast-lb/holdfast/loadbalancer/gce/internal/project"
 )
 
 // ErrElsewhere is a Service that belongs to another controller.
-var ErrElsewhere = errors.New("the Service belongs to another controller")
+var ErrElsewhere = reconcile.ErrElsewhere
 
 // Cluster answers from the current Kubernetes objects, without I/O.
 type Cluster = project.Cluster
 
 // Step is one step of a plan for GCE.
-type Step = loadbalancer.Step[model.Action]
+type Step = reconcile.Step
 
 // IPsOf returns the IPs under which Cluster.ServicesOn must find a Service.
 func IPsOf(service *v1.Service) []netip.Addr { return planner.IPsOf(service) }
 
 // UpstreamFinalizers returns those of the upstream provider's finalizers that
 // the Service has. They must be removed once its balancer is gone.
-func UpstreamFinalizers(service *v1.Service) []string {
-	return slices.DeleteFunc(planner.UpstreamFinalizers(), func(f string) bool { return !slices.Contains(service.Finalizers, f) })
-}
+func UpstreamFinalizers(service *v1.Service) []string { return planner.UpstreamFinalizersOn(service) }
 
 // Reconciler syncs balancers. Different Services may be synced at once; the
 // caller must keep two syncs of one Service apart.
 type Reconciler struct {
-	cfg     Config
-	cluster Cluster
-	project *project.Project
+	core *reconcile.Reconciler
 }
 
 // NewReconciler returns a Reconciler. It makes no call.
 func NewReconciler(cfg Config, api *cloudapi.Client, cluster Cluster) *Reconciler {
-	return &Reconciler{cfg: cfg, cluster: cluster, project: project.New(cfg, api, cluster)}
+	place := model.Config(cfg)
+	return &Reconciler{reconcile.New(place, api, inventory.New(api, place, false), cluster)}
 }
 
 // Reload lists the project anew, so that the syncs which follow see any drift.
-func (r *Reconciler) Reload(ctx context.Context) error { return r.project.Reload(ctx) }
+func (r *Reconciler) Reload(ctx context.Context) error { return r.core.Reload(ctx) }
 
 // Request asks for one sync.
 type Request struct {
@@ -74,46 +73,36 @@ type Outcome struct {
 	Manual []loadbalancer.Notice
 }
 
+func outcomeOf(o reconcile.Outcome) Outcome {
+	return Outcome{IP: o.IP, TargetPool: o.TargetPool, BackendService: o.BackendService, Manual: o.Manual}
+}
+
 // Sync brings a Service's balancer to what the Service asks for. The error is
 // a *loadbalancer.RefusalError if the Service is paused or must be changed.
 func (r *Reconciler) Sync(ctx context.Context, request Request) (Outcome, error) {
-	if err := planner.Paused(request.Service.Annotations); err != nil {
-		// Whatever is done by hand meanwhile must be seen on resuming.
-		r.project.Doubt(model.BaseOf(request.Service.UID))
-		return Outcome{}, err
+	onStep := func(step Step) {
+		if request.OnStep != nil {
+			request.OnStep(step)
+		}
 	}
-	want, err := planner.Nothing(r.cfg, request.Service), error(nil)
-	if request.Delete {
-		// A deletion gets no second chance to notice anything.
-		r.project.Doubt(want.Base)
-	} else {
-		want, err = planner.Desire(r.cfg, request.Service)
-	}
-
-	s := &syncer{Reconciler: r, request: request, want: want, session: r.project.Begin(want)}
-	defer s.session.End(ctx)
+	outcome, err := r.core.SyncAlone(ctx, reconcile.Request{
+		Service: request.Service, Delete: request.Delete, Reloaded: request.Reloaded,
+		OnChange: request.OnChange, OnNotice: request.OnNotice,
+		OnStep: func(step Step, _ reconcile.Outcome) { onStep(step) },
+	})
 	if err == nil {
-		err = s.converge(ctx, planner.Plan)
-	}
-	if err != nil && !errors.Is(err, ErrElsewhere) && !request.Delete && ctx.Err() == nil && !s.unread && s.paused() == nil {
-		s.session.FollowNodesOnly()
-		upkeep := s.converge(ctx, func(in planner.Input) (planner.Result, error) { return planner.Upkeep(in), nil })
-		if errors.Is(upkeep, ErrElsewhere) {
-			return Outcome{}, upkeep
-		}
-		if _, refused := errors.AsType[*loadbalancer.RefusalError](upkeep); !refused {
-			err = errors.Join(err, upkeep)
+		for _, task := range r.core.Tasks() {
+			// A reservation that cannot be released is not this Service's failure.
+			if _, err := r.core.Do(ctx, task, onStep); err != nil {
+				klog.FromContext(ctx).Error(err, "Could not clean up", "task", task)
+			}
 		}
 	}
-	return s.outcome(), err
+	return outcomeOf(outcome), err
 }
 
 // Serving returns what the view knows to be serving, without any write.
 func (r *Reconciler) Serving(ctx context.Context, service *v1.Service) (Outcome, error) {
-	want := planner.Nothing(r.cfg, service)
-	s := &syncer{Reconciler: r, want: want, session: r.project.Begin(want)}
-	if _, err := s.session.Open(ctx); err != nil {
-		return Outcome{}, err
-	}
-	return s.outcome(), nil
+	outcome, err := r.core.Serving(ctx, service)
+	return outcomeOf(outcome), err
 }

@@ -16,7 +16,7 @@ import (
 	"k8s.io/controller-manager/controller"
 	"k8s.io/klog/v2"
 
-	"github.com/holdfast-lb/holdfast/provider/gce/internal/nodes"
+	"github.com/holdfast-lb/holdfast/internal/gce/inventory"
 	"github.com/holdfast-lb/holdfast/provider/gce/internal/podcidr"
 	"github.com/holdfast-lb/holdfast/provider/gce/internal/routes"
 )
@@ -92,7 +92,7 @@ func (s selection) constructors(service, allocator app.ControllerInitFuncConstru
 	return constructors
 }
 
-func allocatorConstructor(vms *nodes.Directory, families podcidr.Families, rangeName string) app.ControllerInitFuncConstructor {
+func allocatorConstructor(vms *inventory.Inventory, families podcidr.Families, rangeName string) app.ControllerInitFuncConstructor {
 	construct := func(_ app.ControllerInitContext, manager *appconfig.CompletedConfig, _ cloudprovider.Interface) app.InitFunc {
 		return func(ctx context.Context, controllerContext genericapp.ControllerContext) (controller.Interface, bool, error) {
 			// Like upstream's, this client has the manager's own credentials even

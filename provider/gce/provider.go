@@ -14,12 +14,15 @@ import (
 	"k8s.io/component-base/metrics"
 	"k8s.io/klog/v2"
 
+	"github.com/holdfast-lb/holdfast/internal/gce/inventory"
+	"github.com/holdfast-lb/holdfast/internal/gce/model"
 	"github.com/holdfast-lb/holdfast/loadbalancer/gce/cloudapi"
 	"github.com/holdfast-lb/holdfast/provider/gce/internal/config"
 	"github.com/holdfast-lb/holdfast/provider/gce/internal/connect"
 	"github.com/holdfast-lb/holdfast/provider/gce/internal/nodes"
 	"github.com/holdfast-lb/holdfast/provider/gce/internal/routes"
 	"github.com/holdfast-lb/holdfast/provider/gce/internal/services"
+	"github.com/holdfast-lb/holdfast/provider/internal/leader"
 	"github.com/holdfast-lb/holdfast/provider/internal/stock"
 )
 
@@ -71,10 +74,12 @@ func (p *Provider) Build(ctx context.Context, manager *appconfig.CompletedConfig
 		klog.Warning(warning)
 	}
 
+	fence := leader.Install(manager)
 	api, err := connect.Client(ctx, file, cloudapi.Options{
-		UserAgent: fmt.Sprintf("Holdfast (%s %s)", runtime.GOOS, runtime.GOARCH),
-		Limits:    p.flags.limits,
-		OnCall:    p.callCounter(),
+		UserAgent:   fmt.Sprintf("Holdfast (%s %s)", runtime.GOOS, runtime.GOARCH),
+		Limits:      p.flags.limits,
+		OnCall:      p.callCounter(),
+		BeforeWrite: fence.Check,
 	})
 	if err != nil {
 		return nil, nil, err
@@ -89,11 +94,12 @@ func (p *Provider) Build(ctx context.Context, manager *appconfig.CompletedConfig
 	logger.Info("Located the cluster", "project", cluster.Project, "zone", cluster.Zone, "multizone", cluster.MultiZone,
 		"network", cluster.Network.URL(), "subnetwork", cluster.Subnetwork.URL())
 
-	vms := nodes.NewDirectory(api, cluster, p.flags.multiProject)
+	vms := inventory.New(api, model.Config(cluster), p.flags.multiProject)
 	built := &cloud{
 		balancers: services.New(services.Options{
 			Cloud:            cluster,
 			API:              api,
+			VMs:              vms,
 			DriftInterval:    p.flags.driftInterval,
 			AnnotateServices: p.flags.annotateServices,
 			Register:         p.register,
@@ -102,7 +108,7 @@ func (p *Provider) Build(ctx context.Context, manager *appconfig.CompletedConfig
 		routes:    routes.New(api, cluster.Network, vms, manager.SharedInformers.Core().V1().Nodes().Lister()),
 	}
 	allocator := allocatorConstructor(vms, p.flags.podFamilies, file.SecondaryRangeName)
-	return built, selected.constructors(stock.ServiceController(built.balancers.Start), allocator), nil
+	return built, selected.constructors(stock.ServiceController(fence, built.balancers.Start), allocator), nil
 }
 
 // callCounter registers the counter of Compute calls, and returns what feeds it.

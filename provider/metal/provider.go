@@ -16,6 +16,7 @@ import (
 	cliflag "k8s.io/component-base/cli/flag"
 	"k8s.io/component-base/metrics"
 
+	"github.com/holdfast-lb/holdfast/provider/internal/leader"
 	"github.com/holdfast-lb/holdfast/provider/internal/stock"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/allocator"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/config"
@@ -75,7 +76,7 @@ func (p *Provider) Build(
 		return balancers.Start(ctx, client, factory, directors)
 	}
 	return cloud{balancers}, map[string]app.ControllerInitFuncConstructor{
-		names.ServiceLBController: stock.ServiceController(start),
+		names.ServiceLBController: stock.ServiceController(leader.Install(manager), start),
 	}, nil
 }
 

@@ -6,17 +6,17 @@ package cloudapi
 import (
 	"context"
 	"fmt"
-	"math"
 	"net/http"
 	"reflect"
 	"regexp"
 	"strings"
 	"time"
 
-	"golang.org/x/sync/semaphore"
 	"google.golang.org/api/compute/v1"
 	"google.golang.org/api/googleapi"
 	"google.golang.org/api/option"
+
+	"github.com/holdfast-lb/holdfast/internal/apicall"
 )
 
 const (
@@ -53,6 +53,9 @@ type Options struct {
 	Limits    Limits
 	// OnCall, if set, hears of every attempt. The class is "" for a success.
 	OnCall func(method string, failure Class)
+	// BeforeWrite, if set, is asked just before each attempt of a write. An error
+	// ends the write. It is how a process that no longer leads is stopped.
+	BeforeWrite func() error
 }
 
 // Client is safe for concurrent use. Share one, so that its limits hold.
@@ -60,9 +63,10 @@ type Client struct {
 	// Compute builds calls. Do not call their Do method.
 	Compute *compute.Service
 
-	reads, writes, waits *gate
-	operations           *semaphore.Weighted
+	reads, writes, waits *throttle
+	operations           *limit
 	onCall               func(string, Class)
+	beforeWrite          func() error
 }
 
 // New returns a Client. It makes no call.
@@ -77,18 +81,15 @@ func New(ctx context.Context, opts Options) (*Client, error) {
 	}
 	service.UserAgent = opts.UserAgent
 
-	operations := opts.Limits.Operations
-	if operations <= 0 {
-		operations = math.MaxInt32
-	}
 	readRate := perMinute(opts.Limits.ReadsPerMinute)
 	return &Client{
-		Compute:    service,
-		reads:      newGate(readRate, concurrentCalls),
-		writes:     newGate(perMinute(opts.Limits.WritesPerMinute), concurrentCalls),
-		waits:      newGate(readRate, math.MaxInt32),
-		operations: semaphore.NewWeighted(int64(operations)),
-		onCall:     opts.OnCall,
+		Compute:     service,
+		reads:       newThrottle(readRate, concurrentCalls),
+		writes:      newThrottle(perMinute(opts.Limits.WritesPerMinute), concurrentCalls),
+		waits:       newThrottle(readRate, 0),
+		operations:  newLimit(opts.Limits.Operations),
+		onCall:      opts.OnCall,
+		beforeWrite: opts.BeforeWrite,
 	}, nil
 }
 
@@ -131,19 +132,36 @@ func Pages[C interface {
 	}
 }
 
-func retried[C Call[C, T], T any](ctx context.Context, c *Client, g *gate, call C) (T, error) {
+func retried[C Call[C, T], T any](ctx context.Context, c *Client, g *throttle, call C) (T, error) {
 	var result T
+	var earlier error
 	err := retry(ctx, Class.retryable, func(ctx context.Context) (err error) {
 		result, err = attempt(ctx, c, g, call)
+		if ClassOf(err) == Transient {
+			earlier = err
+		}
 		return err
 	})
+	if g == c.writes && err != nil && ClassOf(err) == "" && earlier != nil {
+		// A precondition stopped the retries, but an earlier attempt may have arrived.
+		err = fmt.Errorf("%w; %w", err, ErrUnconfirmed)
+	}
 	return result, err
 }
 
-func attempt[C Call[C, T], T any](ctx context.Context, c *Client, g *gate, call C) (T, error) {
+func attempt[C Call[C, T], T any](ctx context.Context, c *Client, g *throttle, call C) (T, error) {
 	var result T
 	method := methodOf[C]()
-	err := g.pass(ctx, func() error {
+	precondition := func() error {
+		if g != c.writes {
+			return nil
+		}
+		if err := apicall.CheckPrecondition(ctx); err != nil || c.beforeWrite == nil {
+			return err
+		}
+		return c.beforeWrite()
+	}
+	err := g.pass(ctx, precondition, func() error {
 		attemptCtx, cancel := context.WithTimeout(ctx, attemptTimeout)
 		defer cancel()
 		var err error
@@ -166,7 +184,11 @@ func retry(ctx context.Context, retryable func(Class) bool, try func(context.Con
 		if !retryable(class) || failures+1 >= maxFailures || time.Since(began) > patience {
 			return err
 		}
-		if cancelled := sleep(ctx, backoff(failures)); cancelled != nil {
+		delay := backoff(failures)
+		if limit, limited := apicall.RetryLimit(ctx); limited && class == Transient && time.Since(began)+delay > limit {
+			return err
+		}
+		if cancelled := sleep(ctx, delay); cancelled != nil {
 			return fmt.Errorf("%w, after: %w", cancelled, err)
 		}
 		if class != Throttled {

@@ -10,7 +10,11 @@ import (
 	"google.golang.org/api/compute/v1"
 )
 
-const operationDone = "DONE"
+const (
+	operationDone = "DONE"
+	// operationTimeout outlasts the longest operation, which is an hour of connection draining.
+	operationTimeout = 65 * time.Minute
+)
 
 // ErrUnconfirmed marks a write that was accepted, but whose operation could
 // not be followed to its end. It may still take effect.
@@ -31,10 +35,11 @@ func Write[C WriteCall[C]](ctx context.Context, c *Client, call C) error {
 // Rewrite is Write for a call that carries a fingerprint. It asks build for
 // the call, and asks again whenever the fingerprint proves stale.
 func Rewrite[C WriteCall[C]](ctx context.Context, c *Client, build func(context.Context) (C, error)) error {
-	if err := c.operations.Acquire(ctx, 1); err != nil {
+	release, err := c.operations.acquire(ctx)
+	if err != nil {
 		return fmt.Errorf("wait for other operations: %w", err)
 	}
-	defer c.operations.Release(1)
+	defer release()
 
 	// A failed operation spends its request ID, so each round builds anew. Errors
 	// before that have had their retries.
@@ -54,7 +59,8 @@ func Rewrite[C WriteCall[C]](ctx context.Context, c *Client, build func(context.
 			return err
 		}
 		err = operationError(methodOf[C](), op)
-		if failedOperation = err != nil; ClassOf(err) == Throttled {
+		failedOperation = err != nil
+		if ClassOf(err) == Throttled {
 			c.writes.record(true)
 		}
 		return err
@@ -68,6 +74,8 @@ func (c *Client) Await(ctx context.Context, op *compute.Operation) error {
 }
 
 func (c *Client) finished(ctx context.Context, op *compute.Operation) (*compute.Operation, error) {
+	ctx, cancel := context.WithTimeout(ctx, operationTimeout)
+	defer cancel()
 	link, err := ParseLink(op.SelfLink)
 	for early := 0; err == nil && op.Status != operationDone; {
 		// A wait may return at once. Ask again at once, but do not spin.
@@ -83,7 +91,7 @@ func (c *Client) finished(ctx context.Context, op *compute.Operation) (*compute.
 		}
 	}
 	if err != nil {
-		// The cause is flattened: a wait's 404 is not the resource's.
+		// The cause is not wrapped, or a wait's 404 would be read as the resource being gone.
 		return nil, fmt.Errorf("%w: %v", ErrUnconfirmed, err) //nolint:errorlint // See above.
 	}
 	return op, nil

@@ -13,6 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/holdfast-lb/holdfast/internal/gce/model"
+	"github.com/holdfast-lb/holdfast/internal/gce/reconcile"
 	"github.com/holdfast-lb/holdfast/loadbalancer/gce"
 	"github.com/holdfast-lb/holdfast/loadbalancer/gce/cloudapi"
 	"github.com/holdfast-lb/holdfast/provider/gce/internal/config"
@@ -64,7 +66,10 @@ func Open(ctx context.Context, client kubernetes.Interface, all []*v1.Service, o
 	if cfg.ClusterID, found, err = services.StoredClusterID(ctx, client); err != nil {
 		return nil, err
 	} else if !found {
-		cfg.ClusterID = unknownClusterID
+		if cfg.ClusterID, err = reconcile.RecoverClusterID(ctx, model.Config(cfg), api, all); err != nil {
+			return nil, err
+		}
+		cfg.ClusterID = cmp.Or(cfg.ClusterID, unknownClusterID)
 	}
 	cluster, err := services.Snapshot(all, nodes.Items)
 	if err != nil {

@@ -52,6 +52,7 @@ type Patch struct {
 		// UID keeps the patch off a new Service of the same name.
 		UID            types.UID          `json:"uid,omitempty"`
 		Annotations    map[string]*string `json:"annotations,omitempty"`
+		AddFinalizers  []string           `json:"finalizers,omitempty"`
 		DropFinalizers []string           `json:"$deleteFromPrimitiveList/finalizers,omitempty"`
 	} `json:"metadata"`
 	Status struct {
@@ -89,7 +90,8 @@ func (p *Patch) DropCondition(conditionType string) {
 // Send does nothing for an empty patch. It goes to the status subresource,
 // which is all that upstream's role allows.
 func (p *Patch) Send(ctx context.Context, client kubernetes.Interface, service *v1.Service) error {
-	if len(p.Metadata.Annotations)+len(p.Metadata.DropFinalizers)+len(p.Status.Conditions) == 0 && p.Status.LoadBalancer == nil {
+	finalizers := len(p.Metadata.AddFinalizers) + len(p.Metadata.DropFinalizers)
+	if len(p.Metadata.Annotations)+finalizers+len(p.Status.Conditions) == 0 && p.Status.LoadBalancer == nil {
 		return nil
 	}
 	p.Metadata.UID = service.UID

@@ -16,6 +16,8 @@ import (
 	"k8s.io/cloud-provider/names"
 	genericapp "k8s.io/controller-manager/app"
 	"k8s.io/controller-manager/controller"
+
+	"github.com/holdfast-lb/holdfast/provider/internal/leader"
 )
 
 // clientName is upstream's, to which existing RBAC is bound.
@@ -23,11 +25,11 @@ const clientName = "cloud-provider"
 
 // ServiceController constructs the stock controller, but calls start first: on the
 // leader, before the informers run, and only if that controller is enabled.
-func ServiceController(start func(context.Context, kubernetes.Interface, informers.SharedInformerFactory) error) app.ControllerInitFuncConstructor {
+func ServiceController(fence *leader.Fence, start func(context.Context, kubernetes.Interface, informers.SharedInformerFactory) error) app.ControllerInitFuncConstructor {
 	construct := func(initContext app.ControllerInitContext, manager *config.CompletedConfig, cloud cloudprovider.Interface) app.InitFunc {
 		return func(ctx context.Context, controllerContext genericapp.ControllerContext) (controller.Interface, bool, error) {
-			ours, oursErr := manager.ClientBuilder.Client(clientName)
-			theirs, theirsErr := manager.ClientBuilder.Client(initContext.ClientName)
+			ours, oursErr := fencedClient(manager, fence, clientName)
+			theirs, theirsErr := fencedClient(manager, fence, initContext.ClientName)
 			if err := errors.Join(oursErr, theirsErr); err != nil {
 				return nil, false, fmt.Errorf("create the service controller's clients: %w", err)
 			}
@@ -44,4 +46,14 @@ func ServiceController(start func(context.Context, kubernetes.Interface, informe
 		}
 	}
 	return app.ControllerInitFuncConstructor{InitContext: app.DefaultInitFuncConstructors[names.ServiceLBController].InitContext, Constructor: construct}
+}
+
+// fencedClient also guards the clients of --use-service-account-credentials, which do not share the manager's transport.
+func fencedClient(manager *config.CompletedConfig, fence *leader.Fence, name string) (kubernetes.Interface, error) {
+	restConfig, err := manager.ClientBuilder.Config(name)
+	if err != nil {
+		return nil, err
+	}
+	restConfig.Wrap(fence.Wrap)
+	return kubernetes.NewForConfig(restConfig)
 }

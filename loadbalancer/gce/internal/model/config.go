@@ -1,45 +1,50 @@
-// Package model holds the normalised form of GCE load-balancer resources, in
-// which plain equality is right, and the names that they go by.
+// Package model keeps gce.Config at the import path under which it was released.
+// apidiff and reflection both see that path. The work is in internal/gce/model.
 package model
 
-import "github.com/holdfast-lb/holdfast/loadbalancer/gce/cloudapi"
+import (
+	"github.com/holdfast-lb/holdfast/internal/gce/model"
+	"github.com/holdfast-lb/holdfast/loadbalancer/gce/cloudapi"
+)
 
 // Config describes the cluster's place in GCE.
-type Config struct {
-	// ClusterID is part of the names of shared resources.
-	ClusterID string
-	// Project is the project's ID, not its number. Firewalls live in the
-	// project of Network, which differs under Shared VPC.
-	Project string
-	Region  string
-	// Zone is where nodes are looked for, unless MultiZone opens the region.
-	Zone      string
-	MultiZone bool
-
-	Network cloudapi.Link
-	// Subnetwork is where internal balancers get their IP. If it is zero, the
-	// nodes' subnetwork is used.
-	Subnetwork cloudapi.Link
-	// LegacyNetwork says that Network has no subnetworks.
-	LegacyNetwork bool
-
-	// NodeTags are the firewalls' target tags; if empty, the VMs' own are used.
-	NodeTags []string
-	// NodeInstancePrefix narrows VM listings while every node's name has it.
-	NodeInstancePrefix string
-
-	// UnmanagedFirewalls leaves every firewall to the operator.
-	UnmanagedFirewalls bool
-	// DenyFirewalls closes all other ports of each external IP with a deny rule.
-	DenyFirewalls bool
-	// RemoveDenyFirewalls removes such rules when DenyFirewalls is off.
-	RemoveDenyFirewalls bool
-	// UnmanagedGroups uses the cluster's instance groups but never writes them.
-	UnmanagedGroups bool
-	// HandOverExternal and HandOverInternal leave Services that have no
-	// balancer yet to ingress-gce.
-	HandOverExternal, HandOverInternal bool
-}
+type Config model.Config
 
 // SharedVPC reports whether the network belongs to another project.
-func (c Config) SharedVPC() bool { return c.Network.Project != c.Project }
+func (c Config) SharedVPC() bool { return model.Config(c).SharedVPC() }
+
+// GroupName names the cluster's instance group in every zone.
+func (c Config) GroupName() string { return model.Config(c).GroupName() }
+
+// IsClusterGroup reports whether a group of that name holds the cluster's nodes.
+func (c Config) IsClusterGroup(name string) bool { return model.Config(c).IsClusterGroup(name) }
+
+// ClusterDescription describes the shared probe firewall of external balancers.
+func (c Config) ClusterDescription() string { return model.Config(c).ClusterDescription() }
+
+// NodeCheck is the check of that kind which Services with policy Cluster share.
+//
+// Deprecated: only the planner has a use for it.
+func (c Config) NodeCheck(kind model.Kind) model.Key { return model.Config(c).NodeCheck(kind) }
+
+// SharedBackend is the backend service of Services that opt in to sharing one.
+//
+// Deprecated: only the planner has a use for it.
+func (c Config) SharedBackend(protocol model.Protocol, affinity model.Affinity) model.Key {
+	return model.Config(c).SharedBackend(protocol, affinity)
+}
+
+// SharedKeys lists the resources that the cluster's Services can share, apart from instance groups.
+//
+// Deprecated: only the planner has a use for it.
+func (c Config) SharedKeys() []model.Key { return model.Config(c).SharedKeys() }
+
+// Link returns the link by which other resources refer to a resource.
+//
+// Deprecated: only the planner has a use for it.
+func (c Config) Link(key model.Key) cloudapi.Link { return model.Config(c).Link(key) }
+
+// KeyOf is the inverse of Link.
+//
+// Deprecated: only the planner has a use for it.
+func (c Config) KeyOf(link cloudapi.Link) model.Key { return model.Config(c).KeyOf(link) }

@@ -9,10 +9,10 @@ import (
 
 	"cloud.google.com/go/compute/metadata"
 
+	"github.com/holdfast-lb/holdfast/internal/gce/inventory"
 	"github.com/holdfast-lb/holdfast/loadbalancer/gce"
 	"github.com/holdfast-lb/holdfast/loadbalancer/gce/cloudapi"
 	"github.com/holdfast-lb/holdfast/provider/gce/internal/config"
-	"github.com/holdfast-lb/holdfast/provider/gce/internal/nodes"
 )
 
 // Locate completes the file from the metadata server and the Compute API.
@@ -37,7 +37,7 @@ func Locate(ctx context.Context, file *config.File, api *cloudapi.Client) (gce.C
 	if cluster.Zone, err = l.orMetadata(ctx, "local-zone", file.Zone, "instance/zone"); err != nil {
 		return gce.Config{}, err
 	}
-	cluster.Region = nodes.RegionOf(cluster.Zone)
+	cluster.Region = inventory.RegionOf(cluster.Zone)
 	if cluster.Network, err = l.network(ctx, cluster.Project); err != nil {
 		return gce.Config{}, err
 	}

@@ -15,6 +15,8 @@ import (
 	cloudproviderapi "k8s.io/cloud-provider/api"
 
 	"github.com/holdfast-lb/holdfast/fake"
+	"github.com/holdfast-lb/holdfast/internal/gce/inventory"
+	"github.com/holdfast-lb/holdfast/internal/gce/model"
 	"github.com/holdfast-lb/holdfast/provider/gce/internal/providertest"
 )
 
@@ -31,7 +33,7 @@ func withProviderID(id string) *v1.Node {
 }
 
 func singleZone(cloud *providertest.Cloud) *Instances {
-	return NewInstances(NewDirectory(cloud.API, providertest.Cluster(), false), false)
+	return NewInstances(inventory.New(cloud.API, model.Config(providertest.Cluster()), false), false)
 }
 
 func metadata(t *testing.T, instances *Instances, node *v1.Node) *cloudprovider.InstanceMetadata {
@@ -80,7 +82,7 @@ func TestMetadata(t *testing.T) {
 			if tc.ipv6First {
 				want.NodeAddresses = slices.Concat(ipv6, ipv4)
 			}
-			got := metadata(t, NewInstances(NewDirectory(cloud.API, cluster, false), tc.ipv6First), tc.node)
+			got := metadata(t, NewInstances(inventory.New(cloud.API, model.Config(cluster), false), tc.ipv6First), tc.node)
 			if diff := cmp.Diff(want, got); diff != "" {
 				t.Errorf("(-want +got):\n%s", diff)
 			}
@@ -93,7 +95,7 @@ func TestMultiProjectFollowsTheProviderID(t *testing.T) {
 	cloud.AddInstance(providertest.Zone, "vm")
 	cluster, node := providertest.Cluster(), providertest.Node("vm")
 	cluster.Project = "control-plane"
-	if got := metadata(t, NewInstances(NewDirectory(cloud.API, cluster, true), false), node); got.ProviderID != node.Spec.ProviderID {
+	if got := metadata(t, NewInstances(inventory.New(cloud.API, model.Config(cluster), true), false), node); got.ProviderID != node.Spec.ProviderID {
 		t.Errorf("found %s, want %s", got.ProviderID, node.Spec.ProviderID)
 	}
 }
@@ -135,7 +137,7 @@ func TestOnlyCertaintyDeletesANode(t *testing.T) {
 				if tc.project != "" {
 					cluster.Project = tc.project
 				}
-				exists, err := NewInstances(NewDirectory(cloud.API, cluster, tc.multiProject), false).InstanceExists(t.Context(), tc.node)
+				exists, err := NewInstances(inventory.New(cloud.API, model.Config(cluster), tc.multiProject), false).InstanceExists(t.Context(), tc.node)
 				if tc.err != "" {
 					providertest.WantError(t, err, tc.err)
 				} else if err != nil || exists != tc.exists {
@@ -164,7 +166,7 @@ func TestShutdown(t *testing.T) {
 func TestUnmanagedNodesAreLeftAlone(t *testing.T) {
 	cloud := providertest.NewCloud(t, fake.Options{})
 	instances, fresh, old := singleZone(cloud), newNode("gone"), providertest.Node("gone")
-	fresh.Labels = map[string]string{unmanagedLabel: "true"}
+	fresh.Labels = map[string]string{"components.gke.io/gke-unmanaged-node": "true"}
 	old.Labels = fresh.Labels
 
 	if got := metadata(t, instances, fresh); got != nil {
@@ -193,7 +195,7 @@ func TestAPassOverNodesCostsOneListing(t *testing.T) {
 		}
 		cluster := providertest.Cluster()
 		cluster.NodeInstancePrefix = "node-"
-		instances := NewInstances(NewDirectory(cloud.API, cluster, false), false)
+		instances := NewInstances(inventory.New(cloud.API, model.Config(cluster), false), false)
 
 		var pass sync.WaitGroup
 		for i := range 50 {
@@ -220,7 +222,7 @@ func TestListingsExpire(t *testing.T) {
 		instances, node := singleZone(cloud), providertest.Node("vm")
 		metadata(t, instances, node)
 		cloud.RemoveInstance(providertest.Zone, "vm")
-		time.Sleep(maxAge)
+		time.Sleep(30 * time.Second)
 		if exists, err := instances.InstanceExists(t.Context(), node); err != nil || exists {
 			t.Errorf("exists is %t, %v; want false", exists, err)
 		}

@@ -24,7 +24,7 @@ import (
 	nodeutil "k8s.io/component-helpers/node/util"
 	"k8s.io/klog/v2"
 
-	"github.com/holdfast-lb/holdfast/provider/gce/internal/nodes"
+	"github.com/holdfast-lb/holdfast/internal/gce/inventory"
 )
 
 const (
@@ -42,7 +42,7 @@ const (
 type Allocator struct {
 	Client   kubernetes.Interface
 	Nodes    coreinformers.NodeIndexInformer
-	VMs      *nodes.Directory
+	VMs      *inventory.Inventory
 	Families Families
 	// RangeName selects among a VM's alias ranges, if it has several.
 	RangeName string
@@ -94,7 +94,7 @@ func (a *Allocator) Run(ctx context.Context) {
 // needsWork is false for a finished Node, so a restart reads no VM. A Node
 // without a provider ID comes back when the node controller has given it one.
 func needsWork(node *v1.Node) bool {
-	return !nodes.Unmanaged(node) && node.Spec.ProviderID != "" && (len(node.Spec.PodCIDRs) == 0 || !networkAvailable(node))
+	return !inventory.Unmanaged(node) && node.Spec.ProviderID != "" && (len(node.Spec.PodCIDRs) == 0 || !networkAvailable(node))
 }
 
 func networkAvailable(node *v1.Node) bool {

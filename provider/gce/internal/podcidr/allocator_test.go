@@ -14,7 +14,8 @@ import (
 	kubefake "k8s.io/client-go/kubernetes/fake"
 
 	"github.com/holdfast-lb/holdfast/fake"
-	"github.com/holdfast-lb/holdfast/provider/gce/internal/nodes"
+	"github.com/holdfast-lb/holdfast/internal/gce/inventory"
+	"github.com/holdfast-lb/holdfast/internal/gce/model"
 	"github.com/holdfast-lb/holdfast/provider/gce/internal/providertest"
 )
 
@@ -30,7 +31,7 @@ type fixture struct {
 
 func newFixture(t *testing.T) *fixture {
 	f := &fixture{t: t, cloud: providertest.NewCloud(t, fake.Options{}), node: providertest.Node("vm")}
-	f.VMs = nodes.NewDirectory(f.cloud.API, providertest.Cluster(), false)
+	f.VMs = inventory.New(f.cloud.API, model.Config(providertest.Cluster()), false)
 	f.cloud.AddInstance(providertest.Zone, "vm")
 	f.setInterface("fd20:1:0:0:0:0:0:0", &compute.AliasIpRange{IpCidrRange: alias})
 	return f

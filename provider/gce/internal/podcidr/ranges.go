@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/holdfast-lb/holdfast/provider/gce/internal/nodes"
+	"github.com/holdfast-lb/holdfast/internal/gce/inventory"
 )
 
 // podIPv6Bits is the part of an interface's /96 that upstream gives to pods.
@@ -41,7 +41,7 @@ func (f *Families) String() string { return strings.Join(texts(*f), ",") }
 func (*Families) Type() string { return "cidrs" }
 
 // podCIDRs returns a range of the VM's first interface for each family.
-func (f *Families) podCIDRs(vm nodes.VM, rangeName string) ([]string, error) {
+func (f *Families) podCIDRs(vm inventory.VM, rangeName string) ([]string, error) {
 	if len(vm.Interfaces) == 0 {
 		return nil, fmt.Errorf("VM %s has no network interface", vm.ID)
 	}
@@ -65,13 +65,13 @@ func (f *Families) podCIDRs(vm nodes.VM, rangeName string) ([]string, error) {
 }
 
 // ipv4Range does not guess among several aliases: a pod CIDR is for good.
-func ipv4Range(nic nodes.Interface, rangeName string) (netip.Prefix, error) {
-	aliases := slices.DeleteFunc(slices.Clone(nic.Aliases), func(alias nodes.Alias) bool { return !alias.Range.Addr().Is4() })
+func ipv4Range(nic inventory.Interface, rangeName string) (netip.Prefix, error) {
+	aliases := slices.DeleteFunc(slices.Clone(nic.Aliases), func(alias inventory.Alias) bool { return !alias.Range.Addr().Is4() })
 	if len(aliases) == 0 {
 		return netip.Prefix{}, errors.New("has no alias IP range")
 	}
 	if len(aliases) > 1 {
-		aliases = slices.DeleteFunc(aliases, func(alias nodes.Alias) bool { return rangeName == "" || alias.RangeName != rangeName })
+		aliases = slices.DeleteFunc(aliases, func(alias inventory.Alias) bool { return rangeName == "" || alias.RangeName != rangeName })
 	}
 	if len(aliases) != 1 {
 		return netip.Prefix{}, errors.New("has several alias IP ranges; set secondary-range-name in gce.conf to select one")
@@ -79,7 +79,7 @@ func ipv4Range(nic nodes.Interface, rangeName string) (netip.Prefix, error) {
 	return aliases[0].Range, nil
 }
 
-func ipv6Range(nic nodes.Interface) (netip.Prefix, error) {
+func ipv6Range(nic inventory.Interface) (netip.Prefix, error) {
 	if !nic.IPv6.Is6() {
 		return netip.Prefix{}, errors.New("has no IPv6 address")
 	}

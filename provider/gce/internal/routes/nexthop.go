@@ -15,7 +15,7 @@ import (
 	cloudprovider "k8s.io/cloud-provider"
 	"k8s.io/klog/v2"
 
-	"github.com/holdfast-lb/holdfast/provider/gce/internal/nodes"
+	"github.com/holdfast-lb/holdfast/internal/gce/inventory"
 )
 
 // A zone that is down must not delay the routes of other zones. So each lookup
@@ -27,7 +27,7 @@ const (
 
 // setNextHop points a route at a VM. GCE accepts a nextHopInstance only from
 // the route's own project, so under Shared VPC the next hop is the VM's IP.
-func (r *Routes) setNextHop(route *compute.Route, vm nodes.VM, destination netip.Prefix) error {
+func (r *Routes) setNextHop(route *compute.Route, vm inventory.VM, destination netip.Prefix) error {
 	if vm.ID.Project == r.network.Project {
 		route.NextHopInstance = vm.ID.Link().URL()
 		return nil
@@ -48,11 +48,11 @@ func (r *Routes) setNextHop(route *compute.Route, vm nodes.VM, destination netip
 }
 
 // leadsTo reports whether a route's next hop is a VM, by link or by IP.
-func leadsTo(route *compute.Route, vm nodes.VM) bool {
+func leadsTo(route *compute.Route, vm inventory.VM) bool {
 	if route.NextHopInstance != "" {
 		return sameLink(route.NextHopInstance, vm.ID.Link().URL())
 	}
-	return slices.ContainsFunc(vm.Interfaces, func(nic nodes.Interface) bool {
+	return slices.ContainsFunc(vm.Interfaces, func(nic inventory.Interface) bool {
 		return hasNextHopIP(route, nic.Internal) || hasNextHopIP(route, nic.IPv6)
 	})
 }
@@ -65,13 +65,13 @@ func hasNextHopIP(route *compute.Route, ip netip.Addr) bool {
 
 // targetFinder maps the routes of one listing to Nodes.
 type targetFinder struct {
-	vms          *nodes.Directory
+	vms          *inventory.Inventory
 	clusterName  string
 	byPodCIDR    map[string][]*v1.Node
 	zoneFailures map[string]int
 }
 
-func newTargetFinder(vms *nodes.Directory, clusterName string, all []*v1.Node) *targetFinder {
+func newTargetFinder(vms *inventory.Inventory, clusterName string, all []*v1.Node) *targetFinder {
 	f := &targetFinder{
 		vms: vms, clusterName: clusterName, byPodCIDR: map[string][]*v1.Node{}, zoneFailures: map[string]int{},
 	}
@@ -91,7 +91,7 @@ func (f *targetFinder) target(ctx context.Context, route *compute.Route) (name t
 		// A Node need not be named after its VM.
 		vmName := path.Base(route.NextHopInstance)
 		for _, node := range candidates {
-			if nodes.VMName(node) == vmName {
+			if inventory.VMName(node) == vmName {
 				return types.NodeName(node.Name), true
 			}
 		}
@@ -110,10 +110,10 @@ func (f *targetFinder) target(ctx context.Context, route *compute.Route) (name t
 }
 
 // lookUp treats a missing VM like any other failure, because a 404 does not prove that it is gone.
-func (f *targetFinder) lookUp(ctx context.Context, node *v1.Node) (vm nodes.VM, found bool) {
+func (f *targetFinder) lookUp(ctx context.Context, node *v1.Node) (vm inventory.VM, found bool) {
 	zone := node.Labels[v1.LabelTopologyZone]
 	if f.zoneFailures[zone] >= maxZoneFailures {
-		return nodes.VM{}, false
+		return inventory.VM{}, false
 	}
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()

@@ -15,8 +15,8 @@ import (
 	corelisters "k8s.io/client-go/listers/core/v1"
 	cloudprovider "k8s.io/cloud-provider"
 
+	"github.com/holdfast-lb/holdfast/internal/gce/inventory"
 	"github.com/holdfast-lb/holdfast/loadbalancer/gce/cloudapi"
-	"github.com/holdfast-lb/holdfast/provider/gce/internal/nodes"
 )
 
 const (
@@ -31,12 +31,12 @@ const (
 type Routes struct {
 	api     *cloudapi.Client
 	network cloudapi.Link
-	vms     *nodes.Directory
+	vms     *inventory.Inventory
 	nodes   corelisters.NodeLister
 }
 
 // New returns the Routes of a network.
-func New(api *cloudapi.Client, network cloudapi.Link, vms *nodes.Directory, nodes corelisters.NodeLister) *Routes {
+func New(api *cloudapi.Client, network cloudapi.Link, vms *inventory.Inventory, nodes corelisters.NodeLister) *Routes {
 	return &Routes{api: api, network: network, vms: vms, nodes: nodes}
 }
 
@@ -95,7 +95,7 @@ func (r *Routes) CreateRoute(ctx context.Context, clusterName, nodeUID string, r
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(vm.Interfaces, func(nic nodes.Interface) bool { return receives(nic, destination) }) {
+	if slices.ContainsFunc(vm.Interfaces, func(nic inventory.Interface) bool { return receives(nic, destination) }) {
 		return nil
 	}
 
@@ -130,7 +130,7 @@ func (r *Routes) DeleteRoute(ctx context.Context, _ string, route *cloudprovider
 
 // checkExisting accepts an existing route of the wanted name only if it
 // is equivalent, because success marks the Node's network as available.
-func (r *Routes) checkExisting(ctx context.Context, wanted *compute.Route, vm nodes.VM) error {
+func (r *Routes) checkExisting(ctx context.Context, wanted *compute.Route, vm inventory.VM) error {
 	found, err := cloudapi.Read(ctx, r.api,
 		r.api.Compute.Routes.Get(r.network.Project, wanted.Name).Fields(routeFields))
 	if err != nil {
@@ -156,8 +156,8 @@ func sameLink(a, b string) bool {
 
 // receives reports whether a range is the interface's own. Such a range needs
 // no route, and GCE refuses one inside a subnetwork.
-func receives(nic nodes.Interface, cidr netip.Prefix) bool {
+func receives(nic inventory.Interface, cidr netip.Prefix) bool {
 	covers := func(own netip.Prefix) bool { return own.Bits() <= cidr.Bits() && own.Contains(cidr.Addr()) }
 	return covers(netip.PrefixFrom(nic.IPv6, interfaceIPv6Bits)) ||
-		slices.ContainsFunc(nic.Aliases, func(alias nodes.Alias) bool { return covers(alias.Range) })
+		slices.ContainsFunc(nic.Aliases, func(alias inventory.Alias) bool { return covers(alias.Range) })
 }

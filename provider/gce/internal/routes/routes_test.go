@@ -14,7 +14,8 @@ import (
 	cloudprovider "k8s.io/cloud-provider"
 
 	"github.com/holdfast-lb/holdfast/fake"
-	"github.com/holdfast-lb/holdfast/provider/gce/internal/nodes"
+	"github.com/holdfast-lb/holdfast/internal/gce/inventory"
+	"github.com/holdfast-lb/holdfast/internal/gce/model"
 	"github.com/holdfast-lb/holdfast/provider/gce/internal/providertest"
 )
 
@@ -41,7 +42,7 @@ func newFixture(t *testing.T, opts fake.Options) fixture {
 	if err := store.Add(node); err != nil {
 		t.Fatal(err)
 	}
-	vms := nodes.NewDirectory(cloud.API, cluster, false)
+	vms := inventory.New(cloud.API, model.Config(cluster), false)
 	return fixture{New(cloud.API, cluster.Network, vms, corelisters.NewNodeLister(store)), cloud, node, store}
 }
 

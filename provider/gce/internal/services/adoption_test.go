@@ -325,16 +325,19 @@ func TestHandOver(t *testing.T) {
 				r.restart()
 				service := r.service("web")
 				r.expectWrites(func() {
-					results := []error{r.EnsureLoadBalancerDeleted(r.ctx, "", service)}
-					if loadbalancer.WantedBy(service) {
-						_, err := r.EnsureLoadBalancer(r.ctx, "", service, nil)
-						results = append(results, err, r.UpdateLoadBalancer(r.ctx, "", service, nil))
-					}
-					for _, err := range results {
+					expectElsewhere := func(err error) {
 						if !errors.Is(err, cloudprovider.ImplementedElsewhere) || errors.Unwrap(err) != nil {
 							r.t.Errorf("got %v, want the bare ImplementedElsewhere", err)
 						}
 					}
+					if loadbalancer.WantedBy(service) {
+						_, err := r.EnsureLoadBalancer(r.ctx, "", service, nil)
+						expectElsewhere(err)
+						r.must(r.UpdateLoadBalancer(r.ctx, "", service, nil))
+						r.drift()
+						r.edit("web", deleted)
+					}
+					expectElsewhere(r.EnsureLoadBalancerDeleted(r.ctx, "", r.service("web")))
 					r.drift()
 				})
 				if r.patches+len(r.events) > 0 {

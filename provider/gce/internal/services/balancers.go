@@ -1,6 +1,6 @@
-// Package services serves the stock service controller on GCE. It adds what
-// that controller lacks: one writer for each Service, drift repair, a condition
-// and an Event for each step.
+// Package services serves the stock service controller on GCE. It adds what that
+// controller lacks: a queue for everything but edits, one writer for each Service,
+// drift repair, a condition and an Event for each step.
 package services
 
 import (
@@ -9,20 +9,28 @@ import (
 	"fmt"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/record"
 	cloudprovider "k8s.io/cloud-provider"
 	servicehelpers "k8s.io/cloud-provider/service/helpers"
 	"k8s.io/component-base/metrics"
-	"k8s.io/utils/ptr"
 
+	"github.com/holdfast-lb/holdfast/internal/apicall"
+	"github.com/holdfast-lb/holdfast/internal/gce/inventory"
+	"github.com/holdfast-lb/holdfast/internal/gce/model"
+	"github.com/holdfast-lb/holdfast/internal/gce/planner"
+	"github.com/holdfast-lb/holdfast/internal/gce/reconcile"
+	"github.com/holdfast-lb/holdfast/internal/refresh"
 	"github.com/holdfast-lb/holdfast/loadbalancer"
 	"github.com/holdfast-lb/holdfast/loadbalancer/gce"
 	"github.com/holdfast-lb/holdfast/loadbalancer/gce/cloudapi"
+	"github.com/holdfast-lb/holdfast/provider/internal/queue"
 	"github.com/holdfast-lb/holdfast/provider/internal/report"
 )
 
@@ -31,6 +39,8 @@ type Options struct {
 	// Cloud's ClusterID is filled in from the cluster.
 	Cloud gce.Config
 	API   *cloudapi.Client
+	// VMs is shared with the node controllers. Without it, Balancers keeps an inventory of its own.
+	VMs *inventory.Inventory
 	// DriftInterval is the pause between drift passes; 0 turns them off.
 	DriftInterval time.Duration
 	// AnnotateServices writes the name of the pool or backend service on each Service.
@@ -41,17 +51,20 @@ type Options struct {
 // Balancers implements cloudprovider.LoadBalancer.
 type Balancers struct {
 	opts    Options
+	cfg     model.Config
 	metrics *instruments
-	ledger  ledger
+	states  *serviceStates
+	queue   *queue.Queue[key]
+	// requesters holds, for each task, the Service that gets its Events.
+	requesters requesters
 
 	client   kubernetes.Interface
 	recorder record.EventRecorder
 	cluster  *cluster
-	stopped  <-chan struct{}
 
-	// starting lets one caller look up the cluster ID.
-	starting   chan struct{}
-	reconciler *gce.Reconciler
+	// starting looks up the cluster ID, and then sets core.
+	starting   *refresh.Loader
+	core       atomic.Pointer[reconcile.Reconciler]
 	background sync.WaitGroup
 }
 
@@ -59,23 +72,34 @@ var _ cloudprovider.LoadBalancer = (*Balancers)(nil)
 
 // New returns Balancers that must be started before use.
 func New(opts Options) *Balancers {
-	b := &Balancers{opts: opts, metrics: newInstruments(opts.Register), starting: make(chan struct{}, 1)}
-	b.ledger.states = b.metrics.services
+	b := &Balancers{opts: opts, cfg: model.Config(opts.Cloud), metrics: newInstruments(opts.Register)}
+	b.states, b.starting = newServiceStates(b.metrics.services), refresh.New(b.startReconciler)
 	return b
 }
 
-// Start connects to the cluster and begins drift repair. It does not block,
+// Start connects to the cluster and starts the queue. It does not block,
 // and must come before the informers are started. All work ends with ctx.
 func (b *Balancers) Start(ctx context.Context, client kubernetes.Interface, factory informers.SharedInformerFactory) error {
-	cluster, err := watchCluster(factory, b.ledger.forget)
-	if err != nil {
-		return err
+	services, nodes := factory.Core().V1().Services().Informer(), factory.Core().V1().Nodes().Informer()
+	if err := services.AddIndexers(cache.Indexers{indexByIP: ipsOf}); err != nil {
+		return fmt.Errorf("index Services by IP: %w", err)
 	}
-	b.client, b.cluster, b.stopped, b.recorder = client, cluster, ctx.Done(), report.NewRecorder(ctx, client)
+	b.client, b.recorder = client, report.NewRecorder(ctx, client)
+	b.cluster = &cluster{services: services.GetIndexer(), nodes: nodes.GetStore()}
+	b.startQueue(ctx, services.HasSynced, nodes.HasSynced)
+	return b.watch(services, nodes)
+}
+
+func (b *Balancers) startQueue(ctx context.Context, synced ...cache.InformerSynced) {
+	b.queue = queue.New("holdfast", b.handle)
 	if b.opts.DriftInterval > 0 {
-		b.background.Go(func() { b.repairDrift(ctx) })
+		b.queue.AddAfter(queue.Urgent, key{job: jobDrift}, b.opts.DriftInterval)
 	}
-	return nil
+	b.background.Go(func() {
+		// If ctx ends first, Run only shuts the queue down.
+		cache.WaitForCacheSync(ctx.Done(), synced...)
+		b.queue.Run(ctx)
+	})
 }
 
 // GetLoadBalancerName implements cloudprovider.LoadBalancer.
@@ -87,23 +111,28 @@ func (*Balancers) GetLoadBalancerName(_ context.Context, _ string, service *v1.S
 // deletion on "absent", so a Service with a finalizer is never reported so:
 // only a deletion's own fresh read can tell that no part remains.
 func (b *Balancers) GetLoadBalancer(ctx context.Context, _ string, service *v1.Service) (*v1.LoadBalancerStatus, bool, error) {
-	var outcome gce.Outcome
-	err := b.withService(ctx, service, func(ctx context.Context, reconciler *gce.Reconciler, _ *account) (err error) {
-		outcome, err = reconciler.Serving(ctx, service)
-		return err
-	})
+	core, err := b.reconciler(ctx)
 	if err != nil {
 		return nil, false, err
 	}
-	exists := outcome.IP.IsValid() || servicehelpers.HasLBFinalizer(service) || len(gce.UpstreamFinalizers(service)) > 0
-	return statusOf(outcome.IP), exists, nil
+	outcome, err := core.Serving(ctx, service)
+	if err != nil {
+		return nil, false, err
+	}
+	finalized := servicehelpers.HasLBFinalizer(service) || len(planner.UpstreamFinalizersOn(service)) > 0
+	return statusOf(outcome.IP), outcome.IP.IsValid() || finalized, nil
 }
 
-// EnsureLoadBalancer implements cloudprovider.LoadBalancer. Like the other
-// methods it works from the current Service and nodes, not the ones passed,
-// which may have waited behind another sync.
-func (b *Balancers) EnsureLoadBalancer(ctx context.Context, _ string, service *v1.Service, _ []*v1.Node) (*v1.LoadBalancerStatus, error) {
-	outcome, err := b.syncCurrent(ctx, service, onEnsure)
+// EnsureLoadBalancer implements cloudprovider.LoadBalancer. It works from the
+// current Service and nodes, not the ones passed, which may have waited behind another sync.
+func (b *Balancers) EnsureLoadBalancer(
+	ctx context.Context, _ string, service *v1.Service, _ []*v1.Node,
+) (*v1.LoadBalancerStatus, error) {
+	var outcome reconcile.Outcome
+	err := b.withLock(ctx, service, func() (err error) {
+		outcome, err = b.syncCurrent(ctx, keyOf(service), onEnsure)
+		return err
+	})
 	if err != nil && reasonOf(err) != loadbalancer.ReasonPaused {
 		return nil, err
 	}
@@ -113,96 +142,38 @@ func (b *Balancers) EnsureLoadBalancer(ctx context.Context, _ string, service *v
 	return statusOf(outcome.IP), nil
 }
 
-// UpdateLoadBalancer implements cloudprovider.LoadBalancer.
-func (b *Balancers) UpdateLoadBalancer(ctx context.Context, _ string, service *v1.Service, _ []*v1.Node) error {
-	_, err := b.syncCurrent(ctx, service, onNodes)
-	if reasonOf(err) == loadbalancer.ReasonPaused {
-		return nil
-	}
-	return err
+// UpdateLoadBalancer implements cloudprovider.LoadBalancer. It only queues the
+// Service, because the caller makes all other Services wait for the slowest.
+func (b *Balancers) UpdateLoadBalancer(_ context.Context, _ string, service *v1.Service, _ []*v1.Node) error {
+	b.enqueue(queue.Background, service, request{trigger: onNodes})
+	return nil
 }
 
-// EnsureLoadBalancerDeleted implements cloudprovider.LoadBalancer.
+// EnsureLoadBalancerDeleted implements cloudprovider.LoadBalancer. No client
+// waits for a deletion, so it leaves part of the API's limits to edits.
 func (b *Balancers) EnsureLoadBalancerDeleted(ctx context.Context, _ string, service *v1.Service) error {
-	return b.withService(ctx, service, func(ctx context.Context, reconciler *gce.Reconciler, account *account) error {
-		current := b.cluster.current(service)
-		if current != nil {
-			service = current
-		}
-		if _, err := b.sync(ctx, reconciler, account, service, onDelete); err != nil || current == nil {
-			return err
-		}
-		return b.release(ctx, account, service)
+	return b.withLock(ctx, service, func() error {
+		return b.deleteBalancer(apicall.Background(ctx, make(chan struct{})), service)
 	})
 }
 
-// syncCurrent syncs a Service if it still wants a balancer. That is decided
-// under its lock, so a late call never brings a deleted balancer back.
-func (b *Balancers) syncCurrent(ctx context.Context, service *v1.Service, why trigger) (outcome gce.Outcome, err error) {
-	err = b.withService(ctx, service, func(ctx context.Context, reconciler *gce.Reconciler, account *account) (err error) {
-		current := b.cluster.current(service)
-		// The caller of an ensure has just added the finalizer, perhaps unseen.
-		if current == nil || !loadbalancer.WantedBy(current) || why != onEnsure && !takenOn(current) {
-			return nil
-		}
-		outcome, err = b.sync(ctx, reconciler, account, current, why)
-		return err
-	})
-	return outcome, err
-}
-
-// withService runs work under the Service's lock, and no longer than the process leads.
-func (b *Balancers) withService(ctx context.Context, service *v1.Service, work func(context.Context, *gce.Reconciler, *account) error) error {
-	// The stock controller passes node updates a context that never ends.
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	go func() {
-		select {
-		case <-b.stopped:
-			cancel()
-		case <-ctx.Done():
-		}
-	}()
-
-	reconciler, err := b.reconcilerOnce(ctx)
+// withLock runs one of the stock controller's calls under the Service's lock.
+func (b *Balancers) withLock(ctx context.Context, service *v1.Service, call func() error) error {
+	unlock, err := b.queue.Lock(ctx, keyOf(service))
 	if err != nil {
 		return err
 	}
-	account, err := b.ledger.lock(ctx, service.UID)
-	if err != nil {
-		return err
+	defer unlock()
+	err = call()
+	if b.cluster.current(keyOf(service)) == nil {
+		// The Service's state is forgotten by a round, which may have run already.
+		b.queue.Add(queue.Background, keyOf(service))
 	}
-	defer func() { b.ledger.unlock(service.UID, b.cluster.current(service) == nil) }()
-	if err = work(ctx, reconciler, account); errors.Is(err, gce.ErrElsewhere) {
+	if errors.Is(err, reconcile.ErrElsewhere) {
 		// The stock controller compares this with ==.
 		return cloudprovider.ImplementedElsewhere
 	}
 	return err
-}
-
-func (b *Balancers) reconcilerOnce(ctx context.Context) (*gce.Reconciler, error) {
-	select {
-	case b.starting <- struct{}{}:
-		defer func() { <-b.starting }()
-	case <-ctx.Done():
-		return nil, fmt.Errorf("wait for the cluster ID: %w", context.Cause(ctx))
-	}
-	if b.reconciler == nil {
-		cfg := b.opts.Cloud
-		var err error
-		if cfg.ClusterID, err = clusterID(ctx, b.client); err != nil {
-			return nil, err
-		}
-		b.reconciler = gce.NewReconciler(cfg, b.opts.API, b.cluster)
-	}
-	return b.reconciler, nil
-}
-
-// takenOn reports whether the stock controller has begun to serve a Service.
-// Before it adds its finalizer, nothing would delete what we create. A Service
-// that has an IP and has lost the finalizer still has to follow the nodes.
-func takenOn(service *v1.Service) bool {
-	return servicehelpers.HasLBFinalizer(service) || len(service.Status.LoadBalancer.Ingress) > 0
 }
 
 // statusOf names the mode that the API server would fill in, or every ensure
@@ -211,5 +182,6 @@ func statusOf(ip netip.Addr) *v1.LoadBalancerStatus {
 	if !ip.IsValid() {
 		return &v1.LoadBalancerStatus{}
 	}
-	return &v1.LoadBalancerStatus{Ingress: []v1.LoadBalancerIngress{{IP: ip.String(), IPMode: ptr.To(v1.LoadBalancerIPModeVIP)}}}
+	ingress := v1.LoadBalancerIngress{IP: ip.String(), IPMode: new(v1.LoadBalancerIPModeVIP)}
+	return &v1.LoadBalancerStatus{Ingress: []v1.LoadBalancerIngress{ingress}}
 }

@@ -1,22 +1,18 @@
 package services
 
 import (
-	"fmt"
 	"net/netip"
 	"slices"
 	"strconv"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/informers"
 	"k8s.io/client-go/tools/cache"
 
-	"github.com/holdfast-lb/holdfast/loadbalancer/gce"
+	"github.com/holdfast-lb/holdfast/internal/gce/planner"
 )
 
 const (
 	indexByIP          = "holdfast-lb.io/ip"
-	taintScalingDown   = "ToBeDeletedByClusterAutoscaler"
 	labelExcludedNodes = v1.LabelNodeExcludeBalancers
 )
 
@@ -24,32 +20,12 @@ const (
 type cluster struct {
 	services cache.Indexer
 	nodes    cache.Store
-	synced   []cache.InformerSynced
-}
-
-func watchCluster(factory informers.SharedInformerFactory, onDeleted func(types.UID)) (*cluster, error) {
-	services, nodes := factory.Core().V1().Services().Informer(), factory.Core().V1().Nodes().Informer()
-	if err := services.AddIndexers(cache.Indexers{indexByIP: ipsOf}); err != nil {
-		return nil, fmt.Errorf("index Services by IP: %w", err)
-	}
-	_, err := services.AddEventHandler(cache.ResourceEventHandlerFuncs{DeleteFunc: func(object any) {
-		if missed, ok := object.(cache.DeletedFinalStateUnknown); ok {
-			object = missed.Obj
-		}
-		if service, ok := object.(*v1.Service); ok {
-			onDeleted(service.UID)
-		}
-	}})
-	if err != nil {
-		return nil, fmt.Errorf("watch Services: %w", err)
-	}
-	return &cluster{services: services.GetIndexer(), nodes: nodes.GetStore(), synced: []cache.InformerSynced{services.HasSynced, nodes.HasSynced}}, nil
 }
 
 func ipsOf(object any) ([]string, error) {
 	var ips []string
 	if service, ok := object.(*v1.Service); ok {
-		for _, ip := range gce.IPsOf(service) {
+		for _, ip := range planner.IPsOf(service) {
 			ips = append(ips, ip.String())
 		}
 	}
@@ -66,18 +42,22 @@ func typed[T any](objects []any) []*T {
 	return items
 }
 
-// Nodes applies the stock controller's test, in which readiness plays no part:
-// health checks see to that.
 func (c *cluster) Nodes() []*v1.Node {
-	return slices.DeleteFunc(typed[v1.Node](c.nodes.List()), func(node *v1.Node) bool {
-		if value, labelled := node.Labels[labelExcludedNodes]; labelled {
-			if excluded, err := strconv.ParseBool(value); excluded || err != nil {
-				return true
-			}
-		}
-		return node.DeletionTimestamp != nil || slices.ContainsFunc(node.Spec.Taints, func(t v1.Taint) bool { return t.Key == taintScalingDown })
-	})
+	return slices.DeleteFunc(typed[v1.Node](c.nodes.List()), func(node *v1.Node) bool { return !isEligible(node) })
 }
+
+// isEligible is the stock controller's test, in which readiness plays no part: health
+// checks see to that. A node that is scaled down is kept, and the planner leaves it as it is.
+func isEligible(node *v1.Node) bool {
+	if value, labelled := node.Labels[labelExcludedNodes]; labelled {
+		if excluded, err := strconv.ParseBool(value); excluded || err != nil {
+			return false
+		}
+	}
+	return node.DeletionTimestamp == nil || planner.ScalingDown(node)
+}
+
+func (c *cluster) allServices() []*v1.Service { return typed[v1.Service](c.services.List()) }
 
 func (c *cluster) Service(key string) *v1.Service {
 	object, _, _ := c.services.GetByKey(key) // An informer's store does not fail.
@@ -91,8 +71,8 @@ func (c *cluster) ServicesOn(ip netip.Addr) []*v1.Service {
 }
 
 // current returns the newest copy of that very Service, or nil if it is gone.
-func (c *cluster) current(service *v1.Service) *v1.Service {
-	if current := c.Service(cache.MetaObjectToName(service).String()); current != nil && current.UID == service.UID {
+func (c *cluster) current(k key) *v1.Service {
+	if current := c.Service(k.name); current != nil && current.UID == k.uid {
 		return current
 	}
 	return nil

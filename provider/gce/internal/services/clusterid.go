@@ -5,12 +5,20 @@ import (
 	"crypto/rand"
 	"encoding/hex"
 	"fmt"
+	"math"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/klog/v2"
+
+	"github.com/holdfast-lb/holdfast/internal/gce/inventory"
+	"github.com/holdfast-lb/holdfast/internal/gce/reconcile"
+	"github.com/holdfast-lb/holdfast/internal/refresh"
+	"github.com/holdfast-lb/holdfast/loadbalancer"
+	"github.com/holdfast-lb/holdfast/provider/internal/report"
 )
 
 // The cluster ID is kept where the upstream provider and ingress-gce keep it.
@@ -35,18 +43,54 @@ func StoredClusterID(ctx context.Context, client kubernetes.Interface) (id strin
 	return id, err == nil, err
 }
 
-// clusterID returns the cluster's ID, and makes one if there is none yet.
-func clusterID(ctx context.Context, client kubernetes.Interface) (string, error) {
-	if id, found, err := StoredClusterID(ctx, client); found || err != nil {
+// reconciler returns the one Reconciler, which needs the cluster ID.
+func (b *Balancers) reconciler(ctx context.Context) (*reconcile.Reconciler, error) {
+	err := b.starting.Ensure(ctx, refresh.Need{MaxAge: math.MaxInt64})
+	return b.core.Load(), err
+}
+
+func (b *Balancers) startReconciler(ctx context.Context) error {
+	cfg, vms := b.cfg, b.opts.VMs
+	var err error
+	if cfg.ClusterID, err = b.clusterID(ctx); err != nil {
+		return err
+	}
+	if vms == nil {
+		vms = inventory.New(b.opts.API, cfg, false)
+	}
+	b.core.Store(reconcile.New(cfg, b.opts.API, vms, b.cluster))
+	return nil
+}
+
+// clusterID returns the stored ID. If there is none, it stores the one that live balancers have, or else a new one.
+func (b *Balancers) clusterID(ctx context.Context) (string, error) {
+	if id, found, err := StoredClusterID(ctx, b.client); found || err != nil {
 		return id, err
 	}
-	var random [8]byte
-	_, _ = rand.Read(random[:]) // It never fails.
-	id := hex.EncodeToString(random[:])
-	stored := &v1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: clusterIDMap}, Data: map[string]string{keyUID: id, keyProviderID: id}}
+	id, err := reconcile.RecoverClusterID(ctx, b.cfg, b.opts.API, b.cluster.allServices())
+	if err != nil {
+		return "", err
+	}
+	recovered := id != ""
+	if !recovered {
+		var random [8]byte
+		_, _ = rand.Read(random[:]) // It never fails.
+		id = hex.EncodeToString(random[:])
+	}
+	stored := &v1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Name: clusterIDMap}, Data: map[string]string{keyUID: id, keyProviderID: id},
+	}
 	// If ingress-gce is first, this fails and the next sync reads its ID.
-	if _, err := client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Create(ctx, stored, metav1.CreateOptions{}); err != nil {
-		return "", fmt.Errorf("store a new cluster ID in ConfigMap kube-system/%s: %w", clusterIDMap, err)
+	if _, err := b.client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Create(ctx, stored, metav1.CreateOptions{}); err != nil {
+		return "", fmt.Errorf("store the cluster ID in ConfigMap kube-system/%s: %w", clusterIDMap, err)
+	}
+	if recovered {
+		notice := loadbalancer.Noticef(loadbalancer.ReasonClusterIDRecovered,
+			"ConfigMap kube-system/%s was missing. It was made again with the cluster ID %s from the balancers' resources",
+			clusterIDMap, id)
+		for _, service := range b.served() {
+			report.Emit(klog.FromContext(ctx).WithValues("service", klog.KObj(service)), b.recorder, service, notice)
+		}
 	}
 	return id, nil
 }

@@ -6,15 +6,16 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	kubefake "k8s.io/client-go/kubernetes/fake"
+	"k8s.io/client-go/tools/cache"
 )
 
 func TestClusterIDIsMadeOnce(t *testing.T) {
-	client := kubefake.NewClientset()
-	first, err := clusterID(t.Context(), client)
+	b := &Balancers{client: kubefake.NewClientset(), cluster: &cluster{services: cache.NewIndexer(nil, nil)}}
+	first, err := b.clusterID(t.Context())
 	if err != nil || !regexp.MustCompile(`^[0-9a-f]{16}$`).MatchString(first) {
 		t.Fatalf("got %q, %v", first, err)
 	}
-	if second, err := clusterID(t.Context(), client); second != first {
+	if second, err := b.clusterID(t.Context()); second != first {
 		t.Errorf("got %q after %q: %v", second, first, err)
 	}
 }

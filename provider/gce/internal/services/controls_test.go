@@ -205,7 +205,8 @@ func TestTheConditionIsWrittenOnlyWhenItChanges(t *testing.T) {
 			{"a new node and a restart", func() { r.addNodes(1); r.restart() }, 0},
 			{"an edit that begins and ends", editing(sticky), 2},
 			{"a refused edit", editing(onIP("192.0.2.7")), 1},
-			{"an edit that is refused likewise", editing(unsticky), 0},
+			{"an edit that has to wait too", editing(unsticky), 1},
+			{"an edit that is refused likewise", editing(annotation("example.com/team", "b")), 0},
 			{"its correction", editing(onIP("")), 1},
 		} {
 			before := r.patches

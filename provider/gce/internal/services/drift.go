@@ -2,63 +2,41 @@ package services
 
 import (
 	"context"
-	"errors"
-	"slices"
-	"time"
+	"sync/atomic"
 
-	v1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/tools/cache"
-	"k8s.io/client-go/util/workqueue"
-	cloudprovider "k8s.io/cloud-provider"
-	"k8s.io/klog/v2"
-
-	"github.com/holdfast-lb/holdfast/loadbalancer"
+	"github.com/holdfast-lb/holdfast/provider/internal/queue"
 )
 
-// driftWorkers is enough for repairs to overlap, and leaves most of the
-// operations in flight to edits.
-const driftWorkers = 100
-
-// repairDrift looks again, which the stock controller never does.
-func (b *Balancers) repairDrift(ctx context.Context) {
-	if !cache.WaitForCacheSync(ctx.Done(), b.cluster.synced...) {
-		return
-	}
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(b.opts.DriftInterval):
-		}
-		if err := b.driftPass(ctx); err != nil && ctx.Err() == nil {
-			klog.FromContext(ctx).Error(err, "Could not look for drift")
-		}
-	}
-}
-
-// driftPass lists the project once, and syncs every Service from that listing.
+// driftPass lists the project once, and queues every Service to be synced from
+// that listing. It does not wait for them, so a slow one cannot delay the next pass.
 func (b *Balancers) driftPass(ctx context.Context) error {
-	services := slices.DeleteFunc(typed[v1.Service](b.cluster.services.List()), func(service *v1.Service) bool {
-		return !loadbalancer.WantedBy(service) || !takenOn(service)
-	})
-	if len(services) > 0 {
-		reconciler, err := b.reconcilerOnce(ctx)
+	if len(b.served()) > 0 {
+		core, err := b.reconciler(ctx)
 		if err != nil {
 			return err
 		}
-		if err := reconciler.Reload(ctx); err != nil {
+		if err := core.Reload(ctx); err != nil {
 			return err
 		}
 	}
-	workqueue.ParallelizeUntil(ctx, driftWorkers, len(services), func(i int) {
-		// A Service in the middle of a long sync must not hold up the next pass.
-		if b.ledger.busy(services[i].UID) {
-			return
+	b.queue.Add(queue.Background, key{job: jobFindTasks})
+
+	var left atomic.Int64
+	done := func() {
+		if left.Add(-1) == 0 {
+			b.metrics.driftPasses.Inc()
 		}
-		if _, err := b.syncCurrent(ctx, services[i], onDrift); err != nil && !errors.Is(err, cloudprovider.ImplementedElsewhere) {
-			klog.FromContext(ctx).V(2).Info("Service is not in sync", "service", klog.KObj(services[i]), "err", err)
+	}
+	left.Add(1)
+	defer done()
+	for _, service := range b.served() {
+		why := request{trigger: onDrift}
+		// A Service in the middle of a long sync does not keep the pass from counting as complete.
+		if !b.queue.Busy(keyOf(service)) {
+			left.Add(1)
+			why.onDone = []func(){done}
 		}
-	})
-	b.metrics.driftPasses.Inc()
+		b.enqueue(queue.Background, service, why)
+	}
 	return nil
 }

@@ -2,7 +2,6 @@ package services
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -116,7 +115,8 @@ func TestFailedReadsRemoveNothing(t *testing.T) {
 				return nil
 			})
 			r.expectWrites(func() {
-				if failures := r.reconcileAll(); len(failures) != 2 {
+				// A zone that cannot be listed fails no Service: its members are left as they are.
+				if failures := r.reconcileAll(); (len(failures) == 2) == (method == "instances.list") {
 					r.t.Errorf("with %s failing, the syncs returned %v", method, failures)
 				}
 			})
@@ -168,6 +168,7 @@ func TestAServiceThatLostItsFinalizerIsStillLookedAfter(t *testing.T) {
 		r.expectWrites(func() {
 			r.must(r.UpdateLoadBalancer(r.ctx, "", r.service("replaced"), nil))
 			r.must(r.UpdateLoadBalancer(r.ctx, "", r.service("unclaimed"), nil))
+			r.awaitQueue()
 		}, "targetPools.addInstance")
 		r.deleteRuleByHand("replaced")
 		r.expectWrites(r.drift, "forwardingRules.insert")
@@ -191,6 +192,7 @@ func TestNodeUpdateNeverBringsADeletedBalancerBack(t *testing.T) {
 			time.Sleep(500 * time.Millisecond)
 			r.deleteAll()
 			updates.Wait()
+			r.awaitQueue()
 			if leaks := r.leaks(); len(leaks) > 0 {
 				r.t.Errorf("an update after %s left %v", delay, leaks)
 			}
@@ -202,13 +204,13 @@ func TestStoppingEndsANodeUpdate(t *testing.T) {
 	inRig(t, fake.Options{OperationLatency: time.Hour / 2}, func(r *rig) {
 		r.serve("web")
 		r.addNodes(1)
-		done := make(chan error, 1)
-		go func() { done <- r.UpdateLoadBalancer(context.TODO(), "", r.service("web"), nil) }()
-		synctest.Wait()
+		r.must(r.UpdateLoadBalancer(context.TODO(), "", r.service("web"), nil))
+		if synctest.Wait(); r.queue.Idle() {
+			r.t.Fatalf("no round is under way")
+		}
 		r.kill()
-		synctest.Wait()
-		if len(done) == 0 || !errors.Is(<-done, context.Canceled) {
-			r.t.Errorf("the update outlived the process's context")
+		if synctest.Wait(); !r.queue.Idle() {
+			r.t.Errorf("the round outlived the process's context")
 		}
 	})
 }

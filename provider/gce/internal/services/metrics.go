@@ -1,6 +1,12 @@
 package services
 
-import "k8s.io/component-base/metrics"
+import (
+	"strconv"
+
+	"k8s.io/component-base/metrics"
+
+	"github.com/holdfast-lb/holdfast/internal/gce/reconcile"
+)
 
 type instruments struct {
 	services    *metrics.GaugeVec
@@ -19,7 +25,7 @@ func newInstruments(register func(...metrics.Registerable)) *instruments {
 		}, []string{"reason"}),
 		syncs: metrics.NewCounterVec(&metrics.CounterOpts{
 			Name: "holdfast_syncs_total",
-			Help: "Finished syncs of one Service, by trigger (ensure, nodes, drift, delete) and resulting reason.",
+			Help: "Finished syncs of one Service, by trigger (ensure, nodes, drift, delete, retry) and resulting reason.",
 		}, []string{"trigger", "reason"}),
 		steps: metrics.NewCounterVec(&metrics.CounterOpts{
 			Name: "holdfast_plan_steps_total",
@@ -41,4 +47,8 @@ func newInstruments(register func(...metrics.Registerable)) *instruments {
 	}
 	register(m.services, m.syncs, m.steps, m.convergence, m.repairs, m.driftPasses)
 	return m
+}
+
+func (m *instruments) countStep(step reconcile.Step) {
+	m.steps.WithLabelValues(step.Kind, string(step.Verb), strconv.FormatBool(step.Interrupts)).Inc()
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -82,6 +83,10 @@ type rig struct {
 	*Balancers
 	ctx  context.Context
 	kill context.CancelFunc
+	// process is Balancers, for the goroutines that may outlive it.
+	process atomic.Pointer[Balancers]
+	// storedID is what ConfigMap ingress-uid holds, if anything.
+	storedID string
 
 	mu      sync.Mutex
 	events  []event
@@ -110,7 +115,7 @@ func newRig(t testingT, opts fake.Options) *rig {
 		network.Project = opts.NetworkProject
 	}
 	r := &rig{
-		t: t, cloud: fake.New(opts), guards: map[string]*guard{}, limits: cloudapi.DefaultLimits(),
+		t: t, cloud: fake.New(opts), guards: map[string]*guard{}, limits: cloudapi.DefaultLimits(), storedID: testID,
 		cluster: &cluster{
 			services: cache.NewIndexer(cache.MetaNamespaceKeyFunc, cache.Indexers{indexByIP: ipsOf}),
 			nodes:    cache.NewStore(cache.MetaNamespaceKeyFunc),
@@ -154,17 +159,53 @@ func (r *rig) must(err error) {
 func (r *rig) restart() {
 	if r.kill != nil {
 		r.kill()
+		r.background.Wait()
 	}
 	client := &kubefake.Clientset{}
 	client.AddReactor("list", "configmaps", func(kubetesting.Action) (bool, runtime.Object, error) {
-		return true, &v1.ConfigMapList{Items: []v1.ConfigMap{{Data: map[string]string{keyUID: testID}}}}, nil
+		if r.storedID == "" {
+			return true, &v1.ConfigMapList{}, nil
+		}
+		return true, &v1.ConfigMapList{Items: []v1.ConfigMap{{Data: map[string]string{keyUID: r.storedID}}}}, nil
+	})
+	client.AddReactor("create", "configmaps", func(action kubetesting.Action) (bool, runtime.Object, error) {
+		create, _ := action.(kubetesting.CreateAction)
+		stored, _ := create.GetObject().(*v1.ConfigMap)
+		r.storedID = stored.Data[keyUID]
+		return true, stored, nil
+	})
+	client.AddReactor("list", "services", func(action kubetesting.Action) (bool, runtime.Object, error) {
+		list, _ := action.(kubetesting.ListAction)
+		name, _ := list.GetListRestrictions().Fields.RequiresExactMatch(metav1.ObjectNameField)
+		if service := r.service(name); service != nil {
+			return true, &v1.ServiceList{Items: []v1.Service{*service}}, nil
+		}
+		return true, &v1.ServiceList{}, nil
 	})
 	client.AddReactor("patch", "services", r.patchService)
 	r.ctx, r.kill = context.WithCancel(klog.NewContext(context.Background(), logr.Discard()))
 	r.opts.API = r.newAPI(r.limits)
 	b := New(r.opts)
-	b.client, b.cluster, b.recorder, b.stopped = client, r.cluster, r, r.ctx.Done()
+	b.client, b.cluster, b.recorder = client, r.cluster, r
+	b.startQueue(r.ctx)
 	r.Balancers = b
+	r.process.Store(b)
+}
+
+// awaitQueue returns once no round is due or under way. Retries that are due later may remain.
+func (r *rig) awaitQueue() {
+	for synctest.Wait(); !r.queue.Idle() && r.ctx.Err() == nil; synctest.Wait() {
+		time.Sleep(100 * time.Millisecond)
+	}
+}
+
+// store replaces a Service, or removes it for nil, and tells the controller as its informer would.
+func (r *rig) store(before, after *v1.Service) error {
+	defer r.process.Load().serviceChanged(before, after)
+	if after == nil {
+		return r.cluster.services.Delete(before)
+	}
+	return r.cluster.services.Update(after)
 }
 
 func (r *rig) patchService(action kubetesting.Action) (bool, runtime.Object, error) {
@@ -188,7 +229,7 @@ func (r *rig) patchService(action kubetesting.Action) (bool, runtime.Object, err
 	if err := json.Unmarshal(merged, patched); err != nil {
 		return true, nil, err
 	}
-	return true, patched, r.cluster.services.Update(patched)
+	return true, patched, r.store(service, patched)
 }
 
 // Event implements record.EventRecorder.
@@ -290,8 +331,10 @@ func (r *rig) add(name string, edits ...edit) {
 		Spec: v1.ServiceSpec{Type: v1.ServiceTypeLoadBalancer},
 	}
 	ports("80")(service)
+	for _, edit := range edits {
+		edit(service)
+	}
 	r.must(r.cluster.services.Add(service))
-	r.edit(name, edits...)
 }
 
 func (r *rig) edit(name string, edits ...edit) {
@@ -301,7 +344,7 @@ func (r *rig) edit(name string, edits ...edit) {
 	for _, edit := range edits {
 		edit(service)
 	}
-	r.must(r.cluster.services.Update(service))
+	r.must(r.store(r.service(name), service))
 	if guard := r.guards[name]; guard != nil {
 		guard.narrowTo(service)
 	}
@@ -328,8 +371,7 @@ func (r *rig) reconcile(name string) error {
 		s.Finalizers = slices.DeleteFunc(s.Finalizers, func(f string) bool { return f == servicehelpers.LoadBalancerCleanupFinalizer })
 	})
 	if service = r.service(name); service.DeletionTimestamp != nil && len(service.Finalizers) == 0 {
-		b.ledger.forget(service.UID)
-		return r.cluster.services.Delete(service)
+		return r.store(service, nil)
 	}
 	return nil
 }
@@ -349,6 +391,7 @@ func (r *rig) reconcileAll() map[string]error {
 		})
 	}
 	running.Wait()
+	r.awaitQueue()
 	return failures
 }
 
@@ -384,6 +427,7 @@ func (r *rig) refused(name string, reason loadbalancer.Reason, parts ...string) 
 func (r *rig) drift() {
 	r.t.Helper()
 	r.must(r.driftPass(r.ctx))
+	r.awaitQueue()
 	time.Sleep(2 * probeDelay)
 }
 

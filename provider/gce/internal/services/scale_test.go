@@ -165,8 +165,7 @@ func TestALowQuotaSlowsButCausesNoStorm(t *testing.T) {
 
 func TestClientSideLimitsKeepUnderTheQuota(t *testing.T) {
 	inRig(t, fake.Options{ReadsPerMinute: 120, WritesPerMinute: 60, ConcurrentOperations: 5}, func(r *rig) {
-		// A burst and a minute's refill together are twice the limit.
-		r.limits = cloudapi.Limits{ReadsPerMinute: 60, WritesPerMinute: 30, Operations: 5}
+		r.limits = cloudapi.Limits{ReadsPerMinute: 120, WritesPerMinute: 60, Operations: 5}
 		r.restart()
 		r.addServices(40)
 		r.converge()

@@ -10,20 +10,21 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/holdfast-lb/holdfast/internal/gce/planner"
+	"github.com/holdfast-lb/holdfast/internal/gce/reconcile"
 	"github.com/holdfast-lb/holdfast/loadbalancer"
-	"github.com/holdfast-lb/holdfast/loadbalancer/gce"
 	"github.com/holdfast-lb/holdfast/provider/internal/report"
 )
 
 const (
-	// conditionMixedPorts is upstream's complaint about mixed protocols, which it never clears.
+	// conditionMixedPorts is what upstream sets for mixed protocols, and never clears.
 	conditionMixedPorts = "LoadBalancerPortsError"
 
 	annotationTargetPool     = "networking.gke.io/target-pool"
 	annotationBackendService = "networking.gke.io/backend-service"
 )
 
-func annotate(p *report.Patch, service *v1.Service, outcome gce.Outcome) {
+func annotate(p *report.Patch, service *v1.Service, outcome reconcile.Outcome) {
 	p.Metadata.Annotations = map[string]*string{}
 	for key, name := range map[string]string{annotationTargetPool: outcome.TargetPool, annotationBackendService: outcome.BackendService} {
 		switch {
@@ -39,71 +40,92 @@ func annotate(p *report.Patch, service *v1.Service, outcome gce.Outcome) {
 // recordSyncing withdraws "in sync", so that those who wait for the condition
 // wait for the change. Following the nodes does not count as one, or each new
 // node would cost two writes to every Service.
-func (b *Balancers) recordSyncing(ctx context.Context, account *account, service *v1.Service) error {
-	last := cmp.Or(account.condition, meta.FindStatusCondition(service.Status.Conditions, report.ConditionInSync))
-	if last == nil || last.Status != metav1.ConditionTrue || !loadbalancer.WantedBy(service) {
-		return nil
+func (r *run) recordSyncing(ctx context.Context) {
+	last := cmp.Or(r.state.condition, meta.FindStatusCondition(r.service.Status.Conditions, report.ConditionInSync))
+	if last == nil || last.Status != metav1.ConditionTrue || !loadbalancer.WantedBy(r.service) {
+		return
 	}
-	condition := report.InSync(last, loadbalancer.Notice{Reason: loadbalancer.ReasonSyncing, Message: "The load balancer is being changed"})
+	syncing := loadbalancer.Notice{Reason: loadbalancer.ReasonSyncing, Message: "The load balancer is being changed"}
+	condition := report.InSync(last, syncing)
 	var patch report.Patch
 	patch.SetCondition(condition)
 	// A patch that fails may yet have been applied, so the result must be written.
-	b.ledger.setCondition(account, condition)
-	return patch.Send(ctx, b.client, service)
+	r.states.setCondition(r.state, condition)
+	// A failed status update must not block the cloud write, so it is only logged.
+	if err := patch.Send(ctx, r.client, r.service); err != nil {
+		r.logger.Error(err, "Could not mark the Service as syncing")
+	}
+}
+
+// publishMove publishes a new IP as soon as it serves. Nodes drop its traffic
+// until then, and clearing away the old balancer may be slow.
+func (r *run) publishMove(ctx context.Context, serving reconcile.Outcome) {
+	if r.why == onDelete || !serving.Serves || len(r.ingress) == 0 {
+		return
+	}
+	var patch report.Patch
+	r.setIngress(&patch, serving)
+	if err := patch.Send(ctx, r.client, r.service); err != nil {
+		r.logger.Error(err, "Could not publish the new IP yet")
+		return
+	}
+	r.ingress = statusOf(serving.IP).Ingress
+}
+
+func (r *run) setIngress(patch *report.Patch, outcome reconcile.Outcome) {
+	if ingress := statusOf(outcome.IP).Ingress; len(ingress) > 0 && !slices.EqualFunc(ingress, r.ingress, sameIP) {
+		patch.SetIngress(ingress...)
+	}
 }
 
 // record writes a sync's result on the Service, if that changes anything.
-func (b *Balancers) record(
-	ctx context.Context, account *account, service *v1.Service, why trigger, outcome gce.Outcome, state loadbalancer.Notice,
-) error {
+func (r *run) record(ctx context.Context, outcome reconcile.Outcome, result loadbalancer.Notice, succeeded bool) error {
 	var patch report.Patch
-	seen := meta.FindStatusCondition(service.Status.Conditions, report.ConditionInSync)
+	seen := meta.FindStatusCondition(r.service.Status.Conditions, report.ConditionInSync)
 	// The informer may not show our last write yet, so both must agree.
-	last := cmp.Or(account.condition, seen)
-	condition := report.InSync(last, state)
+	last := cmp.Or(r.state.condition, seen)
+	condition := report.InSync(last, result)
 	if !equality.Semantic.DeepEqual(condition, seen) || !equality.Semantic.DeepEqual(condition, last) {
 		patch.SetCondition(condition)
 	}
-
-	served := state.Reason == loadbalancer.ReasonInSync || state.Reason == loadbalancer.ReasonManualChange
-	if served && meta.FindStatusCondition(service.Status.Conditions, conditionMixedPorts) != nil {
+	if succeeded && meta.FindStatusCondition(r.service.Status.Conditions, conditionMixedPorts) != nil {
 		patch.DropCondition(conditionMixedPorts)
 	}
-	if served && b.opts.AnnotateServices {
-		annotate(&patch, service, outcome)
+	if succeeded && r.opts.AnnotateServices {
+		annotate(&patch, r.service, outcome)
 	}
 	// The stock controller publishes the IP only after an ensure that succeeds.
-	// A first IP waits for success, but a stale one is corrected at once.
-	ours := served && why != onEnsure || !served && why != onDelete && len(service.Status.LoadBalancer.Ingress) > 0
-	if status := statusOf(outcome.IP); ours && outcome.IP.IsValid() && !slices.EqualFunc(status.Ingress, service.Status.LoadBalancer.Ingress, sameIP) {
-		patch.SetIngress(status.Ingress...)
+	// Otherwise a first IP is published once it serves, and a stale one corrected at once.
+	stockPublishes := succeeded && r.why == onEnsure
+	if !stockPublishes && r.why != onDelete && (succeeded || outcome.Serves || len(r.ingress) > 0) {
+		r.setIngress(&patch, outcome)
 	}
 
-	if err := patch.Send(ctx, b.client, service); err != nil {
+	if err := patch.Send(ctx, r.client, r.service); err != nil {
 		return err
 	}
-	b.ledger.setCondition(account, condition)
+	r.states.setCondition(r.state, condition)
 	return nil
 }
 
 func sameIP(a, b v1.LoadBalancerIngress) bool { return a.IP == b.IP }
 
 // release takes our marks, and upstream's, off a Service whose balancer is gone.
-func (b *Balancers) release(ctx context.Context, account *account, service *v1.Service) error {
+func (b *Balancers) release(ctx context.Context, state *serviceState, service *v1.Service) error {
 	var patch report.Patch
-	patch.Metadata.DropFinalizers = gce.UpstreamFinalizers(service)
+	patch.Metadata.DropFinalizers = planner.UpstreamFinalizersOn(service)
 	if service.DeletionTimestamp == nil {
-		if account.condition != nil || meta.FindStatusCondition(service.Status.Conditions, report.ConditionInSync) != nil {
+		if state.condition != nil || meta.FindStatusCondition(service.Status.Conditions, report.ConditionInSync) != nil {
 			patch.DropCondition(report.ConditionInSync)
 		}
 		if b.opts.AnnotateServices {
-			annotate(&patch, service, gce.Outcome{})
+			annotate(&patch, service, reconcile.Outcome{})
 		}
 	}
 	if err := patch.Send(ctx, b.client, service); err != nil {
 		return err
 	}
-	b.ledger.setCondition(account, nil)
-	account.synced, account.told = nil, nil
+	b.states.setCondition(state, nil)
+	state.synced, state.told = nil, nil
 	return nil
 }

@@ -4,17 +4,21 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strconv"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
 
+	"github.com/holdfast-lb/holdfast/internal/gce/planner"
+	"github.com/holdfast-lb/holdfast/internal/gce/reconcile"
 	"github.com/holdfast-lb/holdfast/loadbalancer"
-	"github.com/holdfast-lb/holdfast/loadbalancer/gce"
 	"github.com/holdfast-lb/holdfast/loadbalancer/gce/cloudapi"
+	"github.com/holdfast-lb/holdfast/provider/internal/queue"
 	"github.com/holdfast-lb/holdfast/provider/internal/report"
 )
+
+// maxEdits bounds how often one call starts again because the Service has changed under it.
+const maxEdits = 10
 
 // trigger is why a Service is synced.
 type trigger string
@@ -24,68 +28,191 @@ const (
 	onNodes  trigger = "nodes"
 	onDrift  trigger = "drift"
 	onDelete trigger = "delete"
+	onRetry  trigger = "retry"
 )
 
-// sync runs the reconciler, and tells the Service's owner what happened.
-func (b *Balancers) sync(ctx context.Context, reconciler *gce.Reconciler, account *account, service *v1.Service, why trigger) (gce.Outcome, error) {
-	logger := klog.FromContext(ctx).WithValues("service", klog.KObj(service), "trigger", why)
-	began, steps := time.Now(), 0
-	var told []loadbalancer.Notice
-	// What stays true from one sync to the next is said once.
-	tell := func(notice loadbalancer.Notice) {
-		if told = append(told, notice); !slices.Contains(account.told, notice) || notice.Reason == loadbalancer.ReasonInterrupting {
-			report.Emit(logger, b.recorder, service, notice)
+// syncCurrent syncs a Service if it still wants a balancer. That is decided
+// under its lock, so a late call never brings a deleted balancer back.
+func (b *Balancers) syncCurrent(ctx context.Context, k key, why trigger) (reconcile.Outcome, error) {
+	for edits := 0; ; edits++ {
+		service := b.cluster.current(k)
+		if service == nil || !loadbalancer.WantedBy(service) {
+			return reconcile.Outcome{}, nil
 		}
+		outcome, err := b.sync(ctx, service, why)
+		switch edited := errors.Is(err, reconcile.ErrEdited); {
+		case !edited, edits == maxEdits:
+			return outcome, err
+		case why != onEnsure:
+			// The stock controller has an ensure queued for the edit, which must not wait behind this round.
+			b.queue.AddAfter(queue.Background, k, cachePatience)
+			return outcome, nil
+		}
+		b.awaitEdit(ctx, service)
 	}
-	// A difference is drift only if the Service was in sync, and has not changed since.
-	drifted := why == onDrift && account.syncedAs(service)
-
-	outcome, err := reconciler.Sync(klog.NewContext(ctx, logger), gce.Request{
-		Service: service, Delete: why == onDelete, Reloaded: why == onDrift, OnNotice: tell,
-		OnChange: func() {
-			// The change matters more than word of it.
-			if err := b.recordSyncing(ctx, account, service); err != nil {
-				logger.Error(err, "Could not mark the Service as syncing")
-			}
-		},
-		OnStep: func(step gce.Step) {
-			steps++
-			b.metrics.steps.WithLabelValues(step.Kind, string(step.Verb), strconv.FormatBool(step.Interrupts)).Inc()
-			notice := loadbalancer.Notice{Reason: reasonFor(step.Verb), Message: step.String()}
-			if drifted {
-				b.metrics.repairs.WithLabelValues(step.Kind).Inc()
-				notice.Reason = loadbalancer.ReasonDriftRepaired
-			}
-			report.Emit(logger, b.recorder, service, notice)
-		},
-	})
-	if errors.Is(err, gce.ErrElsewhere) || ctx.Err() != nil {
-		return outcome, err
-	}
-
-	state := report.Served()
-	if err != nil {
-		state = loadbalancer.Notice{Reason: reasonOf(err), Message: err.Error()}
-		tell(state)
-	} else if account.synced = service; len(outcome.Manual) > 0 {
-		state = outcome.Manual[0]
-	}
-	account.told = told
-	if err == nil && steps > 0 {
-		b.metrics.convergence.WithLabelValues(string(why)).Observe(time.Since(began).Seconds())
-	}
-	if err != nil || why != onDelete {
-		err = errors.Join(err, b.record(ctx, account, service, why, outcome, state))
-	}
-	b.metrics.syncs.WithLabelValues(string(why), string(state.Reason)).Inc()
-	return outcome, err
 }
 
-func reasonFor(verb loadbalancer.Verb) loadbalancer.Reason {
-	return map[loadbalancer.Verb]loadbalancer.Reason{
+// deleteBalancer fails if the Service wants a balancer again, so that the stock controller keeps its finalizer.
+func (b *Balancers) deleteBalancer(ctx context.Context, service *v1.Service) error {
+	current := b.cluster.current(keyOf(service))
+	switch {
+	case current == nil && b.isClaimed(service):
+		return nil
+	case current != nil && loadbalancer.WantedBy(current):
+		return reconcile.ErrEdited
+	case current != nil:
+		service = current
+	}
+	if _, err := b.sync(ctx, service, onDelete); err != nil {
+		return err
+	}
+	state := b.states.of(service.UID)
+	state.deleted = true
+	if current == nil {
+		return nil
+	}
+	return b.release(ctx, state, service)
+}
+
+// isClaimed reports whether a successor of the same name has asked for a deleted
+// Service's IP. The successor then takes the balancer down, once its own is ready.
+func (b *Balancers) isClaimed(gone *v1.Service) bool {
+	successor := b.cluster.Service(keyOf(gone).name)
+	if successor == nil || !loadbalancer.WantedBy(successor) || len(gone.Status.LoadBalancer.Ingress) == 0 {
+		return false
+	}
+	published := gone.Status.LoadBalancer.Ingress[0].IP
+	ips, _ := ipsOf(successor) // It never fails.
+	return slices.Contains(ips, published)
+}
+
+// A run is one sync, as its Service's owner hears of it.
+type run struct {
+	*Balancers
+	logger  klog.Logger
+	service *v1.Service
+	state   *serviceState
+	why     trigger
+	// unchanged says that the Service was at rest, and has not been edited since.
+	unchanged bool
+	steps     int
+	told      []loadbalancer.Notice
+	// ingress is what the Service publishes, with this run's own patches.
+	ingress []v1.LoadBalancerIngress
+}
+
+// sync runs the reconciler, reports what happened, and queues what is left.
+func (b *Balancers) sync(ctx context.Context, service *v1.Service, why trigger) (reconcile.Outcome, error) {
+	core, err := b.reconciler(ctx)
+	if err != nil {
+		return reconcile.Outcome{}, err
+	}
+	r := &run{Balancers: b, service: service, state: b.states.of(service.UID), why: why}
+	r.logger = klog.FromContext(ctx).WithValues("service", klog.KObj(service), "trigger", why)
+	r.unchanged, r.state.deleted = r.state.syncedAs(service), false
+	r.ingress = service.Status.LoadBalancer.Ingress
+
+	began := time.Now()
+	outcome, err := core.Sync(klog.NewContext(ctx, r.logger), reconcile.Request{
+		Service: service, Delete: why == onDelete, Reloaded: why == onDrift,
+		StillWanted: b.stillWanted(service, why == onDelete), OnNotice: r.tell,
+		OnChange: func() { r.recordSyncing(ctx) },
+		OnStep: func(step reconcile.Step, serving reconcile.Outcome) {
+			r.reportStep(step, serving)
+			r.publishMove(ctx, serving)
+		},
+	})
+	if errors.Is(err, reconcile.ErrElsewhere) || ctx.Err() != nil {
+		return outcome, err
+	}
+	r.queueRest(outcome)
+	if errors.Is(err, reconcile.ErrEdited) {
+		r.state.synced = nil
+		return outcome, err
+	}
+	if err == nil && r.steps > 0 {
+		b.metrics.convergence.WithLabelValues(string(why)).Observe(time.Since(began).Seconds())
+	}
+	return outcome, errors.Join(err, r.finish(ctx, outcome, err))
+}
+
+// tell says once what stays true from one sync to the next.
+func (r *run) tell(notice loadbalancer.Notice) {
+	r.told = append(r.told, notice)
+	if !slices.Contains(r.state.told, notice) || notice.Reason == loadbalancer.ReasonInterrupting {
+		report.Emit(r.logger, r.recorder, r.service, notice)
+	}
+}
+
+func (r *run) reportStep(step reconcile.Step, serving reconcile.Outcome) {
+	r.steps++
+	r.metrics.countStep(step)
+	notice := noticeOf(step)
+	// A difference is drift only if neither the Service nor, for such a step, the nodes explain it.
+	if r.why == onDrift && r.unchanged && (serving.Nodes == r.state.nodes || !planner.FollowsNodes(step)) {
+		r.metrics.repairs.WithLabelValues(step.Kind).Inc()
+		notice.Reason = loadbalancer.ReasonDriftRepaired
+	}
+	report.Emit(r.logger, r.recorder, r.service, notice)
+}
+
+func (r *run) queueRest(outcome reconcile.Outcome) {
+	r.enqueueTasks(outcome.Tasks, r.service)
+	if r.why != onDelete && outcome.More {
+		r.enqueue(queue.Background, r.service, request{trigger: onNodes})
+	} else if r.why != onDelete && outcome.RetryAfter > 0 {
+		r.queue.AddAfter(queue.Background, keyOf(r.service), outcome.RetryAfter)
+	}
+	// Another Service on the IP may be waiting for a port or a reservation that this one has just let go.
+	if r.steps == 0 && (r.why != onEnsure || r.unchanged) {
+		return
+	}
+	for _, ip := range planner.IPsOf(r.service) {
+		for _, peer := range r.cluster.ServicesOn(ip) {
+			if peer.UID != r.service.UID && r.ownership(peer) == planner.Served {
+				r.enqueue(queue.Background, peer, request{trigger: onRetry})
+			}
+		}
+	}
+}
+
+// finish writes the sync's result on the Service.
+func (r *run) finish(ctx context.Context, outcome reconcile.Outcome, syncErr error) error {
+	result := report.Served()
+	switch {
+	case syncErr != nil:
+		result = loadbalancer.Notice{Reason: reasonOf(syncErr), Message: syncErr.Error()}
+		r.tell(result)
+	case len(outcome.Manual) > 0:
+		result = outcome.Manual[0]
+	case outcome.NoMembers.Reason != "":
+		result = outcome.NoMembers
+	}
+	r.state.told, r.state.synced, r.state.nodes = r.told, nil, 0
+	if syncErr == nil || isRefusal(syncErr) {
+		r.state.synced = r.service
+	}
+	if !outcome.More && outcome.RetryAfter == 0 && len(outcome.Tasks) == 0 {
+		r.state.nodes = outcome.Nodes
+	}
+	defer r.metrics.syncs.WithLabelValues(string(r.why), string(result.Reason)).Inc()
+	if syncErr == nil && r.why == onDelete {
+		return nil
+	}
+	return r.record(ctx, outcome, result, syncErr == nil)
+}
+
+func noticeOf(step reconcile.Step) loadbalancer.Notice {
+	reasons := map[loadbalancer.Verb]loadbalancer.Reason{
 		loadbalancer.Create: loadbalancer.ReasonCreated, loadbalancer.Update: loadbalancer.ReasonUpdated,
 		loadbalancer.Delete: loadbalancer.ReasonDeleted, loadbalancer.Await: loadbalancer.ReasonAwaited,
-	}[verb]
+	}
+	return loadbalancer.Notice{Reason: reasons[step.Verb], Message: step.String()}
+}
+
+func isRefusal(err error) bool {
+	_, refused := errors.AsType[*loadbalancer.RefusalError](err)
+	return refused
 }
 
 // reasonOf returns the reason under which an error is reported, or "" for nil.

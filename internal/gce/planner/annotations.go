@@ -1,0 +1,157 @@
+package planner
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/holdfast-lb/holdfast/internal/gce/model"
+	"github.com/holdfast-lb/holdfast/loadbalancer"
+	"github.com/holdfast-lb/holdfast/loadbalancer/gce/cloudapi"
+)
+
+const ownPrefix = "holdfast-lb.io/"
+
+// The comments on these constants are the source of the reference in docs/.
+const (
+	// annotationInterruptions says which edits may stop traffic: `unavoidable`
+	// (the default), `never`, or `allowed`, which also restores the upstream
+	// provider's exact shape.
+	annotationInterruptions = "holdfast-lb.io/interruptions"
+	// annotationPaused stops every cloud write for the Service while it is
+	// `true`, drift repair and deletion included.
+	annotationPaused = "holdfast-lb.io/paused"
+	// annotationType selects an internal balancer with `Internal` or `internal`.
+	annotationType = "networking.gke.io/load-balancer-type"
+	// annotationOldType is the older spelling of the type, read only when the
+	// newer one is absent.
+	annotationOldType = "cloud.google.com/load-balancer-type"
+	// annotationGlobalAccess lets clients in other regions reach an internal
+	// balancer while it is exactly `true`.
+	annotationGlobalAccess = "networking.gke.io/internal-load-balancer-allow-global-access"
+	// annotationSubnet names the subnetwork of an internal balancer's IP.
+	// Changing it changes the IP.
+	annotationSubnet = "networking.gke.io/internal-load-balancer-subnet"
+	// annotationShare makes an internal balancer with policy Cluster share its
+	// backend service while it is exactly `true`.
+	annotationShare = "cloud.google.com/load-balancer-backend-share"
+	// annotationOldShare is the older spelling of backend sharing.
+	annotationOldShare = "alpha.cloud.google.com/load-balancer-backend-share"
+	// annotationTier is an external balancer's network tier, exactly `Premium` or
+	// `Standard`. Changing it changes the IP; removing it does not.
+	annotationTier = "cloud.google.com/network-tier"
+	// annotationIngressGCE leaves a new external Service to ingress-gce while it
+	// is exactly `enabled`.
+	annotationIngressGCE = "cloud.google.com/l4-rbs"
+)
+
+// Interruptions says which plans may stop wanted traffic.
+type Interruptions string
+
+// The values of the interruptions annotation.
+const (
+	Unavoidable Interruptions = "unavoidable"
+	Never       Interruptions = "never"
+	Allowed     Interruptions = "allowed"
+)
+
+// Paused returns a refusal while the Service's annotations stop all writes. A
+// value that cannot be read pauses too: its author did not mean "carry on".
+func Paused(annotations map[string]string) error {
+	switch value := annotations[annotationPaused]; plain(value) {
+	case "", "false", "no", "off", "0":
+		return nil
+	case "true", "yes", "on", "1":
+		return loadbalancer.Refusef(loadbalancer.ReasonPaused, "annotation %s stops every write for this Service", annotationPaused)
+	default:
+		return invalid("annotation %s is %q: write true or false. Nothing is written until then", annotationPaused, value)
+	}
+}
+
+// plain strips the letter case, blanks and quotes that people leave on a value.
+func plain(value string) string {
+	return strings.ToLower(strings.Trim(value, " \t\r\n\"'\ufeff"))
+}
+
+func (s *Spec) readType(annotations map[string]string) {
+	key := annotationType
+	if _, present := annotations[key]; !present {
+		key = annotationOldType
+	}
+	value := annotations[key]
+	s.setScheme(schemeOf(value == "Internal" || value == "internal"))
+	if !s.IsInternal() && value != "" && plain(value) != "external" {
+		s.ignore("annotation %s is %q, so the balancer is external, as with the upstream provider: write Internal for an internal one", key, value)
+	}
+}
+
+// exactly reads a switch that upstream turns on by one spelling only. Accepting
+// other spellings would change a running balancer when Holdfast adopts it.
+func (s *Spec) exactly(annotations map[string]string, key, on string) bool {
+	value := annotations[key]
+	if value != on && !slices.Contains([]string{"", "false", "disabled"}, plain(value)) {
+		s.ignore("annotation %s is %q, which is off, as with the upstream provider: write %s to turn it on", key, value, on)
+	}
+	return value == on
+}
+
+func (s *Spec) readAnnotations(cfg model.Config, annotations map[string]string) error {
+	for _, key := range slices.Sorted(maps.Keys(annotations)) {
+		if strings.HasPrefix(key, ownPrefix) && key != annotationInterruptions && key != annotationPaused {
+			s.ignore("annotation %s means nothing on GCE: it is for bare metal only, or misspelt", key)
+		}
+	}
+	s.Interruptions = Interruptions(plain(annotations[annotationInterruptions]))
+	switch s.Interruptions {
+	case "":
+		s.Interruptions = Unavoidable
+	case Unavoidable, Never, Allowed:
+	default:
+		s.Interruptions = Never
+		return invalid("annotation %s is %q: write %s, %s or %s",
+			annotationInterruptions, annotations[annotationInterruptions], Unavoidable, Never, Allowed)
+	}
+	if s.IsInternal() {
+		return s.readInternalAnnotations(cfg, annotations)
+	}
+	s.exactly(annotations, annotationIngressGCE, "enabled")
+	switch value, present := annotations[annotationTier]; {
+	case value == "Premium":
+		s.Tier = model.Premium
+	case value == "Standard":
+		s.Tier = model.Standard
+	case present:
+		return invalid("annotation %s is %q: write exactly Premium or Standard", annotationTier, value)
+	}
+	return nil
+}
+
+func (s *Spec) readInternalAnnotations(cfg model.Config, annotations map[string]string) error {
+	share, oldShare := s.exactly(annotations, annotationShare, "true"), s.exactly(annotations, annotationOldShare, "true")
+	s.ShareBackend = (share || oldShare) && !s.Local
+	global, name := s.exactly(annotations, annotationGlobalAccess, "true"), plain(annotations[annotationSubnet])
+	if cfg.LegacyNetwork {
+		if global || name != "" {
+			s.ignore("the annotations for global access and the subnet are ignored on a legacy network")
+		}
+		return nil
+	}
+	s.GlobalAccess, s.Subnetwork = global, cfg.Subnetwork
+	if name == "" {
+		return nil
+	}
+	s.Subnetwork = cloudapi.Link{Project: cfg.Network.Project, Scope: "regions/" + cfg.Region, Collection: "subnetworks", Name: name}
+	if link, err := cloudapi.ParseLink(name); err == nil {
+		s.Subnetwork.Name = link.Name
+		if link == s.Subnetwork {
+			return nil
+		}
+	}
+	if len(validation.IsDNS1035Label(name)) > 0 {
+		return invalid("annotation %s is %q: write the name of a subnetwork of project %s in %s",
+			annotationSubnet, annotations[annotationSubnet], cfg.Network.Project, cfg.Region)
+	}
+	return nil
+}

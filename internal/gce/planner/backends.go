@@ -1,0 +1,119 @@
+package planner
+
+import (
+	"slices"
+
+	"github.com/holdfast-lb/holdfast/internal/gce/model"
+)
+
+// backendServices is the targetKind of internal balancers.
+type backendServices struct{}
+
+// acceptsBackend reports whether an internal rule may stay on its backend
+// service. The API cannot point it at another.
+func (in Input) acceptsBackend(rule model.Rule) bool {
+	key := in.Config.KeyOf(rule.Target)
+	switch {
+	case in.Spec.ShareBackend:
+		return key == in.Config.SharedBackend(rule.Protocol, in.Spec.Affinity)
+	case key == in.Spec.Base.Key(model.KindBackend):
+		return true
+	default:
+		exact := in.Spec.Interruptions == Allowed && len(in.Spec.Traffic) == 1
+		return !exact && key == in.Spec.Base.FurtherBackend(rule.Protocol)
+	}
+}
+
+// choose gives each protocol a backend service: its rule's, else the usual one unless the other protocol has that.
+func (backendServices) choose(c choices, rules *layout) []model.Key {
+	var targets []model.Key
+	chosen := map[model.Protocol]model.Key{}
+	usual := c.Spec.Base.Key(model.KindBackend)
+	var usualFor model.Protocol
+	for _, rule := range slices.DeleteFunc(slices.Clone(rules.keep), c.hasForeignTarget) {
+		key := c.Config.KeyOf(rule.Target)
+		chosen[rule.Protocol], targets = key, append(targets, key)
+		if key == usual {
+			usualFor = rule.Protocol
+		}
+	}
+	if live, _ := model.Find[model.Backend](c.live(), usual); usualFor == "" && c.Spec.Traffic[live.Protocol] != nil {
+		usualFor = live.Protocol
+	}
+	for i, rule := range rules.add {
+		switch _, settled := chosen[rule.Protocol]; {
+		case settled:
+		case c.Spec.ShareBackend:
+			chosen[rule.Protocol] = c.Config.SharedBackend(rule.Protocol, c.Spec.Affinity)
+		case usualFor == "" || usualFor == rule.Protocol:
+			chosen[rule.Protocol], usualFor = usual, rule.Protocol
+		default:
+			chosen[rule.Protocol] = c.Spec.Base.FurtherBackend(rule.Protocol)
+		}
+		rules.add[i].Target, targets = c.Config.Link(chosen[rule.Protocol]), append(targets, chosen[rule.Protocol])
+	}
+	c.nameRules(rules)
+	return model.KeySet(targets)
+}
+
+func (backendServices) build(c choices, wanted model.Resources) {
+	groups := c.planGroups()
+	for _, group := range groups.wanted {
+		wanted.Add(group)
+	}
+	for _, rule := range slices.Concat(c.front.rules.keep, c.front.rules.add) {
+		key := c.Config.KeyOf(rule.Target)
+		if !slices.Contains(c.targets, key) {
+			continue
+		}
+		backend, exists := model.Find[model.Backend](c.live(), key)
+		if !exists && !c.Spec.ShareBackend {
+			backend.Description = model.Owner{Service: c.Spec.Owner.Service}.Description()
+		}
+		backend.Name, backend.Protocol = key.Name, rule.Protocol
+		backend.Affinity, backend.Check = c.Spec.Affinity, c.checkLink()
+		backend.Groups = c.groupsFor(backend, groups)
+		wanted.Add(backend)
+	}
+}
+
+func (backendServices) prepare(t *transition) {
+	groups := t.fillGroups()
+	ready := slices.Concat(t.stepsOn(groups...), t.stepsOn(t.check, model.ProbeFirewall(t.check)))
+	for _, key := range t.targets {
+		backend, _ := model.Find[model.Backend](t.wanted, key)
+		live, exists := model.Find[model.Backend](t.state, key)
+		if exists {
+			backend.Protocol, backend.Groups = live.Protocol, model.KeySet(backend.Groups, live.Groups)
+		}
+		onlyGroups := exists && live.Affinity == backend.Affinity && live.Check == backend.Check
+		// A group must exist before it is attached, even where nothing waits for its members.
+		created := stepsWhere(t.last, func(group model.Key) bool {
+			return slices.Contains(backend.Groups, group) && !t.live().Has(group)
+		})
+		t.optionally(onlyGroups && t.hasStayingMember(live.Groups), func() {
+			ensure(t, backend, slices.Concat(ready, created)...)
+		})
+	}
+}
+
+// finish removes nodes from their groups, and only then detaches the empty
+// ones: leaving a group drains connections, and detaching it cuts them.
+func (backendServices) finish(t *transition) {
+	added := t.memberSteps()
+	t.optionally(true, func() {
+		for _, group := range model.All(t.wanted, func(model.Group) bool { return true }) {
+			t.drains = append(t.drains, t.removeMembers(group.Key(), group.Members, added...)...)
+		}
+		for _, key := range t.targets {
+			wanted, _ := model.Find[model.Backend](t.wanted, key)
+			backend, _ := model.Find[model.Backend](t.state, key)
+			emptied := stepsWhere(t.last, func(group model.Key) bool {
+				return slices.Contains(backend.Groups, group) && !slices.Contains(wanted.Groups, group)
+			})
+			backend.Groups = wanted.Groups
+			patch(t, backend, emptied...)
+		}
+	})
+	t.narrowFirewalls()
+}

@@ -1,0 +1,32 @@
+package planner
+
+import (
+	"slices"
+
+	"github.com/holdfast-lb/holdfast/internal/gce/model"
+)
+
+// build returns the Service's resources as they should be at rest, with the shared ones that it uses.
+func build(c choices) model.Resources {
+	wanted := model.Resources{}
+	if c.check != (model.Key{}) {
+		wanted.Add(c.buildCheck())
+	}
+	c.targetKind().build(c, wanted)
+
+	if c.front.reserve != nil {
+		wanted.Add(*c.front.reserve)
+	}
+	for _, rule := range slices.Concat(c.front.rules.keep, c.front.rules.add) {
+		if rule.Internal {
+			rule.GlobalAccess = c.Spec.GlobalAccess
+		} else if !c.hasForeignTarget(rule) {
+			rule.Target = c.Config.Link(c.Spec.Base.Key(model.KindPool))
+		}
+		wanted.Add(rule)
+	}
+	for _, firewall := range c.buildFirewalls() {
+		wanted.Add(firewall)
+	}
+	return wanted
+}

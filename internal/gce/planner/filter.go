@@ -1,0 +1,73 @@
+package planner
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/holdfast-lb/holdfast/internal/gce/model"
+	"github.com/holdfast-lb/holdfast/loadbalancer"
+)
+
+// refuseInterruptions applies the interruptions annotation to a finished plan.
+func refuseInterruptions(result Result, policy Interruptions) error {
+	var causes []string
+	for _, step := range result.Steps.Interruptions() {
+		causes = append(causes, step.String())
+	}
+	if len(causes) > 0 && policy == Never {
+		return loadbalancer.Refusef(loadbalancer.ReasonInterruptionRefused,
+			"this change would interrupt traffic, and annotation %s is %s: undo the change or lift the annotation (%s)",
+			annotationInterruptions, Never, strings.Join(causes, ", "))
+	}
+	return nil
+}
+
+// WithoutDrains leaves out the removal of nodes from instance groups, and returns
+// those groups. A drain can take an hour, so it is done apart from any one Service.
+func (r Result) WithoutDrains() (Result, []model.Key) {
+	var groups []model.Key
+	for _, id := range r.drains {
+		groups = append(groups, r.Steps[id].Action.Resource.Key())
+	}
+	return r.without(func(id stepID) bool { return slices.Contains(r.drains, id) }), model.KeySet(groups)
+}
+
+// WithoutFailed leaves out the steps that have just failed, so that the others can go on.
+func (r Result) WithoutFailed(failed []step) Result {
+	return r.without(func(id stepID) bool {
+		return slices.ContainsFunc(failed, func(s step) bool { return s.String() == r.Steps[id].String() })
+	})
+}
+
+// without returns the plan without some steps, and without those that need them.
+func (r Result) without(drop func(stepID) bool) Result {
+	filtered := r
+	filtered.Steps, filtered.drains = nil, nil
+	moved := map[stepID]stepID{}
+	for n, s := range r.Steps {
+		id, possible := stepID(n), true
+		var after []stepID
+		for _, earlier := range s.After {
+			if position, kept := moved[earlier]; kept {
+				after = append(after, position)
+			} else if !onlyTakesTurns(r.Steps[earlier], s) {
+				possible = false
+			}
+		}
+		if !possible || drop(id) {
+			continue
+		}
+		moved[id] = filtered.Steps.Add(s, after...)
+		if slices.Contains(r.drains, id) {
+			filtered.drains = append(filtered.drains, moved[id])
+		}
+	}
+	return filtered
+}
+
+// onlyTakesTurns reports whether a change of members comes after a change of
+// the pool's check just because a resource takes one operation at a time.
+func onlyTakesTurns(earlier, later step) bool {
+	changesCheck := earlier.Action.Op == model.AttachCheck || earlier.Action.Op == model.DetachCheck
+	return changesCheck && FollowsNodes(later) && earlier.Name == later.Name
+}

@@ -1,0 +1,123 @@
+package planner
+
+import (
+	"net/netip"
+
+	"github.com/holdfast-lb/holdfast/internal/gce/model"
+	"github.com/holdfast-lb/holdfast/loadbalancer/gce/cloudapi"
+)
+
+// These timings are floors: an operator's larger values are kept.
+const (
+	checkInterval      = 8
+	checkTimeout       = 1
+	healthyThreshold   = 1
+	unhealthyThreshold = 3
+)
+
+// probeSources are the ranges from which Google probes.
+func probeSources() []netip.Prefix {
+	return model.PrefixSet([]netip.Prefix{
+		netip.MustParsePrefix("35.191.0.0/16"), netip.MustParsePrefix("130.211.0.0/22"),
+		netip.MustParsePrefix("209.85.152.0/22"), netip.MustParsePrefix("209.85.204.0/22"),
+	})
+}
+
+func (in Input) checkKind() model.Kind {
+	if in.Spec.Target == model.KindPool {
+		return model.KindLegacyCheck
+	}
+	return model.KindCheck
+}
+
+func (in Input) chooseCheck() model.Key {
+	own := in.Spec.Base.Key(in.checkKind())
+	if in.Spec.Local {
+		return own
+	}
+	// A very old pool has no check, and works. But a pool has lost its check if we
+	// made it, or if its own check or a second pool shows that a change was cut short.
+	pool, exists := model.Find[model.Pool](in.live(), in.Spec.Base.Key(model.KindPool))
+	legacy := exists && pool.Check == (cloudapi.Link{}) && pool.Owner.Cluster == "" &&
+		!in.live().Has(own) && !in.live().Has(in.Spec.Base.SwapPool())
+	stays := in.Spec.Target == model.KindPool && pool.Affinity == in.Spec.Affinity && in.Spec.Interruptions != Allowed
+	if legacy && stays {
+		return model.Key{}
+	}
+	return in.Config.NodeCheck(in.checkKind())
+}
+
+func (c choices) checkLink() cloudapi.Link {
+	if c.check == (model.Key{}) {
+		return cloudapi.Link{}
+	}
+	return c.Config.Link(c.check)
+}
+
+func (c choices) buildCheck() model.Check {
+	live, _ := model.Find[model.Check](c.live(), c.check)
+	check := model.Check{
+		Name: c.check.Name, Legacy: c.check.Kind == model.KindLegacyCheck,
+		Type: "HTTP", Port: int64(c.Spec.CheckPort), Path: "/healthz",
+		Interval: max(live.Interval, checkInterval), Timeout: max(live.Timeout, checkTimeout),
+		Healthy: max(live.Healthy, healthyThreshold), Unhealthy: max(live.Unhealthy, unhealthyThreshold),
+	}
+	switch {
+	case check.Legacy:
+		check.Description = model.Owner{Service: check.Name}.Description()
+	case c.Spec.Local:
+		check.Description = model.Owner{Service: c.Spec.Owner.Service}.Description()
+	}
+	return check
+}
+
+func (c choices) buildProbeFirewall() model.Firewall {
+	key := model.ProbeFirewall(c.check)
+	firewall := model.Firewall{
+		Name: key.Name, Allowed: model.Traffic{model.TCP: model.Singles(c.Spec.CheckPort)},
+		Sources: probeSources(), Tags: c.tagsFor(key), Priority: c.allowPriority(key),
+	}
+	switch live, exists := c.firewall(key); {
+	case c.Spec.IsInternal():
+	case c.Spec.Local:
+		firewall.Description = model.FirewallDescription(c.Spec.Owner.Service, c.front.ip)
+		// Old versions of upstream set no destination. That works, so it is left.
+		if !exists || len(live.Destinations) > 0 {
+			firewall.Destinations = c.destination()
+		}
+	default:
+		// No destination: upstream names one Service's IP, which shuts out the
+		// probes of all the others.
+		firewall.Description = c.Config.ClusterDescription()
+	}
+	return firewall
+}
+
+// prepareProbes readies the check and its firewall. What the old port, IP or
+// nodes need stays open until narrowFirewalls.
+func (t *transition) prepareProbes() {
+	check, wanted := model.Find[model.Check](t.wanted, t.check)
+	if !wanted {
+		return
+	}
+	live, exists := model.Find[model.Check](t.state, t.check)
+	if !exists {
+		// The check is created first and deleted last, so that a crash leaves no firewall without it.
+		create(t, check)
+	}
+	key := model.ProbeFirewall(t.check)
+	firewall, wanted := model.Find[model.Firewall](t.wanted, key)
+	switch old, found := t.firewall(key); {
+	case wanted && found:
+		if exists && live.Port != check.Port {
+			firewall.Allowed = firewall.Allowed.Union(old.Allowed)
+		}
+		if t.Spec.Local && !t.front.inUse {
+			firewall.Destinations, firewall.Description = old.Destinations, old.Description
+		}
+		t.ensureFirewall(t.withOldTags(firewall), t.stepsOn(t.check)...)
+	case wanted && (t.front.ip.IsValid() || len(firewall.Destinations) == 0):
+		t.ensureFirewall(firewall, t.stepsOn(t.check)...)
+	}
+	patch(t, check, t.stepsOn(key)...)
+}

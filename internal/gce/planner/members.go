@@ -1,0 +1,98 @@
+package planner
+
+import (
+	"slices"
+
+	"github.com/holdfast-lb/holdfast/internal/gce/model"
+	"github.com/holdfast-lb/holdfast/loadbalancer"
+)
+
+const maxMembersPerCall = 1000
+
+// liveMembers returns the VMs in the Service's pools, or in the cluster's groups.
+func (in Input) liveMembers() []model.VM {
+	var members []model.VM
+	for key, resource := range in.live() {
+		if key.Kind == in.Spec.Members && (key.Kind == model.KindGroup || in.owns(resource)) {
+			members = append(members, model.MembersOf(resource)...)
+		}
+	}
+	return model.Set(members)
+}
+
+// withoutRejected leaves out the VMs that the API has refused, so that the others can join.
+func (in Input) withoutRejected(vms []model.VM) []model.VM {
+	rejected := in.Observed.Rejected[in.Spec.Members]
+	if len(rejected) == 0 {
+		return vms
+	}
+	return slices.DeleteFunc(slices.Clone(vms), func(vm model.VM) bool { return rejected[vm] != "" })
+}
+
+// addMembers adds to a pool or group those of the VMs that it lacks, once the firewalls admit them.
+func (t *transition) addMembers(key model.Key, wanted []model.VM) {
+	var admitted []stepID
+	for id, s := range t.steps {
+		admits := s.Action.Op == model.Insert || changesField(s, "targetTags")
+		if s.Kind == string(model.KindFirewall) && admits {
+			admitted = append(admitted, stepID(id))
+		}
+	}
+	for batch := range slices.Chunk(model.Without(wanted, model.MembersOf(t.state[key])), maxMembersPerCall) {
+		t.changeMembers(key, model.AddMembers, batch, admitted)
+	}
+}
+
+// removeMembers takes out of a pool or group the VMs that are not wanted, and returns its steps.
+func (t *transition) removeMembers(key model.Key, wanted []model.VM, after ...stepID) []stepID {
+	var ids []stepID
+	for batch := range slices.Chunk(model.Without(model.MembersOf(t.state[key]), wanted), maxMembersPerCall) {
+		t.changeMembers(key, model.RemoveMembers, batch, after)
+		ids = append(ids, t.last[key])
+	}
+	return ids
+}
+
+func (t *transition) changeMembers(key model.Key, op model.Op, batch []model.VM, after []stepID) {
+	var change struct {
+		Added   []model.VM `diff:"instances added"`
+		Removed []model.VM `diff:"instances removed"`
+	}
+	members := model.MembersOf(t.state[key])
+	if op == model.AddMembers {
+		change.Added, members = batch, model.Set(members, batch)
+	} else {
+		change.Removed, members = batch, model.Without(members, batch)
+	}
+	t.add(step{
+		Verb: loadbalancer.Update, Differences: loadbalancer.Describe(change), Additive: op == model.AddMembers,
+		Action: model.Action{Op: op, Resource: model.WithMembers(t.state[key], members), Members: batch},
+	}, after...)
+}
+
+// nodesAreLeaving reports whether some live member is about to be removed, or may still be draining.
+func (t *transition) nodesAreLeaving() bool {
+	var staying []model.VM
+	for _, resource := range t.wanted {
+		staying = append(staying, model.MembersOf(resource)...)
+	}
+	return len(model.Without(t.liveMembers(), model.Set(staying))) > 0
+}
+
+func changesField(s step, field string) bool {
+	return slices.ContainsFunc(s.Differences, func(d loadbalancer.Difference) bool { return d.Field == field })
+}
+
+// FollowsNodes reports whether a step is of a kind that a change of nodes alone brings about.
+func FollowsNodes(s step) bool {
+	switch s.Action.Op {
+	case model.AddMembers, model.RemoveMembers:
+		return true
+	case model.Insert:
+		return s.Kind == string(model.KindGroup)
+	case model.Patch:
+		return len(s.Differences) == 1 && (changesField(s, "backends") || changesField(s, "targetTags"))
+	default:
+		return false
+	}
+}

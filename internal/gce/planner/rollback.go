@@ -1,0 +1,113 @@
+package planner
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/holdfast-lb/holdfast/internal/gce/model"
+)
+
+// Obstacle is something that the upstream provider would rebuild or trip over.
+type Obstacle struct {
+	Problem string `json:"problem"`
+	Remedy  string `json:"remedy"`
+	// Outage says that the Service would stay down, rather than have a gap.
+	Outage bool `json:"outage"`
+	// Later says that the remedy comes after the swap, and need not hold it up.
+	Later bool `json:"later"`
+}
+
+// Rollback returns what stands between a Service and the upstream provider.
+func Rollback(in Input) []Obstacle {
+	in.Spec.Interruptions = Allowed
+	rules := in.ownRules()
+	if len(rules) == 0 {
+		return in.missingRule()
+	}
+	if len(in.Spec.Traffic) > 1 {
+		return []Obstacle{{
+			Problem: "it has TCP and UDP ports, which upstream refuses",
+			Remedy:  "split it into two Services on an address of your own; unless it is on one, that changes its IP",
+		}}
+	}
+	c, err := resolve(in)
+	if err != nil {
+		return []Obstacle{{Problem: "it cannot be served as it is written: " + err.Error(), Remedy: "correct the Service"}}
+	}
+	return slices.Concat(c.ruleObstacles(rules), c.poolObstacles(), c.addressObstacles())
+}
+
+// missingRule tells a balancer that is between two rules from one that was never begun.
+func (in Input) missingRule() []Obstacle {
+	if len(in.live().Of(in.Spec.Base)) == 0 && !in.Spec.Published.IsValid() {
+		return nil
+	}
+	return []Obstacle{{
+		Problem: "it has no forwarding rule, so it is down until a controller makes one",
+		Remedy:  "resume the Service if it is paused, and wait until it is in sync",
+	}}
+}
+
+func (c choices) ruleObstacles(rules []model.Rule) []Obstacle {
+	restore := fmt.Sprintf("set annotation %s to %s and wait until the Service is in sync; traffic stops while the rule is replaced",
+		annotationInterruptions, Allowed)
+	switch first := rules[0]; {
+	case slices.ContainsFunc(rules, func(rule model.Rule) bool { return rule.IP != c.front.ip }):
+		return []Obstacle{{
+			Problem: "an edit that changes its IP is waiting, and upstream would apply it",
+			Remedy:  "undo the edit, or let it finish",
+		}}
+	case len(c.front.rules.add) > 1 || len(c.front.rules.keep) > 1:
+		return []Obstacle{{
+			Problem: "another Service has ports between its own, so upstream cannot create the one rule that it wants",
+			Remedy:  "move one of the Services to another IP", Outage: true,
+		}}
+	case len(rules) > 1:
+		return []Obstacle{{
+			Problem: fmt.Sprintf("it has the further rule %s: upstream deletes the first rule, and then cannot create its own", rules[1].Name),
+			Remedy:  restore, Outage: true,
+		}}
+	case first.Name != string(c.Spec.Base):
+		return []Obstacle{{Problem: fmt.Sprintf("its rule is named %s, so upstream does not see it and builds another", first.Name), Remedy: restore}}
+	case len(c.front.rules.dropped()) > 0:
+		why := c.objectionTo(first)
+		if why == "" {
+			why = fmt.Sprintf("it forwards ports %s, not exactly those for %s", first.Ports, c.Spec.Traffic)
+		}
+		return []Obstacle{{Problem: fmt.Sprintf("upstream recreates rule %s: %s", first.Name, why), Remedy: restore}}
+	default:
+		return nil
+	}
+}
+
+func (c choices) poolObstacles() []Obstacle {
+	pool, exists := model.Find[model.Pool](c.live(), c.Spec.Base.Key(model.KindPool))
+	ownCheck := c.live().Has(c.Spec.Base.Key(model.KindLegacyCheck))
+	if c.Spec.IsInternal() || exists && pool.Affinity == c.Spec.Affinity && ownCheck == c.Spec.Local && !c.live().Has(c.Spec.Base.SwapPool()) {
+		return nil
+	}
+	return []Obstacle{{
+		Problem: "a change of affinity or traffic policy is unfinished, so upstream recreates the pool and the rule, or misses the temporary pool",
+		Remedy:  "wait until the Service is in sync",
+	}}
+}
+
+func (c choices) addressObstacles() []Obstacle {
+	address, reserved := c.addressOn(c.front.ip)
+	switch {
+	case !reserved || !c.owns(address):
+		return nil
+	case c.othersNeed(address.IP):
+		return []Obstacle{{
+			Problem: fmt.Sprintf("other Services share its reservation %s, which upstream releases", address.Name),
+			Remedy:  "move the Services to an address of your own, which changes their IP",
+		}}
+	case address.Name != string(c.Spec.Base):
+		return []Obstacle{{
+			Problem: fmt.Sprintf("upstream never releases its reservation %s", address.Name),
+			Remedy:  "delete that address after the Service", Later: true,
+		}}
+	default:
+		return nil
+	}
+}

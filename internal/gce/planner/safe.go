@@ -1,0 +1,172 @@
+package planner
+
+import (
+	"cmp"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"github.com/holdfast-lb/holdfast/internal/gce/model"
+)
+
+// PlanSafeParts is for a Service whose edit is refused or has failed. It plans
+// for the balancer as it serves now, with the wish's narrower source ranges and
+// the current nodes, so that those changes and all repairs go ahead.
+//
+// Rules are touched only for a refusal. After a failure, a missing rule may be
+// one that the edit has deleted, and putting it back would undo the edit at every retry.
+func PlanSafeParts(in Input, refused bool) Result {
+	c := choices{Input: in, partial: true}
+	rule, served := c.servingRule()
+	if !served || len(c.rulesOn(rule.IP)) == 0 && !refused {
+		return Result{}
+	}
+	wish := in.Spec
+	c.Spec = c.servedSpec(rule)
+	c.front = c.frontEndOn(rule.IP)
+	c.front.rules.keep = slices.DeleteFunc(c.rulesOn(rule.IP), func(r model.Rule) bool { return !c.owns(r) })
+	c.narrowToWish(wish)
+	if refused && wish.Traffic != nil {
+		c.front.rules = c.repairRules(wish)
+	}
+	if len(c.front.rules.keep) == 0 && !c.front.rules.changes() && !c.closed {
+		return Result{Waits: c.waits(wish)}
+	}
+	c.check = c.chooseCheck()
+	c.targets = c.targetKind().choose(c, &c.front.rules)
+
+	result := planFor(c)
+	result.Waits = c.waits(wish)
+	return result
+}
+
+// servingRule returns a rule that shows what the balancer is, or what its lost rule was.
+func (c choices) servingRule() (model.Rule, bool) {
+	firewall, _ := c.firewall(c.Spec.Base.TrafficFirewall())
+	rules := c.ownRules()
+	for _, ip := range []netip.Addr{model.IPOf(firewall), c.Spec.Published} {
+		if at := slices.IndexFunc(rules, func(rule model.Rule) bool { return rule.IP == ip }); at >= 0 {
+			return rules[at], true
+		}
+	}
+	if len(rules) > 0 {
+		return rules[0], true
+	}
+	// A status alone proves nothing: a restored Service has one before it has any balancer.
+	address, reserved := c.addressOn(c.Spec.Published)
+	rule := model.Rule{IP: address.IP, Internal: address.Internal, Tier: address.Tier, Subnetwork: address.Subnetwork}
+	rule.GlobalAccess = c.Spec.GlobalAccess
+	return rule, reserved && !address.Occupied() && len(c.live().Of(c.Spec.Base)) > 0
+}
+
+// servedSpec returns the Spec that the live balancer fulfils, apart from its ports and sources.
+func (c choices) servedSpec(rule model.Rule) Spec {
+	spec := c.Spec
+	spec.setScheme(schemeOf(rule.Internal))
+	spec.Requested, spec.Published, spec.Notices, spec.Interruptions = rule.IP, rule.IP, nil, Unavoidable
+	spec.Tier, spec.Subnetwork, spec.GlobalAccess = rule.Tier, rule.Subnetwork, rule.GlobalAccess
+
+	key := c.Config.KeyOf(rule.Target)
+	spec.ShareBackend = slices.Contains(c.Config.SharedKeys(), key)
+	if key.Base() != spec.Base && !spec.ShareBackend {
+		key = spec.Base.Key(spec.Target)
+	}
+	switch target := c.live()[key].(type) {
+	case model.Pool:
+		spec.Affinity = target.Affinity
+	case model.Backend:
+		spec.Affinity = target.Affinity
+	}
+	switch check := c.Config.KeyOf(model.CheckOf(c.live()[key])); {
+	case check.Base() == spec.Base && (!spec.Local || spec.CheckPort == 0):
+		live, _ := model.Find[model.Check](c.live(), check)
+		spec.Local, spec.CheckPort = true, uint16(live.Port) //nolint:gosec // The API holds it to a port number.
+	case check == c.Config.NodeCheck(check.Kind), spec.CheckPort == 0:
+		spec.Local, spec.CheckPort = false, nodeCheckPort
+	}
+	return spec
+}
+
+// narrowToWish sets the ports and sources: those that the firewall admits now, less what is no longer wanted.
+func (c *choices) narrowToWish(wish Spec) {
+	live, exists := c.firewall(c.Spec.Base.TrafficFirewall())
+	forwarded, others := model.Forwarded(c.front.rules.keep...), model.Forwarded(c.othersRulesOn(c.front.ip)...)
+	// Wishes for an internal balancer must not open an external IP.
+	mayOpen := c.Spec.IsInternal() || !wish.IsInternal()
+
+	c.admitted = live.Allowed.Intersect(forwarded.Union(wish.Traffic))
+	wideOpen := slices.ContainsFunc(slices.Collect(maps.Values(live.Allowed)), model.Ports.All)
+	if wideOpen && wish.Traffic != nil || len(c.admitted) == 0 && mayOpen {
+		c.admitted = wish.Traffic.Intersect(forwarded)
+	}
+	c.admitted = c.admitted.Without(others)
+
+	c.Spec.Sources = live.Sources
+	if wish.Sources != nil {
+		c.Spec.Sources = model.CommonPrefixes(wish.Sources, live.Sources)
+	}
+	if len(c.Spec.Sources) == 0 && mayOpen {
+		c.Spec.Sources = wish.Sources
+	}
+	c.closed = exists && (len(c.admitted) == 0 || len(c.Spec.Sources) == 0)
+	if c.closed {
+		c.admitted, c.Spec.Sources = live.Allowed, live.Sources
+	}
+}
+
+// repairRules puts back lost rules, and gives up those whose ports other Services are waiting for.
+func (c choices) repairRules(wish Spec) layout {
+	asked := model.Traffic{}
+	for _, peer := range c.Observed.Peers[c.front.ip] {
+		asked = asked.Union(peer.Traffic.Without(wish.Traffic))
+	}
+	swapped := c.swappedAway()
+
+	var rules layout
+	for _, rule := range c.front.rules.keep {
+		yields := rule.Forwards(swapped) && wish.Interruptions != Never || rule.Forwards(asked) && !rule.Forwards(wish.Traffic)
+		if yields && c.front.reserved {
+			rules.dropLast = append(rules.dropLast, rule)
+		} else {
+			rules.keep = append(rules.keep, rule)
+		}
+	}
+	others := c.othersRulesOn(c.front.ip)
+	served := c.admitted.Union(model.Forwarded(rules.dropLast...))
+	if !c.live().Has(c.Spec.Base.TrafficFirewall()) && len(c.front.rules.keep) == 0 && c.Spec.Scheme == wish.Scheme {
+		served = wish.Traffic
+	}
+	taken := model.Forwarded(slices.Concat(rules.keep, others)...).Union(swapped)
+	rules.add = c.cover(wish.Traffic.Intersect(served), taken)
+	if !c.front.reserved || len(rules.keep)+len(rules.add)+len(others) > c.roomOnIP() {
+		return layout{keep: c.front.rules.keep}
+	}
+	return rules
+}
+
+// waits names the parts of the wish that the served Spec lacks.
+func (c choices) waits(wish Spec) []string {
+	served := c.Spec
+	sameScheme := served.Scheme == wish.Scheme
+	var parts []string
+	for _, part := range []struct {
+		name    string
+		differs bool
+	}{
+		{"the type", !sameScheme},
+		{"the IP", cmp.Or(wish.Requested, c.front.ip) != c.front.ip},
+		{"the tier", sameScheme && cmp.Or(wish.Tier, served.Tier) != served.Tier},
+		{"the subnet", sameScheme && cmp.Or(wish.Subnetwork, served.Subnetwork) != served.Subnetwork},
+		{"the ports", wish.Traffic.String() != c.admitted.String() && !c.Config.UnmanagedFirewalls},
+		{"the source ranges", !slices.Equal(wish.Sources, served.Sources) && !c.Config.UnmanagedFirewalls},
+		{"the session affinity", wish.Affinity != served.Affinity},
+		{"the traffic policy", wish.Local != served.Local},
+		{"global access", sameScheme && wish.GlobalAccess != served.GlobalAccess},
+		{"backend sharing", sameScheme && wish.ShareBackend != served.ShareBackend},
+	} {
+		if part.differs {
+			parts = append(parts, part.name)
+		}
+	}
+	return parts
+}

@@ -1,0 +1,125 @@
+package project
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/holdfast-lb/holdfast/internal/apicall"
+	"github.com/holdfast-lb/holdfast/internal/gce/model"
+	"github.com/holdfast-lb/holdfast/internal/gce/planner"
+)
+
+const ipsPerFilter = 50
+
+// ReadMembers reads pools and groups anew, which is all that it takes to
+// remove a node.
+func (s *Session) ReadMembers(ctx context.Context, keys []model.Key) error {
+	var group errgroup.Group
+	for _, key := range keys {
+		group.Go(func() error {
+			if key.Kind == model.KindGroup {
+				_ = tryFresh(ctx, s.project.groupList(key.Zone)) // The plan leaves a failing zone alone.
+				return nil
+			}
+			return s.project.readOne(ctx, key)
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return fmt.Errorf("read the members: %w", err)
+	}
+	return nil
+}
+
+// ReadService reads anew everything that the Service's plan depends on, except
+// who else uses the shared resources.
+func (s *Session) ReadService(ctx context.Context) error {
+	p := s.project
+	var zonal sync.WaitGroup
+	defer zonal.Wait()
+	if s.spec.Members == model.KindGroup || len(ofKind(s.Own().Keys(), model.KindBackend)) > 0 {
+		zonal.Go(func() { _ = p.eachZone(ctx, tryFresh) }) // Observe reports a failure to find the zones.
+	}
+	if !s.spec.Absent && (len(p.cfg.NodeTags) == 0 || s.spec.IsInternal()) {
+		zonal.Go(func() { s.ReadVMs(ctx) })
+	}
+	if err := s.readResources(ctx); err != nil {
+		return err
+	}
+	s.healthy = nil
+	if pool, needed := planner.NeedsHealth(p.cfg, s.spec, s.Own()); needed && !s.safePartsOnly {
+		var err error
+		if s.healthy, err = p.healthyMembers(ctx, pool.Name, pool.Members); err != nil {
+			return fmt.Errorf("read the health of target pool %s: %w", pool.Name, err)
+		}
+	}
+	return nil
+}
+
+// ReadVMs reads the VMs anew, whose tags can be as stale as anything else.
+func (s *Session) ReadVMs(ctx context.Context) {
+	// Observe reports a failure to find the zones.
+	if survey, err := s.project.vms.Survey(ctx, s.project.cluster.Nodes()); err == nil {
+		survey.Update(ctx, true)
+	}
+}
+
+func (s *Session) readResources(ctx context.Context) error {
+	p := s.project
+	if _, background := apicall.IsBackground(ctx); background {
+		select {
+		case p.background <- struct{}{}:
+			defer func() { <-p.background }()
+		default:
+			return p.ReloadResources(ctx)
+		}
+	}
+	if err := s.readByName(ctx, s.spec.Base); err != nil {
+		return fmt.Errorf("read the Service's resources: %w", err)
+	}
+	if err := s.readByIP(ctx); err != nil {
+		return fmt.Errorf("read what holds the Service's IPs: %w", err)
+	}
+	if namesakes := s.namesakes(); len(namesakes) > 0 {
+		if err := s.readByName(ctx, namesakes...); err != nil {
+			return fmt.Errorf("read the resources of an earlier Service of this name: %w", err)
+		}
+	}
+	return nil
+}
+
+func (s *Session) readByName(ctx context.Context, bases ...model.Base) error {
+	p := s.project
+	covered := p.cfg.SharedKeys()
+	var patterns []string
+	for _, base := range bases {
+		covered, patterns = append(covered, p.store.find(term{base: base}).Keys()...), append(patterns, literal(string(base)))
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	for _, kind := range listedKinds() {
+		group.Go(func() error { return p.read(ctx, kind, p.namesFilter(kind, patterns...), ofKind(covered, kind)) })
+	}
+	return group.Wait()
+}
+
+func (s *Session) readByIP(ctx context.Context) error {
+	p := s.project
+	group, ctx := errgroup.WithContext(ctx)
+	for ips := range slices.Chunk(s.ips(), ipsPerFilter) {
+		group.Go(func() error { return p.readOnIPs(ctx, model.KindAddress, "address", ips) })
+		group.Go(func() error { return p.readOnIPs(ctx, model.KindRule, "IPAddress", ips) })
+	}
+	return group.Wait()
+}
+
+func (p *Project) readOnIPs(ctx context.Context, kind model.Kind, field string, ips []netip.Addr) error {
+	terms, patterns := make([]term, len(ips)), make([]string, len(ips))
+	for i, ip := range ips {
+		terms[i], patterns[i] = term{ip: ip}, literal(ip.String())
+	}
+	return p.read(ctx, kind, matching(field, patterns...), ofKind(p.store.find(terms...).Keys(), kind))
+}

@@ -1,0 +1,187 @@
+package project
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/api/compute/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/holdfast-lb/holdfast/internal/apicall"
+	"github.com/holdfast-lb/holdfast/internal/gce/inventory"
+	"github.com/holdfast-lb/holdfast/internal/gce/model"
+	"github.com/holdfast-lb/holdfast/internal/refresh"
+	"github.com/holdfast-lb/holdfast/loadbalancer/gce/cloudapi"
+)
+
+// busyAfter is how long Services wait for another's write to an instance group before they plan without it.
+const busyAfter = 2 * time.Second
+
+// ErrBusy is a step that was not taken, because its instance group has a long operation running.
+var ErrBusy = errors.New("the instance group is busy")
+
+// groupState is what is known of the instance groups besides their contents.
+type groupState struct {
+	mu sync.Mutex
+	// lists holds each zone's listing.
+	lists map[string]*refresh.Loader
+	// busyFrom says when each write that is under way counts as long.
+	busyFrom map[model.Key]time.Time
+}
+
+// beginWrite counts a drain as long from the start.
+func (g *groupState) beginWrite(key model.Key, drain bool) (end func()) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.busyFrom == nil {
+		g.busyFrom = map[model.Key]time.Time{}
+	}
+	g.busyFrom[key] = time.Now().Add(busyAfter)
+	if drain {
+		g.busyFrom[key] = time.Now()
+	}
+	return func() {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		delete(g.busyFrom, key)
+	}
+}
+
+func (g *groupState) busy() map[model.Key]bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	busy := map[model.Key]bool{}
+	for key, from := range g.busyFrom {
+		if !time.Now().Before(from) {
+			busy[key] = true
+		}
+	}
+	return busy
+}
+
+// unlessBusy ends a wait for a group with ErrBusy once the group counts as busy.
+// A step for a group that is busy already has no other way, and waits it out.
+func (g *groupState) unlessBusy(ctx context.Context, key model.Key) (context.Context, context.CancelFunc) {
+	if key.Kind != model.KindGroup || g.busy()[key] {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeoutCause(ctx, busyAfter, ErrBusy)
+}
+
+func (p *Project) groupList(zone string) *refresh.Loader {
+	g := &p.groups
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.lists == nil {
+		g.lists = map[string]*refresh.Loader{}
+	}
+	if g.lists[zone] == nil {
+		g.lists[zone] = refresh.New(func(ctx context.Context) error { return p.loadGroups(ctx, zone) })
+	}
+	return g.lists[zone]
+}
+
+// unreadableZones returns the zones whose groups could not be listed the last time.
+func (p *Project) unreadableZones() []string {
+	return slices.Sorted(maps.Keys(p.zoneFailures()))
+}
+
+func (p *Project) zoneFailures() map[string]error {
+	p.groups.mu.Lock()
+	defer p.groups.mu.Unlock()
+	failures := map[string]error{}
+	for zone, list := range p.groups.lists {
+		if err := list.Err(); err != nil {
+			failures[zone] = err
+		}
+	}
+	return failures
+}
+
+// eachZone runs a way of loading on every zone's groups. It drops their errors, which zoneFailures has.
+func (p *Project) eachZone(ctx context.Context, load func(context.Context, *refresh.Loader) error) error {
+	zones, err := p.vms.Zones(ctx)
+	var running sync.WaitGroup
+	for _, zone := range zones {
+		running.Go(func() { _ = load(ctx, p.groupList(zone)) })
+	}
+	running.Wait()
+	return err
+}
+
+func reload(ctx context.Context, list *refresh.Loader) error { return list.Reload(ctx) }
+
+func tryRecent(ctx context.Context, list *refresh.Loader) error {
+	return list.Try(ctx, recently())
+}
+
+func tryFresh(ctx context.Context, list *refresh.Loader) error {
+	return list.Try(ctx, refresh.Need{After: list.Now(), MaxAge: inventory.MaxAge})
+}
+
+func (p *Project) loadGroups(ctx context.Context, zone string) error {
+	if err := p.findInheritedOperations(ctx); err != nil {
+		return err
+	}
+	began := p.store.now()
+	covered := slices.DeleteFunc(p.store.find(term{kind: model.KindGroup}).Keys(), func(key model.Key) bool {
+		return key.Zone != zone
+	})
+	found, err := p.listGroups(apicall.WithRetryLimit(ctx, refresh.RetryLimit), zone)
+	if err != nil {
+		err = fmt.Errorf("list the instance groups of %s: %w", zone, err)
+		klog.FromContext(ctx).Error(err, "The zone's groups are left as they are")
+		return err
+	}
+	p.store.read(began, covered, found)
+	return nil
+}
+
+// listGroups reads the cluster's instance groups in one zone, with their members.
+func (p *Project) listGroups(ctx context.Context, zone string) (model.Resources, error) {
+	api, n := p.api.Compute.InstanceGroups, newNormaliser(p.cfg)
+	filter := matching("name", literal(p.cfg.GroupName())+".*")
+	groups, err := collect(ctx, p.api, api.List(p.cfg.Project, zone), groupFields, filter,
+		func(l *compute.InstanceGroupList) []*compute.InstanceGroup { return l.Items },
+		func(g *compute.InstanceGroup) (model.Resource, error) { return n.group(zone, g), nil })
+	if err != nil || p.cfg.UnmanagedGroups {
+		return groups, err
+	}
+	for key, group := range groups {
+		var links []string
+		all := &compute.InstanceGroupsListInstancesRequest{InstanceState: "ALL"}
+		call := api.ListInstances(p.cfg.Project, zone, key.Name, all).Fields(listMask("instance"))
+		err := cloudapi.Pages(ctx, p.api, call, func(page *compute.InstanceGroupsListInstances) {
+			for _, member := range page.Items {
+				links = append(links, member.Instance)
+			}
+		})
+		if cloudapi.ClassOf(err) == cloudapi.NotFound {
+			delete(groups, key)
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		members, err := n.memberSet(links)
+		if err != nil {
+			return nil, fmt.Errorf("instance group %s: %w", key, err)
+		}
+		groups[key] = model.WithMembers(group, members)
+	}
+	return groups, nil
+}
+
+// UsersOf returns the backend services that use a group for a Service that exists.
+// An orphan's is never given a new zone's group, and so must not hold up a drain.
+func (p *Project) UsersOf(group model.Key) []model.Backend {
+	return model.All(p.store.find(term{uses: group}), func(backend model.Backend) bool {
+		service := p.cluster.Service(model.OwnerOf(backend).Service)
+		return p.isShared(backend.Key()) || service != nil && model.BaseOf(service.UID) == backend.Key().Base()
+	})
+}

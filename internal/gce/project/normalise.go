@@ -1,0 +1,264 @@
+package project
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/api/compute/v1"
+
+	"github.com/holdfast-lb/holdfast/internal/gce/model"
+	"github.com/holdfast-lb/holdfast/loadbalancer/gce/cloudapi"
+)
+
+// The field masks name exactly what the functions below read.
+const (
+	addressFields = "name,description,address,addressType,networkTier,subnetwork,purpose,users"
+	ruleFields    = "name,description,IPAddress,IPProtocol,portRange,ports,target,backendService," +
+		"loadBalancingScheme,networkTier,network,subnetwork,allowGlobalAccess,sourceIpRanges"
+	poolFields    = "name,description,sessionAffinity,healthChecks,instances"
+	backendFields = "name,description,protocol,sessionAffinity,healthChecks,backends/group," +
+		"loadBalancingScheme,connectionDraining"
+	timingFields      = "name,description,checkIntervalSec,timeoutSec,healthyThreshold,unhealthyThreshold"
+	legacyCheckFields = timingFields + ",port,requestPath"
+	checkFields       = timingFields + ",type,httpHealthCheck(port,requestPath)"
+	firewallFields    = "name,description,allowed,denied,sourceRanges,destinationRanges,targetTags," +
+		"priority,disabled,direction,network"
+	groupFields = "name,namedPorts,network"
+
+	schemeExternal = "EXTERNAL"
+	schemeInternal = "INTERNAL"
+	purposeShared  = "SHARED_LOADBALANCER_VIP"
+)
+
+// A normaliser turns API resources into the model's, filling in the defaults
+// that the server may leave out. A nil result is a resource of no concern.
+// Use one for each list: it keeps what the list repeats only once.
+type normaliser struct {
+	cfg     model.Config
+	vms     map[string]model.VM
+	members map[membersKey][]model.VM
+}
+
+type membersKey struct {
+	count       int
+	first, last model.VM
+}
+
+func newNormaliser(cfg model.Config) *normaliser {
+	return &normaliser{cfg: cfg, vms: map[string]model.VM{}, members: map[membersKey][]model.VM{}}
+}
+
+// link reads an optional reference. One that is absent or of an unknown form
+// is the zero Link, which equals nothing that we want.
+func (n *normaliser) link(texts ...string) cloudapi.Link {
+	for _, text := range texts {
+		if link, err := cloudapi.ParseLink(text); err == nil {
+			link.Project = cmp.Or(link.Project, n.cfg.Project)
+			return link
+		}
+	}
+	return cloudapi.Link{}
+}
+
+func (n *normaliser) inAnotherNetwork(network string) bool {
+	return network != "" && n.link(network) != n.cfg.Network
+}
+
+// foreignName is for a resource of a scheme that we do not manage. It still counts
+// as a user of its IP or groups, but must not pass for ours even if it has our name.
+func (n *normaliser) foreignName(key model.Key) string {
+	if key.Base() != "" || slices.Contains(n.cfg.SharedKeys(), key) {
+		return key.Name + " (not Holdfast's)"
+	}
+	return key.Name
+}
+
+func (n *normaliser) memberSet(links []string) ([]model.VM, error) {
+	if len(links) == 0 {
+		return nil, nil
+	}
+	members := make([]model.VM, len(links))
+	for i, text := range links {
+		if members[i] = n.vms[text]; members[i] == "" {
+			link, err := cloudapi.ParseLink(text)
+			if err != nil {
+				return nil, fmt.Errorf("read a member: %w", err)
+			}
+			members[i] = model.VMIn(link.Location(), link.Name)
+			n.vms[text] = members[i]
+		}
+	}
+	slices.Sort(members)
+	members = slices.Compact(members)
+	key := membersKey{len(members), members[0], members[len(members)-1]}
+	if !slices.Equal(n.members[key], members) {
+		n.members[key] = members
+	}
+	return n.members[key], nil
+}
+
+func (n *normaliser) address(a *compute.Address) (model.Resource, error) {
+	ip, _ := netip.ParseAddr(a.Address)
+	address := model.Address{Name: a.Name, Owner: model.ParseOwner(a.Description), IP: ip, Internal: a.AddressType == schemeInternal}
+	if address.Internal {
+		address.Subnetwork, address.Shareable = n.link(a.Subnetwork), a.Purpose == purposeShared
+	} else {
+		address.Tier = cmp.Or(model.Tier(a.NetworkTier), model.Premium)
+	}
+	if user := n.link(a.Users...); user.Collection != "forwardingRules" {
+		address.Occupant = user
+	}
+	if !ip.Is4() {
+		return nil, nil
+	}
+	return address, nil
+}
+
+func (n *normaliser) rule(r *compute.ForwardingRule) (model.Resource, error) {
+	ip, _ := netip.ParseAddr(r.IPAddress)
+	rule := model.Rule{
+		Name: r.Name, Owner: model.ParseOwner(r.Description), IP: ip, Protocol: model.ParseProtocol(r.IPProtocol),
+		Listed: len(r.Ports) > 0, Target: n.link(r.Target, r.BackendService),
+		Internal: strings.HasPrefix(r.LoadBalancingScheme, schemeInternal), GlobalAccess: r.AllowGlobalAccess,
+	}
+	if rule.Internal {
+		rule.Subnetwork = n.link(r.Subnetwork)
+	} else {
+		rule.Tier = cmp.Or(model.Tier(r.NetworkTier), model.Premium)
+	}
+	// Another network may have the same internal IPs, and a steering rule shares its parent's ports.
+	if !ip.Is4() || rule.Internal && n.inAnotherNetwork(r.Network) || len(r.SourceIpRanges) > 0 {
+		return nil, nil
+	}
+	if scheme := cmp.Or(r.LoadBalancingScheme, schemeExternal); scheme != schemeExternal && scheme != schemeInternal {
+		rule.Name = n.foreignName(rule.Key())
+	}
+	entries := r.Ports
+	if r.PortRange != "" {
+		entries = []string{r.PortRange}
+	}
+	var err error
+	if rule.Ports, err = model.ParsePorts(entries...); err != nil {
+		return nil, fmt.Errorf("forwarding rule %s: %w", r.Name, err)
+	}
+	return rule, nil
+}
+
+func affinityOf(text string) model.Affinity {
+	return cmp.Or(model.Affinity(strings.ToUpper(text)), model.NoAffinity)
+}
+
+func (n *normaliser) pool(p *compute.TargetPool) (model.Resource, error) {
+	pool := model.Pool{Name: p.Name, Owner: model.ParseOwner(p.Description), Affinity: affinityOf(p.SessionAffinity), Check: n.link(p.HealthChecks...)}
+	if pool.Key().Base() == "" {
+		// Someone's own pool matters only as a user of the shared check.
+		if n.cfg.KeyOf(pool.Check) != n.cfg.NodeCheck(model.KindLegacyCheck) {
+			return nil, nil
+		}
+		return pool, nil
+	}
+	var err error
+	if pool.Members, err = n.memberSet(p.Instances); err != nil {
+		return nil, fmt.Errorf("target pool %s: %w", p.Name, err)
+	}
+	return pool, nil
+}
+
+func (n *normaliser) backend(b *compute.BackendService) (model.Resource, error) {
+	backend := model.Backend{
+		Name: b.Name, Description: b.Description, Protocol: model.ParseProtocol(b.Protocol),
+		Affinity: affinityOf(b.SessionAffinity), Check: n.link(b.HealthChecks...),
+	}
+	if cmp.Or(b.LoadBalancingScheme, schemeExternal) != schemeInternal {
+		backend.Name = n.foreignName(backend.Key())
+	}
+	if b.ConnectionDraining != nil {
+		backend.Draining = time.Duration(b.ConnectionDraining.DrainingTimeoutSec) * time.Second
+	}
+	for _, attached := range b.Backends {
+		if key, ours := n.clusterGroup(attached.Group); ours {
+			backend.Groups = append(backend.Groups, key)
+		}
+	}
+	backend.Groups = model.KeySet(backend.Groups)
+	return backend, nil
+}
+
+func (n *normaliser) clusterGroup(link string) (model.Key, bool) {
+	key := n.cfg.KeyOf(n.link(link))
+	return key, key.Kind == model.KindGroup && n.cfg.IsClusterGroup(key.Name)
+}
+
+func (*normaliser) legacyCheck(c *compute.HttpHealthCheck) (model.Resource, error) {
+	return withCheckDefaults(model.Check{
+		Name: c.Name, Legacy: true, Description: c.Description, Type: "HTTP", Port: c.Port, Path: c.RequestPath,
+		Interval: c.CheckIntervalSec, Timeout: c.TimeoutSec, Healthy: c.HealthyThreshold, Unhealthy: c.UnhealthyThreshold,
+	}), nil
+}
+
+func (*normaliser) check(c *compute.HealthCheck) (model.Resource, error) {
+	request := cmp.Or(c.HttpHealthCheck, &compute.HTTPHealthCheck{})
+	return withCheckDefaults(model.Check{
+		Name: c.Name, Description: c.Description, Type: c.Type, Port: request.Port, Path: request.RequestPath,
+		Interval: c.CheckIntervalSec, Timeout: c.TimeoutSec, Healthy: c.HealthyThreshold, Unhealthy: c.UnhealthyThreshold,
+	}), nil
+}
+
+func withCheckDefaults(c model.Check) model.Check {
+	c.Port, c.Path = cmp.Or(c.Port, 80), cmp.Or(c.Path, "/")
+	c.Interval, c.Timeout = cmp.Or(c.Interval, 5), cmp.Or(c.Timeout, 5)
+	c.Healthy, c.Unhealthy = cmp.Or(c.Healthy, 2), cmp.Or(c.Unhealthy, 2)
+	return c
+}
+
+func (n *normaliser) firewall(f *compute.Firewall) (model.Resource, error) {
+	key := model.Key{Kind: model.KindFirewall, Name: f.Name}
+	if n.inAnotherNetwork(f.Network) || key.Base() == "" && !slices.Contains(n.cfg.SharedKeys(), key) {
+		return nil, nil
+	}
+	firewall := model.Firewall{
+		Name: f.Name, Description: f.Description, Tags: model.Set(f.TargetTags),
+		Priority: f.Priority, Disabled: f.Disabled, Egress: f.Direction == "EGRESS",
+		Sources: prefixes(f.SourceRanges), Destinations: prefixes(f.DestinationRanges),
+	}
+	var failure error
+	add := func(traffic model.Traffic, protocol string, entries []string) model.Traffic {
+		ports, err := model.ParsePorts(entries...)
+		if err != nil {
+			failure = fmt.Errorf("firewall %s: %w", f.Name, err)
+		}
+		return traffic.Union(model.Traffic{model.ParseProtocol(protocol): ports})
+	}
+	for _, allowed := range f.Allowed {
+		firewall.Allowed = add(firewall.Allowed, allowed.IPProtocol, allowed.Ports)
+	}
+	for _, denied := range f.Denied {
+		firewall.Denied = add(firewall.Denied, denied.IPProtocol, denied.Ports)
+	}
+	return firewall, failure
+}
+
+// prefixes reads ranges and bare IPs. Anything else becomes the invalid
+// prefix, which differs from whatever is wanted.
+func prefixes(entries []string) []netip.Prefix {
+	parsed := make([]netip.Prefix, len(entries))
+	for i, entry := range entries {
+		if ip, err := netip.ParseAddr(entry); err == nil {
+			parsed[i] = netip.PrefixFrom(ip, ip.BitLen())
+		} else if prefix, err := netip.ParsePrefix(entry); err == nil {
+			parsed[i] = prefix.Masked()
+		}
+	}
+	return model.PrefixSet(parsed)
+}
+
+func (n *normaliser) group(zone string, g *compute.InstanceGroup) model.Resource {
+	if !n.cfg.IsClusterGroup(g.Name) || n.inAnotherNetwork(g.Network) {
+		return nil
+	}
+	return model.Group{Zone: zone, Name: g.Name, NamedPorts: len(g.NamedPorts) > 0}
+}

@@ -1,0 +1,216 @@
+package project
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+
+	"google.golang.org/api/compute/v1"
+
+	"github.com/holdfast-lb/holdfast/internal/gce/model"
+	"github.com/holdfast-lb/holdfast/loadbalancer/gce/cloudapi"
+)
+
+func ipText(ip netip.Addr) string {
+	if !ip.IsValid() {
+		return ""
+	}
+	return ip.String()
+}
+
+// tierText always names a tier. The default is the project's, and GCE refuses Standard for anything internal.
+func tierText(tier model.Tier) string { return string(cmp.Or(tier, model.Premium)) }
+
+func (p *Project) writeAddress(ctx context.Context, action model.Action, address model.Address) error {
+	api, project, region := p.api.Compute.Addresses, p.cfg.Project, p.cfg.Region
+	if action.Op == model.Delete {
+		return cloudapi.Write(ctx, p.api, api.Delete(project, region, address.Name))
+	}
+	body := &compute.Address{
+		Name: address.Name, Description: address.Owner.Description(), Address: ipText(address.IP),
+		NetworkTier: tierText(address.Tier), Subnetwork: address.Subnetwork.URL(),
+	}
+	if address.Internal {
+		body.AddressType = schemeInternal
+	}
+	if address.Shareable {
+		body.Purpose = purposeShared
+	}
+	return cloudapi.Write(ctx, p.api, api.Insert(project, region, body))
+}
+
+func (p *Project) writeRule(ctx context.Context, action model.Action, rule model.Rule) error {
+	api, project, region := p.api.Compute.ForwardingRules, p.cfg.Project, p.cfg.Region
+	switch action.Op {
+	case model.Delete:
+		return cloudapi.Write(ctx, p.api, api.Delete(project, region, rule.Name))
+	case model.SetTarget:
+		return cloudapi.Write(ctx, p.api, api.SetTarget(project, region, rule.Name, &compute.TargetReference{Target: rule.Target.URL()}))
+	case model.Patch:
+		body := &compute.ForwardingRule{AllowGlobalAccess: rule.GlobalAccess, ForceSendFields: []string{"AllowGlobalAccess"}}
+		return cloudapi.Write(ctx, p.api, api.Patch(project, region, rule.Name, body))
+	default:
+		return cloudapi.Write(ctx, p.api, api.Insert(project, region, p.ruleBody(rule)))
+	}
+}
+
+func (p *Project) ruleBody(rule model.Rule) *compute.ForwardingRule {
+	body := &compute.ForwardingRule{
+		Name: rule.Name, Description: rule.Owner.Description(), IPAddress: ipText(rule.IP), IPProtocol: string(rule.Protocol),
+		NetworkTier: tierText(rule.Tier),
+	}
+	if !rule.Internal {
+		body.PortRange = fmt.Sprintf("%d-%d", rule.Ports[0].First, rule.Ports[0].Last)
+		body.Target = rule.Target.URL()
+		return body
+	}
+	body.LoadBalancingScheme, body.BackendService = schemeInternal, rule.Target.URL()
+	body.Network, body.Subnetwork = p.cfg.Network.URL(), rule.Subnetwork.URL()
+	body.AllowGlobalAccess, body.AllPorts = rule.GlobalAccess, !rule.Listed
+	if rule.Listed {
+		for _, port := range rule.Ports.Each() {
+			body.Ports = append(body.Ports, strconv.Itoa(int(port)))
+		}
+	}
+	return body
+}
+
+func (p *Project) reference(vm model.VM) *compute.InstanceReference {
+	link := cloudapi.Link{Project: p.cfg.Project, Scope: "zones/" + vm.Zone(), Collection: "instances", Name: vm.Name()}
+	return &compute.InstanceReference{Instance: link.URL()}
+}
+
+func (p *Project) references(vms []model.VM) []*compute.InstanceReference {
+	references := make([]*compute.InstanceReference, len(vms))
+	for i, vm := range vms {
+		references[i] = p.reference(vm)
+	}
+	return references
+}
+
+func (p *Project) writePool(ctx context.Context, action model.Action, pool model.Pool) error {
+	api, project, region := p.api.Compute.TargetPools, p.cfg.Project, p.cfg.Region
+	switch action.Op {
+	case model.Delete:
+		return cloudapi.Write(ctx, p.api, api.Delete(project, region, pool.Name))
+	case model.AddMembers:
+		body := &compute.TargetPoolsAddInstanceRequest{Instances: p.references(action.Members)}
+		return cloudapi.Write(ctx, p.api, api.AddInstance(project, region, pool.Name, body))
+	case model.RemoveMembers:
+		body := &compute.TargetPoolsRemoveInstanceRequest{Instances: p.references(action.Members)}
+		return cloudapi.Write(ctx, p.api, api.RemoveInstance(project, region, pool.Name, body))
+	case model.AttachCheck:
+		body := &compute.TargetPoolsAddHealthCheckRequest{HealthChecks: []*compute.HealthCheckReference{{HealthCheck: pool.Check.URL()}}}
+		return cloudapi.Write(ctx, p.api, api.AddHealthCheck(project, region, pool.Name, body))
+	case model.DetachCheck:
+		before, _ := action.Before.(model.Pool)
+		body := &compute.TargetPoolsRemoveHealthCheckRequest{HealthChecks: []*compute.HealthCheckReference{{HealthCheck: before.Check.URL()}}}
+		return cloudapi.Write(ctx, p.api, api.RemoveHealthCheck(project, region, pool.Name, body))
+	default:
+		body := &compute.TargetPool{Name: pool.Name, Description: pool.Owner.Description(), SessionAffinity: string(pool.Affinity)}
+		if url := pool.Check.URL(); url != "" {
+			body.HealthChecks = []string{url}
+		}
+		for _, vm := range pool.Members {
+			body.Instances = append(body.Instances, p.reference(vm).Instance)
+		}
+		return cloudapi.Write(ctx, p.api, api.Insert(project, region, body))
+	}
+}
+
+func (p *Project) writeGroup(ctx context.Context, action model.Action, group model.Group) error {
+	api, project := p.api.Compute.InstanceGroups, p.cfg.Project
+	switch action.Op {
+	case model.Delete:
+		return cloudapi.Write(ctx, p.api, api.Delete(project, group.Zone, group.Name))
+	case model.AddMembers:
+		body := &compute.InstanceGroupsAddInstancesRequest{Instances: p.references(action.Members)}
+		return cloudapi.Write(ctx, p.api, api.AddInstances(project, group.Zone, group.Name, body))
+	case model.RemoveMembers:
+		body := &compute.InstanceGroupsRemoveInstancesRequest{Instances: p.references(action.Members)}
+		return cloudapi.Write(ctx, p.api, api.RemoveInstances(project, group.Zone, group.Name, body))
+	default:
+		return cloudapi.Write(ctx, p.api, api.Insert(project, group.Zone, &compute.InstanceGroup{Name: group.Name}))
+	}
+}
+
+func (p *Project) writeBackend(ctx context.Context, action model.Action, backend model.Backend) error {
+	api, project, region := p.api.Compute.RegionBackendServices, p.cfg.Project, p.cfg.Region
+	switch action.Op {
+	case model.Delete:
+		return cloudapi.Write(ctx, p.api, api.Delete(project, region, backend.Name))
+	case model.Insert:
+		body := p.backendBody(backend, nil)
+		body.Name, body.Description, body.LoadBalancingScheme = backend.Name, backend.Description, schemeInternal
+		return cloudapi.Write(ctx, p.api, api.Insert(project, region, body))
+	default:
+		return cloudapi.Rewrite(ctx, p.api, func(ctx context.Context) (*compute.RegionBackendServicesPatchCall, error) {
+			live, err := cloudapi.Read(ctx, p.api, api.Get(project, region, backend.Name).Fields("fingerprint,backends"))
+			if err != nil {
+				return nil, err
+			}
+			body := p.backendBody(backend, live.Backends)
+			body.Fingerprint, body.ForceSendFields = live.Fingerprint, []string{"Backends"}
+			return api.Patch(project, region, backend.Name, body), nil
+		})
+	}
+}
+
+// backendBody holds the managed fields. A patch replaces the list of groups
+// whole, so live entries are carried over with the operator's settings.
+func (p *Project) backendBody(backend model.Backend, live []*compute.Backend) *compute.BackendService {
+	body := &compute.BackendService{
+		Protocol: string(backend.Protocol), SessionAffinity: string(backend.Affinity), HealthChecks: []string{backend.Check.URL()},
+	}
+	n, missing := newNormaliser(p.cfg), slices.Clone(backend.Groups)
+	for _, attached := range live {
+		if key, ours := n.clusterGroup(attached.Group); !ours || slices.Contains(backend.Groups, key) {
+			body.Backends = append(body.Backends, attached)
+			missing = slices.DeleteFunc(missing, func(wanted model.Key) bool { return wanted == key })
+		}
+	}
+	for _, key := range missing {
+		body.Backends = append(body.Backends, &compute.Backend{Group: p.cfg.Link(key).URL()})
+	}
+	return body
+}
+
+func (p *Project) writeLegacyCheck(ctx context.Context, action model.Action, check model.Check) error {
+	api, project := p.api.Compute.HttpHealthChecks, p.cfg.Project
+	body := &compute.HttpHealthCheck{
+		Name: check.Name, Description: check.Description, Port: check.Port, RequestPath: check.Path,
+		CheckIntervalSec: check.Interval, TimeoutSec: check.Timeout, HealthyThreshold: check.Healthy, UnhealthyThreshold: check.Unhealthy,
+	}
+	switch action.Op {
+	case model.Delete:
+		return cloudapi.Write(ctx, p.api, api.Delete(project, check.Name))
+	case model.Insert:
+		return cloudapi.Write(ctx, p.api, api.Insert(project, body))
+	default:
+		return cloudapi.Write(ctx, p.api, api.Patch(project, check.Name, body))
+	}
+}
+
+func (p *Project) writeCheck(ctx context.Context, action model.Action, check model.Check) error {
+	api, project := p.api.Compute.HealthChecks, p.cfg.Project
+	body := &compute.HealthCheck{
+		Name: check.Name, Description: check.Description, Type: check.Type,
+		HttpHealthCheck:  &compute.HTTPHealthCheck{Port: check.Port, RequestPath: check.Path},
+		CheckIntervalSec: check.Interval, TimeoutSec: check.Timeout, HealthyThreshold: check.Healthy, UnhealthyThreshold: check.Unhealthy,
+	}
+	switch action.Op {
+	case model.Delete:
+		return cloudapi.Write(ctx, p.api, api.Delete(project, check.Name))
+	case model.Insert:
+		return cloudapi.Write(ctx, p.api, api.Insert(project, body))
+	default:
+		body.ForceSendFields = []string{"Description"}
+		if before, _ := action.Before.(model.Check); before.Type != check.Type {
+			body.NullFields = []string{"TcpHealthCheck", "SslHealthCheck", "HttpsHealthCheck", "Http2HealthCheck", "GrpcHealthCheck", "GrpcTlsHealthCheck"}
+		}
+		return cloudapi.Write(ctx, p.api, api.Patch(project, check.Name, body))
+	}
+}

@@ -1,0 +1,123 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/holdfast-lb/holdfast/internal/gce/model"
+	"github.com/holdfast-lb/holdfast/internal/gce/planner"
+)
+
+// Job is a kind of Task.
+type Job string
+
+// The jobs.
+const (
+	// Drain removes old nodes from one instance group.
+	Drain Job = "drain"
+	// Release deletes one reservation whose Service is gone.
+	Release Job = "release"
+	// DeleteUnused deletes the shared resources whose last user is gone.
+	DeleteUnused Job = "delete unused shared resources"
+	// DeleteUnusedGroups is DeleteUnused after an internal balancer has gone, which shows that the groups were ours.
+	DeleteUnusedGroups Job = "delete unused instance groups"
+)
+
+// Task is work on a resource that belongs to no one Service. It is done once for
+// all of them, and none of them waits for it or fails with it.
+type Task struct {
+	Do Job
+	// Key is set for Drain and Release.
+	Key model.Key
+}
+
+func (t Task) String() string { return fmt.Sprint(t.Do, " ", t.Key) }
+
+// Tasks returns what the view shows to be due, without any call.
+func (r *Reconciler) Tasks() []Task {
+	var tasks []Task
+	for _, address := range r.project.Abandoned() {
+		tasks = append(tasks, Task{Release, address.Key()})
+	}
+	for _, group := range r.project.Draining() {
+		tasks = append(tasks, Task{Drain, group})
+	}
+	return tasks
+}
+
+// Do carries out a task. The outcome's More says that Services now have more to do.
+func (r *Reconciler) Do(ctx context.Context, task Task, onStep func(Step)) (Outcome, error) {
+	spec, changed := planner.Spec{Absent: true}, false
+	var plan func(planner.Input) planner.Result
+	switch task.Do {
+	case Drain:
+		var err error
+		if changed, err = r.project.AwaitGroup(ctx, task.Key); err != nil {
+			return Outcome{}, err
+		}
+		spec.Absent = false
+		plan = func(in planner.Input) planner.Result {
+			return planner.PlanDrain(in, task.Key, r.project.UsersOf(task.Key))
+		}
+	case Release:
+		spec.Published, plan = model.IPOf(r.project.Get(task.Key)), planner.PlanRelease
+	case DeleteUnused, DeleteUnusedGroups:
+		plan = func(in planner.Input) planner.Result { return planner.PlanUnused(in, task.Do == DeleteUnusedGroups) }
+	}
+
+	s := &syncer{Reconciler: r, spec: spec, session: r.project.Begin(spec), forTask: true}
+	s.request.OnStep = func(step Step, _ Outcome) {
+		changed = true
+		onStep(step)
+	}
+	err := s.converge(ctx, func(in planner.Input) (planner.Result, error) { return plan(in), nil })
+	return Outcome{More: changed && task.Do == Drain, RetryAfter: s.result.RetryAfter}, err
+}
+
+// SyncAlone is Sync for a caller without a queue. It does the tasks itself, and goes on until nothing is left.
+func (r *Reconciler) SyncAlone(ctx context.Context, request Request) (Outcome, error) {
+	for round := 1; ; round++ {
+		outcome, err := r.Sync(ctx, request)
+		for _, task := range outcome.Tasks {
+			done, taskErr := r.Do(ctx, task, func(step Step) {
+				if request.OnStep != nil {
+					request.OnStep(step, outcome)
+				}
+			})
+			outcome.More, err = outcome.More || done.More, errors.Join(err, taskErr)
+		}
+		if !outcome.More || round == maxRounds {
+			return outcome, err
+		}
+	}
+}
+
+func (s *syncer) leave(task Task) {
+	if !slices.Contains(s.tasks, task) {
+		s.tasks = append(s.tasks, task)
+	}
+}
+
+func (s *syncer) leaveDrains(groups []model.Key) {
+	for _, group := range groups {
+		s.leave(Task{Drain, group})
+	}
+}
+
+// leaveCleanup hands a failed deletion to the queue.
+func (s *syncer) leaveCleanup(action model.Action) {
+	switch key := action.Resource.Key(); key.Kind {
+	case model.KindAddress:
+		s.leave(Task{Release, key})
+	case model.KindGroup:
+		// The check stays with the group, as evidence for a later process.
+		s.project.LeaveToQueue(s.cfg.NodeCheck(model.KindCheck))
+		s.project.LeaveToQueue(key)
+		s.leave(Task{Do: DeleteUnusedGroups})
+	default:
+		s.project.LeaveToQueue(action.Guard)
+		s.leave(Task{Do: DeleteUnused})
+	}
+}

@@ -1,0 +1,205 @@
+package services
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
+	servicehelpers "k8s.io/cloud-provider/service/helpers"
+	"k8s.io/klog/v2"
+
+	"github.com/holdfast-lb/holdfast/internal/gce/planner"
+	"github.com/holdfast-lb/holdfast/internal/gce/reconcile"
+	"github.com/holdfast-lb/holdfast/loadbalancer"
+	"github.com/holdfast-lb/holdfast/provider/internal/queue"
+	"github.com/holdfast-lb/holdfast/provider/internal/report"
+)
+
+// job is a kind of key in the queue.
+type job string
+
+const (
+	// jobService is one round for one Service.
+	jobService job = "service"
+	// jobFinalizer puts a Service's finalizer back. It does not wait for the Service's lock.
+	jobFinalizer job = "finalizer"
+	// jobTask is for a resource that belongs to no one Service.
+	jobTask job = "task"
+	// jobNodes and jobDrift queue every Service, and jobFindTasks the tasks that are due.
+	jobNodes     job = "nodes"
+	jobDrift     job = "drift"
+	jobFindTasks job = "find tasks"
+)
+
+type key struct {
+	job job
+	// name is a Service's "namespace/name". The UID tells it from a successor of that name.
+	name string
+	uid  types.UID
+	task reconcile.Task
+}
+
+func keyOf(service *v1.Service) key {
+	return key{job: jobService, name: cache.MetaObjectToName(service).String(), uid: service.UID}
+}
+
+func (k key) String() string {
+	if k.job == jobTask {
+		return k.task.String()
+	}
+	return fmt.Sprint(k.job, " ", k.name)
+}
+
+func (b *Balancers) enqueue(priority queue.Priority, service *v1.Service, why request) {
+	b.states.addRequest(service.UID, why)
+	b.queue.Add(priority, keyOf(service))
+}
+
+// enqueueServed queues the Services that we serve and that match.
+func (b *Balancers) enqueueServed(why trigger, match func(*v1.Service) bool) {
+	for _, service := range b.served() {
+		if match(service) {
+			b.enqueue(queue.Background, service, request{trigger: why})
+		}
+	}
+}
+
+func (b *Balancers) served() []*v1.Service {
+	var served []*v1.Service
+	for _, service := range b.cluster.allServices() {
+		if b.ownership(service) == planner.Served {
+			served = append(served, service)
+		}
+	}
+	return served
+}
+
+func (b *Balancers) ownership(service *v1.Service) planner.Ownership {
+	return planner.OwnershipOf(b.cfg, service, nil)
+}
+
+func (b *Balancers) handle(ctx context.Context, k key) error {
+	switch k.job {
+	case jobService:
+		return b.serviceRound(ctx, k)
+	case jobFinalizer:
+		return b.restoreFinalizer(ctx, k)
+	case jobTask:
+		return b.taskRound(ctx, k)
+	case jobNodes:
+		b.enqueueServed(onNodes, func(*v1.Service) bool { return true })
+	case jobDrift:
+		b.queue.AddAfter(queue.Urgent, k, b.opts.DriftInterval)
+		if err := b.driftPass(ctx); err != nil && ctx.Err() == nil {
+			klog.FromContext(ctx).Error(err, "Could not look for drift")
+		}
+	case jobFindTasks:
+		if core := b.core.Load(); core != nil {
+			b.enqueueTasks(core.Tasks(), nil)
+		}
+	}
+	return nil
+}
+
+func (b *Balancers) serviceRound(ctx context.Context, k key) error {
+	why := b.states.takeRequest(k.uid)
+	defer func() {
+		for _, done := range why.onDone {
+			done()
+		}
+	}()
+
+	var err error
+	switch current := b.cluster.current(k); {
+	case current != nil && b.ownership(current) == planner.Served:
+		_, err = b.syncCurrent(ctx, k, why.trigger)
+	case current != nil && (loadbalancer.WantedBy(current) || servicehelpers.HasLBFinalizer(current)):
+		// The stock controller has yet to create or delete this one.
+	case why.last != nil && !b.states.of(k.uid).deleted:
+		err = b.deleteBalancer(ctx, why.last)
+	}
+	if refused := isRefusal(err); err != nil && !refused && !errors.Is(err, reconcile.ErrElsewhere) {
+		b.states.addRequest(k.uid, request{trigger: onRetry, last: why.last})
+		return err
+	}
+	if b.cluster.current(k) == nil {
+		b.states.forget(k.uid)
+		b.queue.Add(queue.Background, key{job: jobFindTasks})
+	}
+	return nil
+}
+
+// restoreFinalizer undoes kubectl replace, and the end of a deletion that a
+// second change of type has overtaken. The stock controller notices neither.
+func (b *Balancers) restoreFinalizer(ctx context.Context, k key) error {
+	service := b.cluster.current(k)
+	if service == nil || !b.lacksFinalizer(service) {
+		return nil
+	}
+	var patch report.Patch
+	patch.Metadata.AddFinalizers = []string{servicehelpers.LoadBalancerCleanupFinalizer}
+	return patch.Send(ctx, b.client, service)
+}
+
+func (b *Balancers) lacksFinalizer(service *v1.Service) bool {
+	return loadbalancer.WantedBy(service) && !servicehelpers.HasLBFinalizer(service)
+}
+
+// requesters remembers which Service last asked for each task.
+type requesters struct {
+	mu     sync.Mutex
+	byTask map[reconcile.Task]*v1.Service
+}
+
+func (r *requesters) set(task reconcile.Task, service *v1.Service) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.byTask == nil {
+		r.byTask = map[reconcile.Task]*v1.Service{}
+	}
+	r.byTask[task] = service
+}
+
+func (r *requesters) take(task reconcile.Task) *v1.Service {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	service := r.byTask[task]
+	delete(r.byTask, task)
+	return service
+}
+
+func (b *Balancers) enqueueTasks(tasks []reconcile.Task, requester *v1.Service) {
+	for _, task := range tasks {
+		if requester != nil {
+			b.requesters.set(task, requester)
+		}
+		// A task that fails keeps its delay, however many Services ask for it.
+		if k := (key{job: jobTask, task: task}); !b.queue.Retrying(k) {
+			b.queue.Add(queue.Background, k)
+		}
+	}
+}
+
+func (b *Balancers) taskRound(ctx context.Context, k key) error {
+	logger, requester := klog.FromContext(ctx).WithValues("task", k.task), b.requesters.take(k.task)
+	outcome, err := b.core.Load().Do(ctx, k.task, func(step reconcile.Step) {
+		b.metrics.countStep(step)
+		if requester != nil {
+			report.Emit(logger, b.recorder, requester, noticeOf(step))
+		} else {
+			logger.Info("Changed a shared resource", "step", step.String())
+		}
+	})
+	if outcome.More {
+		// Their backend services can now let go of an empty group, and add the nodes that had to wait.
+		b.enqueueServed(onNodes, func(service *v1.Service) bool { return planner.UsesGroups(service) })
+	}
+	if outcome.RetryAfter > 0 {
+		b.queue.AddAfter(queue.Background, k, outcome.RetryAfter)
+	}
+	return err
+}
