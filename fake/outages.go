@@ -39,14 +39,18 @@ type Outage struct {
 type outage struct {
 	Outage
 
+	began time.Time
 	ended chan struct{}
 }
+
+// isOver spares a call at the very end of an outage the race with its timer.
+func (o *outage) isOver() bool { return o.For > 0 && time.Since(o.began) >= o.For }
 
 // Break starts an outage, and returns a function that ends it. When it ends, the
 // calls and operations that it holds up go on. A call meets at most one fault:
 // that of Intercept, or else that of the oldest outage that matches.
 func (c *Cloud) Break(o Outage) (end func()) {
-	started := &outage{Outage: o, ended: make(chan struct{})}
+	started := &outage{Outage: o, began: time.Now(), ended: make(chan struct{})}
 	end = sync.OnceFunc(func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
@@ -89,7 +93,7 @@ func (c *Cloud) unreachableZones() []string {
 	defer c.mu.Unlock()
 	var zones []string
 	for _, o := range c.outages {
-		if o.hidesZone() {
+		if o.hidesZone() && !o.isOver() {
 			zones = append(zones, o.Zone)
 		}
 	}
@@ -99,7 +103,7 @@ func (c *Cloud) unreachableZones() []string {
 func (c *Cloud) outageFor(call Call) *outage {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if i := slices.IndexFunc(c.outages, func(o *outage) bool { return o.hits(call) }); i >= 0 {
+	if i := slices.IndexFunc(c.outages, func(o *outage) bool { return o.hits(call) && !o.isOver() }); i >= 0 {
 		return c.outages[i]
 	}
 	return nil
