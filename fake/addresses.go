@@ -77,7 +77,8 @@ func (c *Cloud) admitExternalAddress(a *compute.Address) error {
 		return err
 	}
 	if a.Purpose != "" || a.Subnetwork != "" || a.Network != "" {
-		return errInvalid("resource.addressType", a.AddressType, "Only an internal address takes a purpose, network or subnetwork.")
+		return errInvalid("resource.addressType", a.AddressType,
+			"Only an internal address takes a purpose, network or subnetwork.")
 	}
 	if a.Address == "" {
 		return c.ips.assign(&a.Address, ipPool{prefix: c.opts.ExternalRange})

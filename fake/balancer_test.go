@@ -57,7 +57,8 @@ func TestFirewallEvaluation(t *testing.T) {
 		"other destination": {compute.Firewall{DestinationRanges: []string{"127.9.9.9"}}, false},
 		"this destination":  {compute.Firewall{DestinationRanges: []string{flow.IP.String()}}, true},
 	} {
-		test.deny.SelfLink, test.deny.Denied = projectURL+"global/firewalls/zz", []*compute.FirewallDenied{{IPProtocol: "all"}}
+		test.deny.SelfLink = projectURL + "global/firewalls/zz"
+		test.deny.Denied = []*compute.FirewallDenied{{IPProtocol: "all"}}
 		h.load(fake.State{Firewalls: []*compute.Firewall{&test.deny}})
 		if _, err := h.cloud.Route(flow); (err != nil) != test.applies {
 			t.Errorf("%s: got %v, want denied = %t", name, err, test.applies)
@@ -126,9 +127,14 @@ func TestLoadedLegacyRuleCarriesTraffic(t *testing.T) {
 	inBubble(t, fake.Options{ProbeDelay: time.Hour}, func(h *harness) {
 		flow := h.external()
 		flow.IP = netip.MustParseAddr("198.18.0.1")
-		h.load(fake.State{ForwardingRules: []*compute.ForwardingRule{{
-			SelfLink: regionURL + "forwardingRules/old", IPAddress: "198.18.0.1", Ports: []string{"80", "443"}, Target: regionURL + "targetPools/web",
-		}}})
+		h.load(fake.State{ForwardingRules: []*compute.ForwardingRule{
+			{
+				SelfLink:  regionURL + "forwardingRules/old",
+				IPAddress: "198.18.0.1",
+				Ports:     []string{"80", "443"},
+				Target:    regionURL + "targetPools/web",
+			},
+		}})
 		h.reaches(flow, "a", "b")
 		equal(h, h.healthy("web", "a"), true)
 		h.do(h.insertAddress(&compute.Address{Name: "held", Address: "198.18.0.1"}))

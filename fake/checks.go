@@ -68,13 +68,17 @@ func admitCheck(p proposal[compute.HealthCheck]) error {
 	blocks := protocolBlocks(h)
 	settings, ok := blocks[h.Type]
 	if !ok || len(blocks) != 1 {
-		return errInvalid("resource.type", h.Type, "A health check needs exactly one protocol block, which matches its type.")
+		return errInvalid("resource.type", h.Type,
+			"A health check needs exactly one protocol block, which matches its type.")
 	}
 	port := int64(defaultTLSCheckPort)
 	if h.HttpHealthCheck != nil || h.TcpHealthCheck != nil {
 		port = defaultCheckPort
 	}
-	return cmp.Or(settings.admit(port), admitTiming(&h.CheckIntervalSec, &h.TimeoutSec, &h.HealthyThreshold, &h.UnhealthyThreshold))
+	return cmp.Or(
+		settings.admit(port),
+		admitTiming(&h.CheckIntervalSec, &h.TimeoutSec, &h.HealthyThreshold, &h.UnhealthyThreshold),
+	)
 }
 
 // probeSettings points into a health check. A protocol may lack all but the port.

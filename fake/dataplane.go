@@ -243,7 +243,9 @@ func (w *world) frontends() map[frontend]bool {
 	return wanted
 }
 
-func addFrontends(wanted map[frontend]bool, ip netip.Addr, ruleProtocol string, ports portSet, filters []*packetFilter) {
+func addFrontends(
+	wanted map[frontend]bool, ip netip.Addr, ruleProtocol string, ports portSet, filters []*packetFilter,
+) {
 	for _, f := range filters {
 		for protocol, allowed := range f.ports {
 			if (protocol != ruleProtocol && ruleProtocol != l3Default) || !f.coversDestination(ip) {

@@ -35,7 +35,8 @@ type client struct {
 }
 
 func (h *harness) tryDial(flow fake.Flow) (*client, error) {
-	conn, err := new(net.Dialer).DialContext(h.t.Context(), strings.ToLower(flow.Protocol), fake.Endpoint(flow.IP, flow.Port).String())
+	at := fake.Endpoint(flow.IP, flow.Port).String()
+	conn, err := new(net.Dialer).DialContext(h.t.Context(), strings.ToLower(flow.Protocol), at)
 	if err != nil {
 		return nil, fmt.Errorf("dialling: %w", err)
 	}
@@ -87,13 +88,18 @@ func TestConnectionsSpreadUnlessPinned(t *testing.T) {
 func TestUDPAndHTTP(t *testing.T) {
 	h := listen(t, fake.Options{})
 	web := h.external()
-	h.do(h.removeFromPool("web", "b"), h.insertRule(poolRule("dns", "", "UDP", "")), h.Firewalls.Insert(project, allow("dns", "udp")))
+	h.do(
+		h.removeFromPool("web", "b"),
+		h.insertRule(poolRule("dns", "", "UDP", "")),
+		h.Firewalls.Insert(project, allow("dns", "udp")),
+	)
 	equal(h, h.dial(fake.Flow{IP: h.flowTo("dns").IP, Protocol: "UDP", Port: 53}).vm(), "a")
 
 	c := h.dial(web)
 	_, _ = io.WriteString(c, "GET / HTTP/1.1\r\nHost: web\r\n\r\n")
 	reply, err := io.ReadAll(c)
-	if err != nil || !strings.HasPrefix(string(reply), "HTTP/1.1 200 OK") || !strings.HasSuffix(string(reply), "\r\n\r\na\n") {
+	if err != nil || !strings.HasPrefix(string(reply), "HTTP/1.1 200 OK") ||
+		!strings.HasSuffix(string(reply), "\r\n\r\na\n") {
 		t.Errorf("got %q, %v; want an HTTP answer from a", reply, err)
 	}
 }
@@ -104,15 +110,21 @@ func TestWhatCutsAConnection(t *testing.T) {
 		write func(*harness) write
 		want  string
 	}{
-		"rule deleted":       {write: func(h *harness) write { return h.ForwardingRules.Delete(project, region, "web") }},
+		"rule deleted": {
+			write: func(h *harness) write { return h.ForwardingRules.Delete(project, region, "web") },
+		},
 		"its VM removed":     {write: func(h *harness) write { return h.removeFromPool("web", "a") }},
 		"firewall deleted":   {write: func(h *harness) write { return h.Firewalls.Delete(project, "web") }},
 		"target without VM":  {write: func(h *harness) write { return h.setTarget("targetPools/without") }},
 		"target with VM":     {write: func(h *harness) write { return h.setTarget("targetPools/with") }, want: "a"},
 		"another VM removed": {write: func(h *harness) write { return h.removeFromPool("web", "b") }, want: "a"},
-		"VM turns unhealthy": {write: func(h *harness) write { return h.Firewalls.Delete(project, "web-probes") }, want: "a"},
+		"VM turns unhealthy": {
+			write: func(h *harness) write { return h.Firewalls.Delete(project, "web-probes") },
+			want:  "a",
+		},
 		"target with VM, switched": {
-			opts: fake.Options{SetTargetCutsConnections: true}, write: func(h *harness) write { return h.setTarget("targetPools/with") },
+			opts:  fake.Options{SetTargetCutsConnections: true},
+			write: func(h *harness) write { return h.setTarget("targetPools/with") },
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -143,7 +155,8 @@ func TestDraining(t *testing.T) {
 	h := listen(t, fake.Options{})
 	flow := h.internal()
 	drainFor := func(seconds int64) write {
-		return h.patchService(&compute.BackendService{ConnectionDraining: &compute.ConnectionDraining{DrainingTimeoutSec: seconds}})
+		return h.patchService(
+			&compute.BackendService{ConnectionDraining: &compute.ConnectionDraining{DrainingTimeoutSec: seconds}})
 	}
 	c := h.dialA(flow)
 	h.do(drainFor(1), h.removeFromGroup("nodes", "a"))

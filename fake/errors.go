@@ -83,7 +83,8 @@ func errUnknownZone(zone string) error {
 }
 
 func errImmutable(field string) error {
-	return refusal(http.StatusBadRequest, reasonInvalid, "Invalid value for field 'resource.%s'. The field cannot be changed.", field)
+	return refusal(http.StatusBadRequest, reasonInvalid,
+		"Invalid value for field 'resource.%s'. The field cannot be changed.", field)
 }
 
 func errTooMany(field string, count, limit int) error {
@@ -173,7 +174,9 @@ func (e *apiError) reply() *errorReply {
 	}
 	body := errorBody{Code: e.status, Message: e.message, Errors: []errorItem{item}}
 	if e.info != "" {
-		body.Details = []errorDetail{{Type: "type.googleapis.com/google.rpc.ErrorInfo", Reason: e.info, Domain: "compute.googleapis.com"}}
+		body.Details = []errorDetail{
+			{Type: "type.googleapis.com/google.rpc.ErrorInfo", Reason: e.info, Domain: "compute.googleapis.com"},
+		}
 	}
 	return &errorReply{Error: body}
 }

@@ -24,7 +24,8 @@ func (c *Cloud) serveGroups() *kind[compute.InstanceGroup] {
 		echo:  func(g *compute.InstanceGroup) { g.ForceSendFields = []string{"Size"} },
 		admit: c.admitGroup,
 		usedBy: func(at ref) ref {
-			return c.live.services.find(func(s *compute.BackendService) bool { return slices.Contains(groupsOf(s), at) })
+			return c.live.services.find(
+				func(s *compute.BackendService) bool { return slices.Contains(groupsOf(s), at) })
 		},
 		stored: func(at ref, _, next *compute.InstanceGroup) {
 			if next == nil {
@@ -53,14 +54,19 @@ func (c *Cloud) admitGroup(p proposal[compute.InstanceGroup]) error {
 
 func checkNamedPorts(ports []*compute.NamedPort) error {
 	for _, port := range ports {
-		if err := cmp.Or(checkName("namedPorts.name", port.Name), checkRange("namedPorts.port", port.Port, 1, math.MaxUint16)); err != nil {
+		if err := cmp.Or(
+			checkName("namedPorts.name", port.Name),
+			checkRange("namedPorts.port", port.Port, 1, math.MaxUint16),
+		); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (c *Cloud) setNamedPorts(at ref, group *compute.InstanceGroup, body *compute.InstanceGroupsSetNamedPortsRequest) (func(), error) {
+func (c *Cloud) setNamedPorts(
+	at ref, group *compute.InstanceGroup, body *compute.InstanceGroupsSetNamedPortsRequest,
+) (func(), error) {
 	if body.Fingerprint != "" && body.Fingerprint != group.Fingerprint {
 		return nil, errFingerprint()
 	}
@@ -80,7 +86,9 @@ func (c *Cloud) setMembers(at ref, group *compute.InstanceGroup, links []string)
 	})
 }
 
-func (c *Cloud) addGroupMembers(at ref, group *compute.InstanceGroup, body *compute.InstanceGroupsAddInstancesRequest) (func(), error) {
+func (c *Cloud) addGroupMembers(
+	at ref, group *compute.InstanceGroup, body *compute.InstanceGroupsAddInstancesRequest,
+) (func(), error) {
 	vms, err := c.namedMembers(at, body.Instances)
 	if err != nil {
 		return nil, err
@@ -91,7 +99,8 @@ func (c *Cloud) addGroupMembers(at ref, group *compute.InstanceGroup, body *comp
 	}
 	for _, vm := range vms {
 		if present[vm] {
-			return nil, refusal(http.StatusBadRequest, "memberAlreadyExists", "The resource '%s' is already a member of '%s'.", vm, at)
+			return nil, refusal(http.StatusBadRequest, "memberAlreadyExists",
+				"The resource '%s' is already a member of '%s'.", vm, at)
 		}
 		if err := c.admitGroupMember(at, group, vm); err != nil {
 			return nil, err
@@ -121,12 +130,15 @@ func (c *Cloud) admitGroupMember(at ref, group *compute.InstanceGroup, member re
 	nic := primaryNIC(vm)
 	group.Network, group.Subnetwork = cmp.Or(group.Network, nic.Network), cmp.Or(group.Subnetwork, nic.Subnetwork)
 	if refOf(group.Network) != refOf(nic.Network) || refOf(group.Subnetwork) != refOf(nic.Subnetwork) {
-		return refusal(http.StatusBadRequest, "wrongSubnetwork", "The resource '%s' is not in the subnetwork of '%s'.", member, at)
+		return refusal(http.StatusBadRequest, "wrongSubnetwork", "The resource '%s' is not in the subnetwork of '%s'.",
+			member, at)
 	}
 	return nil
 }
 
-func (c *Cloud) removeGroupMembers(at ref, group *compute.InstanceGroup, body *compute.InstanceGroupsRemoveInstancesRequest) (func(), error) {
+func (c *Cloud) removeGroupMembers(
+	at ref, group *compute.InstanceGroup, body *compute.InstanceGroupsRemoveInstancesRequest,
+) (func(), error) {
 	vms, err := c.namedMembers(at, body.Instances)
 	if err != nil {
 		return nil, err

@@ -100,7 +100,8 @@ func (h *harness) outcome(w write) string {
 		return describe(err)
 	}
 	if op = h.wait(op); op.Error != nil {
-		return fmt.Sprintf("operation %d %s: %s", op.HttpErrorStatusCode, op.Error.Errors[0].Code, op.Error.Errors[0].Message)
+		return fmt.Sprintf("operation %d %s: %s", op.HttpErrorStatusCode, op.Error.Errors[0].Code,
+			op.Error.Errors[0].Message)
 	}
 	return op.Status
 }
@@ -174,11 +175,13 @@ func (h *harness) insertPool(name string, members ...string) *compute.TargetPool
 }
 
 func (h *harness) addToPool(pool string, members ...string) write {
-	return h.TargetPools.AddInstance(project, region, pool, &compute.TargetPoolsAddInstanceRequest{Instances: vms(members...)})
+	return h.TargetPools.AddInstance(project, region, pool,
+		&compute.TargetPoolsAddInstanceRequest{Instances: vms(members...)})
 }
 
 func (h *harness) removeFromPool(pool string, members ...string) write {
-	return h.TargetPools.RemoveInstance(project, region, pool, &compute.TargetPoolsRemoveInstanceRequest{Instances: vms(members...)})
+	return h.TargetPools.RemoveInstance(project, region, pool,
+		&compute.TargetPoolsRemoveInstanceRequest{Instances: vms(members...)})
 }
 
 func (h *harness) addCheck(pool, check string) write {
@@ -188,11 +191,13 @@ func (h *harness) addCheck(pool, check string) write {
 }
 
 func (h *harness) addToGroup(group string, members ...string) write {
-	return h.InstanceGroups.AddInstances(project, zone, group, &compute.InstanceGroupsAddInstancesRequest{Instances: vms(members...)})
+	return h.InstanceGroups.AddInstances(project, zone, group,
+		&compute.InstanceGroupsAddInstancesRequest{Instances: vms(members...)})
 }
 
 func (h *harness) removeFromGroup(group string, members ...string) write {
-	return h.InstanceGroups.RemoveInstances(project, zone, group, &compute.InstanceGroupsRemoveInstancesRequest{Instances: vms(members...)})
+	return h.InstanceGroups.RemoveInstances(project, zone, group,
+		&compute.InstanceGroupsRemoveInstancesRequest{Instances: vms(members...)})
 }
 
 func (h *harness) setTarget(target string) write {
@@ -211,7 +216,13 @@ func (h *harness) patchService(patch *compute.BackendService) write {
 }
 
 func poolRule(name, ip, protocol, ports string) *compute.ForwardingRule {
-	return &compute.ForwardingRule{Name: name, IPAddress: ip, IPProtocol: protocol, PortRange: ports, Target: "regions/us-central1/targetPools/web"}
+	return &compute.ForwardingRule{
+		Name:       name,
+		IPAddress:  ip,
+		IPProtocol: protocol,
+		PortRange:  ports,
+		Target:     "regions/us-central1/targetPools/web",
+	}
 }
 
 func internalRule(name, ip string, ports ...string) *compute.ForwardingRule {
@@ -222,7 +233,11 @@ func internalRule(name, ip string, ports ...string) *compute.ForwardingRule {
 }
 
 func service(name, scheme string, groups ...string) *compute.BackendService {
-	s := &compute.BackendService{Name: name, LoadBalancingScheme: scheme, HealthChecks: []string{"global/healthChecks/check"}}
+	s := &compute.BackendService{
+		Name:                name,
+		LoadBalancingScheme: scheme,
+		HealthChecks:        []string{"global/healthChecks/check"},
+	}
 	for _, group := range groups {
 		s.Backends = append(s.Backends, &compute.Backend{Group: zoneURL + "instanceGroups/" + group})
 	}
@@ -230,7 +245,11 @@ func service(name, scheme string, groups ...string) *compute.BackendService {
 }
 
 func allow(name, protocol string, ports ...string) *compute.Firewall {
-	return &compute.Firewall{Name: name, TargetTags: []string{"node"}, Allowed: []*compute.FirewallAllowed{{IPProtocol: protocol, Ports: ports}}}
+	return &compute.Firewall{
+		Name:       name,
+		TargetTags: []string{"node"},
+		Allowed:    []*compute.FirewallAllowed{{IPProtocol: protocol, Ports: ports}},
+	}
 }
 
 // external builds the balancer "web" on TCP port 80 over a and b, and returns a flow to it.
@@ -251,7 +270,14 @@ func (h *harness) external() fake.Flow {
 func (h *harness) internal() fake.Flow {
 	h.t.Helper()
 	h.do(
-		h.HealthChecks.Insert(project, &compute.HealthCheck{Name: "check", Type: "HTTP", HttpHealthCheck: &compute.HTTPHealthCheck{Port: probePort}}),
+		h.HealthChecks.Insert(
+			project,
+			&compute.HealthCheck{
+				Name:            "check",
+				Type:            "HTTP",
+				HttpHealthCheck: &compute.HTTPHealthCheck{Port: probePort},
+			},
+		),
 		h.InstanceGroups.Insert(project, zone, &compute.InstanceGroup{Name: "nodes"}),
 		h.addToGroup("nodes", "a", "b"),
 		h.RegionBackendServices.Insert(project, region, service("ilb", "INTERNAL", "nodes")),
@@ -263,7 +289,12 @@ func (h *harness) internal() fake.Flow {
 
 func (h *harness) flowTo(rule string) fake.Flow {
 	h.t.Helper()
-	return fake.Flow{Source: netip.MustParseAddr("203.0.113.9"), IP: netip.MustParseAddr(h.rule(rule).IPAddress), Protocol: "TCP", Port: 80}
+	return fake.Flow{
+		Source:   netip.MustParseAddr("203.0.113.9"),
+		IP:       netip.MustParseAddr(h.rule(rule).IPAddress),
+		Protocol: "TCP",
+		Port:     80,
+	}
 }
 
 func (h *harness) reaches(flow fake.Flow, want ...string) {

@@ -71,7 +71,8 @@ func (c *Cloud) checkFreeInternalIP(field string, ip netip.Addr, subnetwork *com
 }
 
 func errIPInUse(ip netip.Addr) *apiError {
-	return refusal(http.StatusConflict, "ipInUseByAnotherResource", "IP '%s' is already being used by another resource.", ip).delivered(inOperation)
+	return refusal(http.StatusConflict, "ipInUseByAnotherResource",
+		"IP '%s' is already being used by another resource.", ip).delivered(inOperation)
 }
 
 func errOutsideSubnetwork(field string, ip netip.Addr) error {
@@ -79,11 +80,13 @@ func errOutsideSubnetwork(field string, ip netip.Addr) error {
 }
 
 func errNotAllocated(field string, ip netip.Addr) error {
-	return errInvalid(field, ip, "Specified IP address is not allocated to the project or does not belong to the specified scope.")
+	return errInvalid(field, ip,
+		"Specified IP address is not allocated to the project or does not belong to the specified scope.")
 }
 
 func errTierMismatch(tier string) error {
-	return errInvalid("resource.networkTier", tier, "The network tier of the IP address and of the forwarding rule must be the same.")
+	return errInvalid("resource.networkTier", tier,
+		"The network tier of the IP address and of the forwarding rule must be the same.")
 }
 
 func checkInternalTier(tier string) error {

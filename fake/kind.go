@@ -281,7 +281,8 @@ func (k *kind[T]) propose(r *request, old *T, body []byte) (func(), error) {
 		return nil, errImmutable("name")
 	}
 	if length := utf8.RuneCountInString(*h.description); length > maxDescription {
-		return nil, errInvalid("resource.description", length, fmt.Sprintf("Must be at most %d characters long.", maxDescription))
+		return nil, errInvalid("resource.description", length,
+			fmt.Sprintf("Must be at most %d characters long.", maxDescription))
 	}
 	if old != nil {
 		created = *k.header(old).created

@@ -33,7 +33,13 @@ type listReply[Items any] struct {
 }
 
 func newListReply[Items any](r *request, kind string, items Items, token string) *listReply[Items] {
-	return &listReply[Items]{Kind: "compute#" + kind, ID: string(r.at), SelfLink: r.at.link(), Items: items, NextPageToken: token}
+	return &listReply[Items]{
+		Kind:          "compute#" + kind,
+		ID:            string(r.at),
+		SelfLink:      r.at.link(),
+		Items:         items,
+		NextPageToken: token,
+	}
 }
 
 // listQuery holds the parameters of a list call.
@@ -169,7 +175,11 @@ func serveAggregatedList[T, Scoped any](k *kind[T], scoped func([]*T, *scopeWarn
 		reply := newListReply(r, k.noun+"AggregatedList", map[string]Scoped{}, token)
 		for _, location := range locations {
 			scope := k.scopeKind + "/" + location
-			reply.Items[scope] = scoped(nil, newScopeWarning("NO_RESULTS_ON_PAGE", "There are no results for scope '"+scope+"' on this page.", scope))
+			reply.Items[scope] = scoped(
+				nil,
+				newScopeWarning("NO_RESULTS_ON_PAGE", "There are no results for scope '"+scope+"' on this page.",
+					scope),
+			)
 		}
 		for scope, rows := range byScope {
 			reply.Items[scope] = scoped(rows, nil)
@@ -181,7 +191,11 @@ func serveAggregatedList[T, Scoped any](k *kind[T], scoped func([]*T, *scopeWarn
 		}
 		return reply, nil
 	}
-	c.endpoints[http.MethodGet+" "+aggregated+"/"+k.collection] = endpoint{k.collection + ".aggregatedList", Read, handle}
+	c.endpoints[http.MethodGet+" "+aggregated+"/"+k.collection] = endpoint{
+		k.collection + ".aggregatedList",
+		Read,
+		handle,
+	}
 }
 
 // unreachableAmong returns the locations that an aggregated list leaves out.

@@ -67,7 +67,9 @@ func TestFilters(t *testing.T) {
 			t.Errorf("%s: got %q, want %q", filter, got, want)
 		}
 	}
-	for _, filter := range []string{`name`, `colour = red`, `(name eq a) (id = 1)`, `(id = 1) (name eq a)`, `(id = 1`, `id = 1)`, `name eq [`} {
+	for _, filter := range []string{
+		`name`, `colour = red`, `(name eq a) (id = 1)`, `(id = 1) (name eq a)`, `(id = 1`, `id = 1)`, `name eq [`,
+	} {
 		fails(h, h.TargetPools.List(project, region).Filter(filter), "Invalid list filter expression.")
 	}
 }
@@ -76,7 +78,15 @@ func TestFields(t *testing.T) {
 	h := start(t, fake.Options{})
 	vm := get(h, h.Instances.Get(project, zone, "a").Fields("name,tags/items,networkInterfaces(name)"))
 	vm.ServerResponse = compute.Instance{}.ServerResponse
-	equal(h, vm, &compute.Instance{Name: "a", Tags: &compute.Tags{Items: []string{"node"}}, NetworkInterfaces: []*compute.NetworkInterface{{Name: "nic0"}}})
+	equal(
+		h,
+		vm,
+		&compute.Instance{
+			Name:              "a",
+			Tags:              &compute.Tags{Items: []string{"node"}},
+			NetworkInterfaces: []*compute.NetworkInterface{{Name: "nic0"}},
+		},
+	)
 	fails(h, h.Instances.Get(project, zone, "a").Fields("colour"), "400 invalidParameter")
 	fails(h, h.Instances.List(project, zone).Fields("items(name"), "400 invalidParameter")
 	h.refuse(h.insertPool("web").Fields("colour"), "400 invalidParameter")
@@ -119,7 +129,8 @@ func startLarge(b *testing.B) *harness {
 func BenchmarkListPageOfLargePools(b *testing.B) {
 	h := startLarge(b)
 	for b.Loop() {
-		if status := h.raw(http.MethodGet, "/compute/v1/projects/acme/regions/us-central1/targetPools", "", io.Discard); status != http.StatusOK {
+		const pools = "/compute/v1/projects/acme/regions/us-central1/targetPools"
+		if status := h.raw(http.MethodGet, pools, "", io.Discard); status != http.StatusOK {
 			b.Fatalf("status %d", status)
 		}
 	}

@@ -8,6 +8,8 @@ import (
 	"strings"
 )
 
+const tokenReply = `{"access_token":"fake-token","expires_in":3599,"token_type":"Bearer"}` //nolint:gosec // No secret.
+
 func (c *Cloud) serviceAccount() string {
 	return "fake@" + c.opts.Project + ".iam.gserviceaccount.com"
 }
@@ -47,7 +49,7 @@ func (c *Cloud) metadata() map[string]string {
 		"instance/zone":                           fmt.Sprintf("projects/%d/zones/%s", ProjectNumber, c.opts.Zones[0]),
 		"instance/network-interfaces/0/network":   fmt.Sprintf("projects/%d/networks/%s", networkOwner, defaultName),
 		"instance/service-accounts/default/email": c.serviceAccount(),
-		"instance/service-accounts/default/token": `{"access_token":"fake-token","expires_in":3599,"token_type":"Bearer"}`,
+		"instance/service-accounts/default/token": tokenReply,
 		"universe/universe-domain":                "googleapis.com",
 	}
 }

@@ -113,7 +113,8 @@ func (c *Cloud) checkCapacity(r *request) error {
 		return errNotReady(r.at)
 	}
 	if limit := c.opts.ConcurrentOperations; limit > 0 && len(c.operations.running) >= limit {
-		err := refusal(http.StatusForbidden, reasonRateLimit, "Rate Limit Exceeded: more than %d concurrent operations.", limit)
+		err := refusal(http.StatusForbidden, reasonRateLimit,
+			"Rate Limit Exceeded: more than %d concurrent operations.", limit)
 		err.info = "CONCURRENT_OPERATIONS_QUOTA_EXCEEDED"
 		return err
 	}
@@ -217,12 +218,17 @@ func (c *Cloud) commit(check change) (func(Call), error) {
 }
 
 func (c *Cloud) serveOperations() {
-	for scopeKind, api := range map[string]string{global: "globalOperations", regional: "regionOperations", zonal: "zoneOperations"} {
+	apis := map[string]string{global: "globalOperations", regional: "regionOperations", zonal: "zoneOperations"}
+	for scopeKind, api := range apis {
 		c.endpoints["GET "+scopeKind+"/operations/*/"] = endpoint{api + ".get", Wait, c.getOperation}
 		c.endpoints["POST "+scopeKind+"/operations/*/wait"] = endpoint{api + ".wait", Wait, c.waitForOperation}
 		c.endpoints["GET "+scopeKind+"/operations"] = endpoint{api + ".list", Read, c.listOperations}
 	}
-	c.endpoints["GET "+aggregated+"/operations"] = endpoint{"globalOperations.aggregatedList", Read, c.listAllOperations}
+	c.endpoints["GET "+aggregated+"/operations"] = endpoint{
+		"globalOperations.aggregatedList",
+		Read,
+		c.listAllOperations,
+	}
 }
 
 func (c *Cloud) getOperation(r *request) (any, error) {

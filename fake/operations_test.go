@@ -51,10 +51,12 @@ func TestRunningOperationsCanBeListed(t *testing.T) {
 }
 
 func TestOperationsAreCheckedAgainWhenTheyFinish(t *testing.T) {
-	inBubble(t, fake.Options{OperationLatency: time.Second, Quotas: map[fake.Quota]int{fake.QuotaTargetPools: 1}}, func(h *harness) {
+	opts := fake.Options{OperationLatency: time.Second, Quotas: map[fake.Quota]int{fake.QuotaTargetPools: 1}}
+	inBubble(t, opts, func(h *harness) {
 		get(h, h.insertPool("first"))
 		time.Sleep(time.Millisecond)
-		h.refuse(h.insertPool("second"), "operation 403 QUOTA_EXCEEDED: Quota 'TARGET_POOLS' exceeded. Limit: 1.0 in region us-central1.")
+		h.refuse(h.insertPool("second"),
+			"operation 403 QUOTA_EXCEEDED: Quota 'TARGET_POOLS' exceeded. Limit: 1.0 in region us-central1.")
 		h.refuse(h.insertPool("second"), "403 quotaExceeded")
 		h.cloud.SetQuota(fake.QuotaTargetPools, -1)
 		h.do(h.insertPool("second"))
@@ -156,16 +158,36 @@ func TestCalls(t *testing.T) {
 		fails(h, h.Addresses.Get(project, region, "vip"), "404")
 		now := time.Now()
 		equal(h, h.cloud.Calls(), []fake.Call{
-			{Method: "targetPools.insert", Resource: scope + "targetPools/web", Kind: fake.Write, RequestID: requestID, Status: 200, Time: now},
-			{Method: "regionOperations.wait", Resource: scope + "operations/" + op.Name, Kind: fake.Wait, Status: 200, Time: now},
-			{Method: "regionBackendServices.list", Resource: scope + "backendServices", Kind: fake.Read, Status: 200, Time: now},
+			{
+				Method:    "targetPools.insert",
+				Resource:  scope + "targetPools/web",
+				Kind:      fake.Write,
+				RequestID: requestID,
+				Status:    200,
+				Time:      now,
+			},
+			{
+				Method:   "regionOperations.wait",
+				Resource: scope + "operations/" + op.Name,
+				Kind:     fake.Wait,
+				Status:   200,
+				Time:     now,
+			},
+			{
+				Method:   "regionBackendServices.list",
+				Resource: scope + "backendServices",
+				Kind:     fake.Read,
+				Status:   200,
+				Time:     now,
+			},
 			{Method: "addresses.get", Resource: scope + "addresses/vip", Kind: fake.Read, Status: 404, Time: now},
 		})
 	})
 }
 
 func TestRateLimits(t *testing.T) {
-	inBubble(t, fake.Options{ReadsPerMinute: 1, WritesPerMinute: 2, ConcurrentOperations: 1, OperationLatency: time.Second}, func(h *harness) {
+	opts := fake.Options{ReadsPerMinute: 1, WritesPerMinute: 2, ConcurrentOperations: 1, OperationLatency: time.Second}
+	inBubble(t, opts, func(h *harness) {
 		get(h, h.Zones.List(project))
 		fails(h, h.Zones.List(project), "403 rateLimitExceeded")
 		get(h, h.insertPool("a"))

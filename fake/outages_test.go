@@ -79,7 +79,8 @@ func TestSlowFaults(t *testing.T) {
 		h.cloud.Break(fake.Outage{Method: "zones.list", Fault: fake.Fault{CallLatency: time.Minute}})
 		h.takes(time.Minute, func() { get(h, h.Zones.List(project)) })
 
-		h.cloud.Break(fake.Outage{Resource: "doomed", Fault: fake.Fault{OperationLatency: time.Minute, InOperation: true}})
+		h.cloud.Break(
+			fake.Outage{Resource: "doomed", Fault: fake.Fault{OperationLatency: time.Minute, InOperation: true}})
 		h.takes(time.Minute, func() { h.refuse(h.insertPool("doomed"), "operation 503") })
 
 		h.cloud.Break(fake.Outage{Resource: "stuck", Fault: fake.Fault{OperationLatency: time.Hour}, For: time.Minute})

@@ -88,10 +88,12 @@ func (f *packetFilter) appliesTo(vm *compute.Instance) bool {
 }
 
 func isSelected(vm *compute.Instance, tags, accounts []string) bool {
-	if vm.Tags != nil && slices.ContainsFunc(vm.Tags.Items, func(tag string) bool { return slices.Contains(tags, tag) }) {
+	if vm.Tags != nil &&
+		slices.ContainsFunc(vm.Tags.Items, func(tag string) bool { return slices.Contains(tags, tag) }) {
 		return true
 	}
-	return slices.ContainsFunc(vm.ServiceAccounts, func(a *compute.ServiceAccount) bool { return slices.Contains(accounts, a.Email) })
+	return slices.ContainsFunc(vm.ServiceAccounts,
+		func(a *compute.ServiceAccount) bool { return slices.Contains(accounts, a.Email) })
 }
 
 // A chain holds the firewalls that match one flow, in order of precedence.
@@ -101,13 +103,18 @@ func (w *world) chainFor(flow Flow) chain {
 	var matching chain
 	sender := w.instances.withIP(flow.Source)
 	for _, f := range w.filters {
-		if f.coversDestination(flow.IP) && f.ports[flow.Protocol].contains(flow.Port) && f.coversSource(flow.Source, sender) {
+		if f.coversDestination(flow.IP) && f.ports[flow.Protocol].contains(flow.Port) &&
+			f.coversSource(flow.Source, sender) {
 			matching = append(matching, f)
 		}
 	}
 	slices.SortFunc(matching, func(a, b *packetFilter) int {
 		// At equal priority, a firewall with entries to deny comes first.
-		return cmp.Or(cmp.Compare(a.Priority, b.Priority), cmp.Compare(len(b.Denied), len(a.Denied)), cmp.Compare(a.Name, b.Name))
+		return cmp.Or(
+			cmp.Compare(a.Priority, b.Priority),
+			cmp.Compare(len(b.Denied), len(a.Denied)),
+			cmp.Compare(a.Name, b.Name),
+		)
 	})
 	return matching
 }

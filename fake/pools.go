@@ -52,7 +52,8 @@ func (c *Cloud) admitPool(p proposal[compute.TargetPool]) error {
 		return errNotModelled("resource.backupPool", pool.BackupPool)
 	}
 	if err := cmp.Or(
-		checkEnum("resource.sessionAffinity", cmp.Or(pool.SessionAffinity, noAffinity), noAffinity, "CLIENT_IP", "CLIENT_IP_PROTO"),
+		checkEnum("resource.sessionAffinity", cmp.Or(pool.SessionAffinity, noAffinity), noAffinity, "CLIENT_IP",
+			"CLIENT_IP_PROTO"),
 		checkCount("resource.instances", pool.Instances, maxMembersOnInsert),
 		c.admitPoolChecks(p.at, pool.HealthChecks),
 	); err != nil {
@@ -120,7 +121,9 @@ func (c *Cloud) withMembers(links []string, vms []ref) (all []string, added []re
 	return all, added
 }
 
-func (c *Cloud) addPoolMembers(at ref, pool *compute.TargetPool, body *compute.TargetPoolsAddInstanceRequest) (func(), error) {
+func (c *Cloud) addPoolMembers(
+	at ref, pool *compute.TargetPool, body *compute.TargetPoolsAddInstanceRequest,
+) (func(), error) {
 	vms, err := c.namedMembers(at, body.Instances)
 	if err != nil {
 		return nil, err
@@ -138,7 +141,9 @@ func (c *Cloud) addPoolMembers(at ref, pool *compute.TargetPool, body *compute.T
 	}, nil
 }
 
-func (c *Cloud) removePoolMembers(at ref, pool *compute.TargetPool, body *compute.TargetPoolsRemoveInstanceRequest) (func(), error) {
+func (c *Cloud) removePoolMembers(
+	at ref, pool *compute.TargetPool, body *compute.TargetPoolsRemoveInstanceRequest,
+) (func(), error) {
 	vms, err := c.namedMembers(at, body.Instances)
 	return func() {
 		pool.Instances = without(pool.Instances, vms...)
@@ -146,7 +151,9 @@ func (c *Cloud) removePoolMembers(at ref, pool *compute.TargetPool, body *comput
 	}, err
 }
 
-func (c *Cloud) addPoolCheck(at ref, pool *compute.TargetPool, body *compute.TargetPoolsAddHealthCheckRequest) (func(), error) {
+func (c *Cloud) addPoolCheck(
+	at ref, pool *compute.TargetPool, body *compute.TargetPoolsAddHealthCheckRequest,
+) (func(), error) {
 	pool.HealthChecks = slices.Clone(pool.HealthChecks)
 	for _, check := range body.HealthChecks {
 		pool.HealthChecks = append(pool.HealthChecks, check.HealthCheck)
@@ -157,7 +164,9 @@ func (c *Cloud) addPoolCheck(at ref, pool *compute.TargetPool, body *compute.Tar
 	)
 }
 
-func (c *Cloud) removePoolCheck(at ref, pool *compute.TargetPool, body *compute.TargetPoolsRemoveHealthCheckRequest) (func(), error) {
+func (c *Cloud) removePoolCheck(
+	at ref, pool *compute.TargetPool, body *compute.TargetPoolsRemoveHealthCheckRequest,
+) (func(), error) {
 	if err := checkRange(fieldChecks, int64(len(body.HealthChecks)), 1, 1); err != nil {
 		return nil, err
 	}

@@ -85,7 +85,8 @@ func (c *Cloud) probe(t *target, ip netip.Addr) probeRound {
 	p := c.probes
 	p.catchUp(time.Now())
 	round := probeRound{reached: map[ref]bool{}, port: p.seen.probePort(t.check), answer: p.seen.probeAnswer}
-	if !slices.ContainsFunc(p.seen.rules.byIP[ip], func(at ref) bool { return targetOf(p.seen.rules.get(at)) == t.at }) {
+	leadsHere := func(at ref) bool { return targetOf(p.seen.rules.get(at)) == t.at }
+	if !slices.ContainsFunc(p.seen.rules.byIP[ip], leadsHere) {
 		if !c.opts.ProbeIdlePools {
 			return round
 		}

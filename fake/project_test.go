@@ -17,8 +17,15 @@ func TestDefaultTier(t *testing.T) {
 	equal(h, h.rule("web").NetworkTier, "STANDARD")
 	equal(h, get(h, h.Addresses.Get(project, region, "vip")).NetworkTier, "STANDARD")
 
-	check := &compute.HealthCheck{Name: "check", Type: "GRPC_WITH_TLS", GrpcTlsHealthCheck: &compute.GRPCTLSHealthCheck{}}
-	h.do(h.HealthChecks.Insert(project, check), h.RegionBackendServices.Insert(project, region, service("ilb", "INTERNAL")))
+	check := &compute.HealthCheck{
+		Name:               "check",
+		Type:               "GRPC_WITH_TLS",
+		GrpcTlsHealthCheck: &compute.GRPCTLSHealthCheck{},
+	}
+	h.do(
+		h.HealthChecks.Insert(project, check),
+		h.RegionBackendServices.Insert(project, region, service("ilb", "INTERNAL")),
+	)
 	address := &compute.Address{Name: "private", AddressType: "INTERNAL", Subnetwork: subnetURL}
 	rule := internalRule("ilb", "", "80")
 	h.refuse(h.insertAddress(address), "400 badRequest")
@@ -36,7 +43,10 @@ func TestRoutesOfASharedVPC(t *testing.T) {
 	h.refuse(insert(compute.Route{Name: "vm", NextHopInstance: zoneURL + "instances/a"}), "Cross-project")
 	h.refuse(insert(compute.Route{Name: "outside", NextHopIp: "10.9.9.9"}), "resource.nextHopIp")
 	ip := get(h, h.Instances.Get(project, zone, "a")).NetworkInterfaces[0].NetworkIP
-	h.do(insert(compute.Route{Name: "ip", NextHopIp: ip}), insert(compute.Route{Name: "free", NextHopIp: "127.128.9.9"}))
+	h.do(
+		insert(compute.Route{Name: "ip", NextHopIp: ip}),
+		insert(compute.Route{Name: "free", NextHopIp: "127.128.9.9"}),
+	)
 	equal(h, get(h, h.Routes.Get("host", "ip")).Warnings, nil)
 	equal(h, get(h, h.Routes.Get("host", "free")).Warnings[0].Code, "NEXT_HOP_ADDRESS_NOT_ASSIGNED")
 }
@@ -48,7 +58,12 @@ func TestSharedAddressIsNoNextHop(t *testing.T) {
 		hop := regionURL + "forwardingRules/" + rule
 		return h.Routes.Insert(project, &compute.Route{Name: rule, DestRange: "10.1.0.0/24", NextHopIlb: hop})
 	}
-	vip := &compute.Address{Name: "vip", AddressType: "INTERNAL", Subnetwork: subnetURL, Purpose: "SHARED_LOADBALANCER_VIP"}
+	vip := &compute.Address{
+		Name:        "vip",
+		AddressType: "INTERNAL",
+		Subnetwork:  subnetURL,
+		Purpose:     "SHARED_LOADBALANCER_VIP",
+	}
 	h.do(route("ilb"), h.insertAddress(vip), h.insertRule(internalRule("shared", "vip", "80")))
 	h.refuse(route("shared"), "SHARED_LOADBALANCER_VIP")
 }

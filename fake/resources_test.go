@@ -10,7 +10,10 @@ import (
 )
 
 func TestInUseResourcesCannotBeDeleted(t *testing.T) {
-	for inOperation, want := range map[bool]string{false: "400 resourceInUseByAnotherResource", true: "operation 400 RESOURCE_IN_USE_BY_ANOTHER_RESOURCE"} {
+	for inOperation, want := range map[bool]string{
+		false: "400 resourceInUseByAnotherResource",
+		true:  "operation 400 RESOURCE_IN_USE_BY_ANOTHER_RESOURCE",
+	} {
 		h := start(t, fake.Options{ErrorsInOperations: inOperation})
 		h.external()
 		h.internal()
@@ -39,9 +42,15 @@ func TestPoolMembers(t *testing.T) {
 	h.refuse(h.removeFromPool("big", numbered("vm-%d", 1001)...), "between 1 and 1000")
 	h.refuse(h.addToPool("big", "gone"), "404 notFound")
 
-	h.do(h.insertPool("web", "a"), h.addToPool("web", "a", "b", "c"), h.removeFromPool("web", "c"), h.removeFromPool("web", "c"))
+	h.do(
+		h.insertPool("web", "a"),
+		h.addToPool("web", "a", "b", "c"),
+		h.removeFromPool("web", "c"),
+		h.removeFromPool("web", "c"),
+	)
 	h.cloud.RemoveInstance(zone, "b")
-	equal(h, sorted(get(h, h.TargetPools.Get(project, region, "web")).Instances), []string{zoneURL + "instances/a", zoneURL + "instances/b"})
+	equal(h, sorted(get(h, h.TargetPools.Get(project, region, "web")).Instances),
+		[]string{zoneURL + "instances/a", zoneURL + "instances/b"})
 }
 
 func TestPoolHasOneLegacyCheck(t *testing.T) {
@@ -54,7 +63,11 @@ func TestPoolHasOneLegacyCheck(t *testing.T) {
 	})
 	h.do(remove, h.addCheck("web", "next"))
 	h.refuse(remove, "does not use")
-	h.refuse(h.TargetPools.Insert(project, region, &compute.TargetPool{Name: "p", HealthChecks: []string{"global/healthChecks/check"}}), "httpHealthChecks")
+	h.refuse(
+		h.TargetPools.Insert(project, region,
+			&compute.TargetPool{Name: "p", HealthChecks: []string{"global/healthChecks/check"}}),
+		"httpHealthChecks",
+	)
 }
 
 func TestPoolAffinity(t *testing.T) {
@@ -62,21 +75,30 @@ func TestPoolAffinity(t *testing.T) {
 		h := start(t, fake.Options{OmitDefaultAffinity: omit})
 		h.do(h.TargetPools.Insert(project, region, &compute.TargetPool{Name: "p", SessionAffinity: "NONE"}))
 		equal(h, get(h, h.TargetPools.Get(project, region, "p")).SessionAffinity, want)
-		h.refuse(h.TargetPools.Insert(project, region, &compute.TargetPool{Name: "q", SessionAffinity: "GENERATED_COOKIE"}), "400 invalid")
+		h.refuse(
+			h.TargetPools.Insert(project, region, &compute.TargetPool{Name: "q", SessionAffinity: "GENERATED_COOKIE"}),
+			"400 invalid")
 	}
 }
 
 func TestFirewallEdits(t *testing.T) {
 	h := start(t, fake.Options{})
 	sent := allow("f", "TCP", "80")
-	sent.SourceRanges, sent.DestinationRanges, sent.ForceSendFields = []string{"10.0.0.0/8"}, []string{"127.64.0.2"}, []string{"Priority"}
-	h.do(h.Firewalls.Insert(project, sent), h.Firewalls.Patch(project, "f", &compute.Firewall{Description: "new", SourceRanges: []string{}}))
+	sent.SourceRanges, sent.DestinationRanges = []string{"10.0.0.0/8"}, []string{"127.64.0.2"}
+	sent.ForceSendFields = []string{"Priority"}
+	h.do(
+		h.Firewalls.Insert(project, sent),
+		h.Firewalls.Patch(project, "f", &compute.Firewall{Description: "new", SourceRanges: []string{}}),
+	)
 	got := get(h, h.Firewalls.Get(project, "f"))
 	equal(h, []string{got.Direction, got.Network, got.Allowed[0].IPProtocol, got.SourceRanges[0], got.Description},
 		[]string{"INGRESS", projectURL + "global/networks/default", "tcp", "10.0.0.0/8", "new"})
 	equal(h, got.Priority, 0)
 
-	h.do(h.Firewalls.Patch(project, "f", &compute.Firewall{ForceSendFields: []string{"SourceRanges"}, NullFields: []string{"DestinationRanges"}}))
+	h.do(
+		h.Firewalls.Patch(project, "f",
+			&compute.Firewall{ForceSendFields: []string{"SourceRanges"}, NullFields: []string{"DestinationRanges"}}),
+	)
 	got = get(h, h.Firewalls.Get(project, "f"))
 	equal(h, got.SourceRanges, []string{"0.0.0.0/0"})
 	equal(h, got.DestinationRanges, nil)
@@ -86,7 +108,11 @@ func TestFirewallEdits(t *testing.T) {
 	equal(h, got.Priority, 1000)
 	equal(h, got.Description, "")
 	h.refuse(h.Firewalls.Patch(project, "f", &compute.Firewall{Direction: "EGRESS"}), "cannot be changed")
-	h.refuse(h.Firewalls.Update(project, "f", &compute.Firewall{Name: "f", Denied: []*compute.FirewallDenied{{IPProtocol: "all"}}}), "cannot be changed")
+	h.refuse(
+		h.Firewalls.Update(project, "f",
+			&compute.Firewall{Name: "f", Denied: []*compute.FirewallDenied{{IPProtocol: "all"}}}),
+		"cannot be changed",
+	)
 }
 
 func TestFirewallValidation(t *testing.T) {
@@ -112,16 +138,38 @@ func TestHealthChecks(t *testing.T) {
 	h := start(t, fake.Options{})
 	h.do(h.HttpHealthChecks.Insert(project, &compute.HttpHealthCheck{Name: "c"}))
 	legacy := get(h, h.HttpHealthChecks.Get(project, "c"))
-	equal(h, []int64{legacy.Port, legacy.CheckIntervalSec, legacy.TimeoutSec, legacy.HealthyThreshold, legacy.UnhealthyThreshold}, []int64{80, 5, 5, 2, 2})
+	equal(
+		h,
+		[]int64{
+			legacy.Port,
+			legacy.CheckIntervalSec,
+			legacy.TimeoutSec,
+			legacy.HealthyThreshold,
+			legacy.UnhealthyThreshold,
+		},
+		[]int64{80, 5, 5, 2, 2},
+	)
 	h.refuse(h.HttpHealthChecks.Patch(project, "c", &compute.HttpHealthCheck{TimeoutSec: 6}), "timeoutSec")
 	h.refuse(h.HttpHealthChecks.Patch(project, "c", &compute.HttpHealthCheck{RequestPath: "/a?b"}), "query string")
 
-	h.refuse(h.HealthChecks.Insert(project, &compute.HealthCheck{Name: "c", Type: "TCP", HttpHealthCheck: &compute.HTTPHealthCheck{}}), "protocol block")
+	h.refuse(
+		h.HealthChecks.Insert(project,
+			&compute.HealthCheck{Name: "c", Type: "TCP", HttpHealthCheck: &compute.HTTPHealthCheck{}}),
+		"protocol block",
+	)
 	h.do(
-		h.HealthChecks.Insert(project, &compute.HealthCheck{Name: "c", Type: "HTTP", HttpHealthCheck: &compute.HTTPHealthCheck{RequestPath: "/healthz"}}),
+		h.HealthChecks.Insert(
+			project,
+			&compute.HealthCheck{
+				Name:            "c",
+				Type:            "HTTP",
+				HttpHealthCheck: &compute.HTTPHealthCheck{RequestPath: "/healthz"},
+			},
+		),
 		h.HealthChecks.Patch(project, "c", &compute.HealthCheck{HttpHealthCheck: &compute.HTTPHealthCheck{Port: 81}}),
 	)
-	equal(h, get(h, h.HealthChecks.Get(project, "c")).HttpHealthCheck, &compute.HTTPHealthCheck{Port: 81, RequestPath: "/healthz", ProxyHeader: "NONE"})
+	equal(h, get(h, h.HealthChecks.Get(project, "c")).HttpHealthCheck,
+		&compute.HTTPHealthCheck{Port: 81, RequestPath: "/healthz", ProxyHeader: "NONE"})
 }
 
 func TestBackendServiceEdits(t *testing.T) {
@@ -129,12 +177,18 @@ func TestBackendServiceEdits(t *testing.T) {
 	h.internal()
 	stale := get(h, h.RegionBackendServices.Get(project, region, "ilb"))
 	equal(h, []string{stale.SessionAffinity, stale.Backends[0].BalancingMode}, []string{"NONE", "CONNECTION"})
-	h.refuse(h.RegionBackendServices.Patch(project, region, "ilb", &compute.BackendService{SessionAffinity: "CLIENT_IP"}), "412 conditionNotMet")
+	h.refuse(
+		h.RegionBackendServices.Patch(project, region, "ilb", &compute.BackendService{SessionAffinity: "CLIENT_IP"}),
+		"412 conditionNotMet")
 	h.do(h.RegionBackendServices.Update(project, region, "ilb", stale))
 	h.refuse(h.RegionBackendServices.Update(project, region, "ilb", stale), "412 conditionNotMet")
 	h.refuse(h.patchService(&compute.BackendService{Protocol: "UDP"}), "protocol of forwarding rule")
 	h.refuse(h.patchService(&compute.BackendService{LoadBalancingScheme: "EXTERNAL"}), "cannot be changed")
-	h.refuse(h.patchService(&compute.BackendService{Backends: []*compute.Backend{{Group: "zones/us-central1-a/instanceGroups/nodes"}}}), "fully qualified")
+	h.refuse(
+		h.patchService(
+			&compute.BackendService{Backends: []*compute.Backend{{Group: "zones/us-central1-a/instanceGroups/nodes"}}}),
+		"fully qualified",
+	)
 }
 
 func TestGroups(t *testing.T) {
@@ -149,14 +203,23 @@ func TestGroups(t *testing.T) {
 	h.refuse(h.addToGroup("second", "a"), "400 instanceInMultipleLoadBalancedIgs")
 
 	ports := &compute.InstanceGroupsSetNamedPortsRequest{
-		NamedPorts: []*compute.NamedPort{{Name: "http", Port: 80}}, Fingerprint: get(h, h.InstanceGroups.Get(project, zone, "nodes")).Fingerprint,
+		NamedPorts: []*compute.NamedPort{
+			{Name: "http", Port: 80},
+		},
+		Fingerprint: get(h, h.InstanceGroups.Get(project, zone, "nodes")).Fingerprint,
 	}
 	h.do(h.InstanceGroups.SetNamedPorts(project, zone, "nodes", ports))
 	h.refuse(h.InstanceGroups.SetNamedPorts(project, zone, "nodes", ports), "412")
 
 	list := h.InstanceGroups.ListInstances(project, zone, "nodes", &compute.InstanceGroupsListInstancesRequest{})
 	second := get(h, list.PageToken(get(h, list).NextPageToken))
-	equal(h, second.Items, []*compute.InstanceWithNamedPorts{{Instance: zoneURL + "instances/b", Status: "RUNNING", NamedPorts: ports.NamedPorts}})
+	equal(
+		h,
+		second.Items,
+		[]*compute.InstanceWithNamedPorts{
+			{Instance: zoneURL + "instances/b", Status: "RUNNING", NamedPorts: ports.NamedPorts},
+		},
+	)
 	h.do(h.Instances.Delete(project, zone, "a"))
 	equal(h, get(h, h.InstanceGroups.Get(project, zone, "nodes")).Size, 1)
 }
@@ -164,7 +227,8 @@ func TestGroups(t *testing.T) {
 func TestRoutes(t *testing.T) {
 	h := start(t, fake.Options{})
 	route := func(name, destination, vm string) write {
-		return h.Routes.Insert(project, &compute.Route{Name: name, DestRange: destination, NextHopInstance: "zones/us-central1-a/instances/" + vm})
+		return h.Routes.Insert(project,
+			&compute.Route{Name: name, DestRange: destination, NextHopInstance: "zones/us-central1-a/instances/" + vm})
 	}
 	h.do(route("good", "2001:db8:0:0::/64", "a"))
 	good := get(h, h.Routes.Get(project, "good"))
@@ -179,7 +243,8 @@ func TestTopology(t *testing.T) {
 	equal(h, len(get(h, h.Regions.Get(project, region)).Zones), 3)
 	equal(h, get(h, h.Zones.List(project)).Items[0].Region+"/", regionURL)
 	equal(h, get(h, h.Subnetworks.Get(project, region, "other")).IpCidrRange, "127.128.128.0/17")
-	fails(h, h.Instances.Get(project, "mars-a", "a"), "400 invalid: Invalid value for field 'zone': 'mars-a'. Unknown zone.")
+	fails(h, h.Instances.Get(project, "mars-a", "a"),
+		"400 invalid: Invalid value for field 'zone': 'mars-a'. Unknown zone.")
 	fails(h, h.Instances.Get(project, zone, "a.example"), "400 invalidParameter")
 	fails(h, h.Instances.Get("elsewhere", zone, "a"), "404 notFound: The resource 'projects/elsewhere' was not found")
 }

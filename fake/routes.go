@@ -37,7 +37,13 @@ func (c *Cloud) admitRoute(p proposal[compute.Route]) error {
 	); err != nil {
 		return err
 	}
-	hops := []string{route.NextHopInstance, route.NextHopIp, route.NextHopGateway, route.NextHopIlb, route.NextHopVpnTunnel}
+	hops := []string{
+		route.NextHopInstance,
+		route.NextHopIp,
+		route.NextHopGateway,
+		route.NextHopIlb,
+		route.NextHopVpnTunnel,
+	}
 	if hops = slices.DeleteFunc(hops, func(hop string) bool { return hop == "" }); len(hops) != 1 {
 		return errInvalid("resource.nextHopInstance", route.NextHopInstance, "A route needs exactly one next hop.")
 	}
@@ -95,8 +101,10 @@ func (c *Cloud) admitDestination(route *compute.Route) error {
 	route.DestRange = destination.String()
 	for _, subnetwork := range c.live.subnetworks.rows {
 		local := rangeOf(subnetwork)
-		if refOf(subnetwork.Network) == refOf(route.Network) && local.Overlaps(destination) && destination.Bits() >= local.Bits() {
-			return errInvalid(fieldDestination, route.DestRange, "It hides the address space of the network ("+local.String()+").")
+		if refOf(subnetwork.Network) == refOf(route.Network) && local.Overlaps(destination) &&
+			destination.Bits() >= local.Bits() {
+			return errInvalid(fieldDestination, route.DestRange,
+				"It hides the address space of the network ("+local.String()+").")
 		}
 	}
 	return nil

@@ -54,7 +54,8 @@ func (c *Cloud) admitExternalIP(at ref, rule *compute.ForwardingRule) error {
 	}
 	switch address := c.live.addresses.withIP(ip); {
 	case address == nil && c.live.rules.withIP(ip) != nil, address != nil && c.portConflict(ip, rule) != "":
-		return errInvalid(fieldRuleIP, ip, "Specified IP address is in-use and would result in a conflict.").delivered(inEither)
+		return errInvalid(fieldRuleIP, ip,
+			"Specified IP address is in-use and would result in a conflict.").delivered(inEither)
 	case address == nil, address.AddressType == internal:
 		return errNotAllocated(fieldRuleIP, ip)
 	case cmp.Or(address.NetworkTier, premiumTier) != rule.NetworkTier:
@@ -84,11 +85,13 @@ func (c *Cloud) admitInternalIP(at ref, rule *compute.ForwardingRule) error {
 	case refOf(address.Subnetwork) != refOf(rule.Subnetwork):
 		return errOutsideSubnetwork(fieldRuleIP, ip)
 	case sharers >= maxRulesPerInternalIP:
-		return errInvalid(fieldRuleIP, ip, "At most 10 forwarding rules may share an internal IP address.").delivered(inEither)
+		return errInvalid(fieldRuleIP, ip,
+			"At most 10 forwarding rules may share an internal IP address.").delivered(inEither)
 	}
 	if other := c.portConflict(ip, rule); other != "" {
 		return refusal(http.StatusBadRequest, "invalidResourceUsage",
-			"Invalid resource usage: 'Forwarding rule's port range is conflicting with forwarding rule: %s'.", other.name()).delivered(inEither)
+			"Invalid resource usage: 'Forwarding rule's port range is conflicting with forwarding rule: %s'.",
+			other.name()).delivered(inEither)
 	}
 	return nil
 }

@@ -132,7 +132,8 @@ func admitRulePorts(rule *compute.ForwardingRule) error {
 		return err
 	}
 	for i, port := range rule.Ports {
-		if s, ok := parseSpan(port); !ok || s.low == 0 || strings.Contains(port, "-") || slices.Contains(rule.Ports[:i], port) {
+		s, ok := parseSpan(port)
+		if !ok || s.low == 0 || strings.Contains(port, "-") || slices.Contains(rule.Ports[:i], port) {
 			return errInvalid(fieldPorts, port, "Must be a single port between 1 and 65535, listed once.")
 		}
 	}
@@ -141,7 +142,8 @@ func admitRulePorts(rule *compute.ForwardingRule) error {
 	}
 	s, ok := parseSpan(cmp.Or(rule.PortRange, everyPort().String()))
 	if !ok || s.low == 0 {
-		return errInvalid("resource.portRange", rule.PortRange, "Must be a port or a range of ports between 1 and 65535.")
+		return errInvalid("resource.portRange", rule.PortRange,
+			"Must be a port or a range of ports between 1 and 65535.")
 	}
 	rule.PortRange = s.String()
 	return nil
@@ -179,10 +181,12 @@ func (c *Cloud) admitRuleTarget(at ref, rule *compute.ForwardingRule) error {
 		return err
 	}
 	if cmp.Or(service.LoadBalancingScheme, external) != cmp.Or(rule.LoadBalancingScheme, external) {
-		return errInvalid(fieldService, rule.BackendService, "The load balancing scheme of the backend service must match the forwarding rule's.")
+		return errInvalid(fieldService, rule.BackendService,
+			"The load balancing scheme of the backend service must match the forwarding rule's.")
 	}
 	if !carries(service, rule) {
-		return errInvalid(fieldService, rule.BackendService, "The protocol of the backend service must match the forwarding rule's.")
+		return errInvalid(fieldService, rule.BackendService,
+			"The protocol of the backend service must match the forwarding rule's.")
 	}
 	return nil
 }
@@ -193,7 +197,8 @@ func carries(service *compute.BackendService, rule *compute.ForwardingRule) bool
 
 func (c *Cloud) setTarget(at ref, rule *compute.ForwardingRule, body *compute.TargetReference) (func(), error) {
 	if rule.BackendService != "" {
-		return nil, errInvalid("target", body.Target, "The target of a forwarding rule with a backend service cannot be changed.")
+		return nil, errInvalid("target", body.Target,
+			"The target of a forwarding rule with a backend service cannot be changed.")
 	}
 	rule.Target, rule.Fingerprint = body.Target, c.newFingerprint()
 	if refOf(body.Target).collection() == backendServices {

@@ -14,14 +14,26 @@ func TestRuleEcho(t *testing.T) {
 	h := start(t, fake.Options{})
 	h.do(h.insertPool("web"), h.insertAddress(&compute.Address{Name: "vip"}))
 	ip := get(h, h.Addresses.Get(project, region, "vip")).Address
-	for i, reference := range []string{ip, "vip", "https://compute.googleapis.com/compute/v1/projects/123456789012/regions/us-central1/addresses/vip"} {
+	const link = "https://compute.googleapis.com/compute/v1/projects/123456789012/regions/us-central1/addresses/vip"
+	for i, reference := range []string{ip, "vip", link} {
 		port := strconv.Itoa(80 + i)
 		sent := poolRule("r"+port, reference, "", port)
 		sent.Labels = map[string]string{"dropped": "yes"}
 		h.do(h.insertRule(sent))
 		got := h.rule(sent.Name)
-		equal(h, []string{got.IPAddress, got.PortRange, got.IPProtocol, got.NetworkTier, got.LoadBalancingScheme, got.Target, got.Region + "/"},
-			[]string{ip, port + "-" + port, "TCP", "PREMIUM", "EXTERNAL", regionURL + "targetPools/web", regionURL})
+		equal(
+			h,
+			[]string{
+				got.IPAddress,
+				got.PortRange,
+				got.IPProtocol,
+				got.NetworkTier,
+				got.LoadBalancingScheme,
+				got.Target,
+				got.Region + "/",
+			},
+			[]string{ip, port + "-" + port, "TCP", "PREMIUM", "EXTERNAL", regionURL + "targetPools/web", regionURL},
+		)
 		equal(h, got.Labels, nil)
 		equal(h, h.rule(strconv.FormatUint(got.Id, 10)).Name, sent.Name)
 	}
@@ -74,7 +86,8 @@ func TestExternalIPIsSharedOnlyWhileReserved(t *testing.T) {
 	h.refuse(h.insertRule(poolRule("next", ip, "TCP", "81")), "would result in a conflict")
 	h.refuse(h.insertAddress(&compute.Address{Name: "vip", Address: ip, NetworkTier: "STANDARD"}), "network tier")
 	h.do(h.insertAddress(&compute.Address{Name: "vip", Address: ip}))
-	h.refuse(h.insertAddress(&compute.Address{Name: "again", Address: ip}), "400 invalid: Invalid value for field 'resource.address': '"+ip+"'. Specified IP address is already reserved.")
+	h.refuse(h.insertAddress(&compute.Address{Name: "again", Address: ip}),
+		"400 invalid: Invalid value for field 'resource.address': '"+ip+"'. Specified IP address is already reserved.")
 	h.refuse(h.insertRule(poolRule("next", ip, "TCP", "70-80")), "would result in a conflict")
 	h.do(h.insertRule(poolRule("next", ip, "TCP", "81-90")), h.insertRule(poolRule("udp", ip, "UDP", "80")))
 
@@ -93,14 +106,26 @@ func TestInternalIPIsSharedOnlyWithThePurpose(t *testing.T) {
 	h := start(t, fake.Options{})
 	ip := h.internal().IP.String()
 	reserve := func(purpose string) write {
-		return h.insertAddress(&compute.Address{Name: "vip", Address: ip, AddressType: "INTERNAL", Subnetwork: subnetURL, Purpose: purpose})
+		return h.insertAddress(
+			&compute.Address{
+				Name:        "vip",
+				Address:     ip,
+				AddressType: "INTERNAL",
+				Subnetwork:  subnetURL,
+				Purpose:     purpose,
+			},
+		)
 	}
 	const inUse = "operation 409 IP_IN_USE_BY_ANOTHER_RESOURCE"
 	h.refuse(reserve("SHARED_LOADBALANCER_VIP"), inUse)
 	h.do(reserve(""))
 	h.refuse(h.insertRule(internalRule("next", ip, "81")), inUse)
 
-	h.do(h.ForwardingRules.Delete(project, region, "ilb"), h.Addresses.Delete(project, region, "vip"), reserve("SHARED_LOADBALANCER_VIP"))
+	h.do(
+		h.ForwardingRules.Delete(project, region, "ilb"),
+		h.Addresses.Delete(project, region, "vip"),
+		reserve("SHARED_LOADBALANCER_VIP"),
+	)
 	h.do(h.insertRule(internalRule("first", ip, "80", "443")))
 	h.refuse(h.insertRule(internalRule("next", ip, "443")), "conflicting with forwarding rule: first")
 	for _, port := range numbered("%d", 9) {
@@ -121,7 +146,10 @@ func TestRulePatch(t *testing.T) {
 	h.internal()
 	before := h.rule("ilb")
 	patch := func(r *compute.ForwardingRule) write { return h.ForwardingRules.Patch(project, region, "ilb", r) }
-	h.do(patch(&compute.ForwardingRule{AllowGlobalAccess: true}), patch(&compute.ForwardingRule{AllowGlobalAccess: false}))
+	h.do(
+		patch(&compute.ForwardingRule{AllowGlobalAccess: true}),
+		patch(&compute.ForwardingRule{AllowGlobalAccess: false}),
+	)
 	equal(h, h.rule("ilb").AllowGlobalAccess, true)
 	h.do(patch(&compute.ForwardingRule{ForceSendFields: []string{"AllowGlobalAccess"}}))
 	equal(h, h.rule("ilb").AllowGlobalAccess, false)
@@ -138,7 +166,10 @@ func TestSetTarget(t *testing.T) {
 	h.do(h.insertPool("next", "c"), h.setTarget("targetPools/next"))
 	h.reaches(flow, "c")
 	h.refuse(h.setTarget("backendServices/ilb"), "scheme")
-	h.do(h.RegionBackendServices.Insert(project, region, service("nlb", "EXTERNAL", "nodes")), h.setTarget("backendServices/nlb"))
+	h.do(
+		h.RegionBackendServices.Insert(project, region, service("nlb", "EXTERNAL", "nodes")),
+		h.setTarget("backendServices/nlb"),
+	)
 	equal(h, h.rule("web").Target, "")
 	h.reaches(flow, "a", "b")
 	h.refuse(h.setTarget("targetPools/next"), "cannot be changed")

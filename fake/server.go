@@ -150,7 +150,8 @@ func (c *Cloud) parseRequest(in *http.Request) (endpoint, *request, error) {
 	path := parseAPIPath(strings.TrimPrefix(in.URL.Path, apiPath))
 	target, ok := c.endpoints[in.Method+" "+path.pattern()]
 	if !ok || path.project == "" {
-		return endpoint{}, nil, refusal(http.StatusNotFound, reasonNotFound, "The fake does not serve %s %s", in.Method, in.URL.Path)
+		return endpoint{}, nil, refusal(http.StatusNotFound, reasonNotFound, "The fake does not serve %s %s", in.Method,
+			in.URL.Path)
 	}
 	path.project = c.projectID(path.project)
 	r := &request{at: path.ref(), query: in.URL.Query(), gone: in.Context().Done(), badURL: c.checkPath(path)}
@@ -167,7 +168,13 @@ func (c *Cloud) parseRequest(in *http.Request) (endpoint, *request, error) {
 		_ = json.Unmarshal(r.body, &named) // The handler reports a malformed body.
 		r.at = r.at.child(named.Name)
 	}
-	r.call = Call{Method: target.method, Resource: string(r.at), Kind: target.kind, RequestID: r.query.Get("requestId"), Time: time.Now()}
+	r.call = Call{
+		Method:    target.method,
+		Resource:  string(r.at),
+		Kind:      target.kind,
+		RequestID: r.query.Get("requestId"),
+		Time:      time.Now(),
+	}
 	return target, r, nil
 }
 
@@ -227,7 +234,8 @@ func (c *Cloud) checkPath(p urlPath) error {
 	case p.scopeKind == regional && p.location != c.region:
 		return errInvalid("region", p.location, "Unknown region.")
 	case p.name != "" && !validName.MatchString(p.name) && !validID.MatchString(p.name):
-		return refusal(http.StatusBadRequest, "invalidParameter", "Invalid value '%s'. Values must match '%s'", p.name, validName)
+		return refusal(http.StatusBadRequest, "invalidParameter", "Invalid value '%s'. Values must match '%s'", p.name,
+			validName)
 	}
 	return nil
 }

@@ -58,7 +58,8 @@ func (c *Cloud) serviceStored(at ref, old, next *compute.BackendService) {
 		return
 	}
 	before := groupsOf(old)
-	c.probes.restart(at, slices.DeleteFunc(groupsOf(next), func(group ref) bool { return slices.Contains(before, group) })...)
+	added := slices.DeleteFunc(groupsOf(next), func(group ref) bool { return slices.Contains(before, group) })
+	c.probes.restart(at, added...)
 }
 
 func (c *Cloud) admitService(p proposal[compute.BackendService]) error {
@@ -80,7 +81,8 @@ func (c *Cloud) admitService(p proposal[compute.BackendService]) error {
 		checkEnum("resource.protocol", s.Protocol, tcp, udp, unspecified),
 		checkEnum("resource.sessionAffinity", s.SessionAffinity,
 			noAffinity, "CLIENT_IP", "CLIENT_IP_PROTO", "CLIENT_IP_PORT_PROTO", "CLIENT_IP_NO_DESTINATION"),
-		checkRange("resource.connectionDraining.drainingTimeoutSec", s.ConnectionDraining.DrainingTimeoutSec, 0, maxDrainingSeconds),
+		checkRange("resource.connectionDraining.drainingTimeoutSec", s.ConnectionDraining.DrainingTimeoutSec, 0,
+			maxDrainingSeconds),
 		checkRange(fieldChecks, int64(len(s.HealthChecks)), 1, 1),
 		c.checkServiceEdit(p),
 	); err != nil {
@@ -101,8 +103,10 @@ func (c *Cloud) checkServiceEdit(p proposal[compute.BackendService]) error {
 	case refOf(p.old.Network) != refOf(p.next.Network):
 		return errImmutable("network")
 	}
-	if rule := c.live.rules.find(func(r *compute.ForwardingRule) bool { return targetOf(r) == p.at && !carries(p.next, r) }); rule != "" {
-		return errInvalid("resource.protocol", p.next.Protocol, "Must match the protocol of forwarding rule '"+rule.name()+"'.")
+	mismatches := func(r *compute.ForwardingRule) bool { return targetOf(r) == p.at && !carries(p.next, r) }
+	if rule := c.live.rules.find(mismatches); rule != "" {
+		return errInvalid("resource.protocol", p.next.Protocol,
+			"Must match the protocol of forwarding rule '"+rule.name()+"'.")
 	}
 	return nil
 }
@@ -118,7 +122,8 @@ func (c *Cloud) admitBackends(at ref, s *compute.BackendService) error {
 		if _, err := c.kinds.groups.follow(at, fieldGroup, &backend.Group); err != nil {
 			return err
 		}
-		if slices.ContainsFunc(s.Backends[:i], func(earlier *compute.Backend) bool { return earlier.Group == backend.Group }) {
+		sameGroup := func(earlier *compute.Backend) bool { return earlier.Group == backend.Group }
+		if slices.ContainsFunc(s.Backends[:i], sameGroup) {
 			return errInvalid(fieldGroup, backend.Group, "Duplicate instance groups in backend service.")
 		}
 		backend.BalancingMode = cmp.Or(backend.BalancingMode, byConnection)

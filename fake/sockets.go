@@ -115,5 +115,6 @@ func answerHTTP(w io.Writer, r io.Reader, vm string) {
 		return
 	}
 	_, _ = io.Copy(io.Discard, request.Body) // Closing with unread data would reset the connection.
-	_, _ = fmt.Fprintf(w, "HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s\n", len(vm)+1, vm)
+	const header = "HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nContent-Length: %d\r\nConnection: close\r\n\r\n"
+	_, _ = fmt.Fprintf(w, header+"%s\n", len(vm)+1, vm)
 }

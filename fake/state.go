@@ -133,7 +133,8 @@ func stage[T any](l *loader, k *kind[T], rows []*T) {
 		h := k.header(row)
 		at := refOf(*h.selfLink)
 		if !at.isIn(k.scopeKind, k.collection) {
-			l.err = errors.Join(l.err, fmt.Errorf("%s[%d]: selfLink %q is not a link to one of %[1]s", k.collection, i, *h.selfLink))
+			l.err = errors.Join(l.err,
+				fmt.Errorf("%s[%d]: selfLink %q is not a link to one of %[1]s", k.collection, i, *h.selfLink))
 			return
 		}
 		if *h.name == "" {

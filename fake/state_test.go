@@ -61,7 +61,8 @@ func TestDumpAndLoadCopy(t *testing.T) {
 	equal(h, h.cloud.Dump().Instances[0].NetworkInterfaces[0].AliasIpRanges, nil)
 	h.load(state)
 	state.Instances[0].NetworkInterfaces[0].AliasIpRanges[0].IpCidrRange = "changed"
-	equal(h, get(h, h.Instances.Get(project, zone, "a")).NetworkInterfaces[0].AliasIpRanges[0].IpCidrRange, "10.1.0.0/24")
+	equal(h, get(h, h.Instances.Get(project, zone, "a")).NetworkInterfaces[0].AliasIpRanges[0].IpCidrRange,
+		"10.1.0.0/24")
 }
 
 func TestFailedLoadChangesNothing(t *testing.T) {
@@ -77,7 +78,8 @@ func TestFailedLoadChangesNothing(t *testing.T) {
 
 func TestMalformedRequests(t *testing.T) {
 	h := start(t, fake.Options{})
-	equal(h, h.raw(http.MethodPost, "/compute/v1/projects/acme/global/firewalls", "{", io.Discard), http.StatusBadRequest)
+	equal(h, h.raw(http.MethodPost, "/compute/v1/projects/acme/global/firewalls", "{", io.Discard),
+		http.StatusBadRequest)
 	equal(h, h.raw(http.MethodGet, "/compute/v1/projects/acme/global/urlMaps", "", io.Discard), http.StatusNotFound)
 	equal(h, h.raw(http.MethodGet, "/computeMetadata/v1/instance/zone", "", io.Discard), http.StatusForbidden)
 }

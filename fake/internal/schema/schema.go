@@ -18,7 +18,8 @@ type Field struct {
 
 func describe(f reflect.StructField) (_ Field, encoded bool) {
 	name, options, _ := strings.Cut(f.Tag.Get("json"), ",")
-	return Field{Name: name, Index: f.Index[0], goName: f.Name, quoted: strings.Contains(options, "string")}, name != "" && name != "-"
+	field := Field{Name: name, Index: f.Index[0], goName: f.Name, quoted: strings.Contains(options, "string")}
+	return field, name != "" && name != "-"
 }
 
 func fieldsOf(t reflect.Type) []Field {
@@ -69,7 +70,8 @@ func Clone[T any](v *T) *T {
 func detach(v reflect.Value) {
 	switch kind := v.Kind(); {
 	case kind == reflect.Struct:
-		for i := range v.NumField() { //nolint:modernize // Value.Fields also describes each field, which slows every copy.
+		//nolint:modernize // Value.Fields also describes each field, which slows every copy.
+		for i := range v.NumField() {
 			detach(v.Field(i))
 		}
 	case kind == reflect.Pointer && !v.IsNil():
