@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-const tokenReply = `{"access_token":"fake-token","expires_in":3599,"token_type":"Bearer"}` //nolint:gosec // No secret.
+const tokenReply = `{"access_token":"fake-token","expires_in":3599,"token_type":"Bearer"}`
 
 func (c *Cloud) serviceAccount() string {
 	return "fake@" + c.opts.Project + ".iam.gserviceaccount.com"
