@@ -1,0 +1,61 @@
+package histories
+
+import (
+	"path"
+	"slices"
+)
+
+// checkIPs judges what a write has done to the IPs that a Service publishes, names or may claim.
+func (h *history) checkIPs(rec *record, w *write) {
+	if !rec.wish().wanted {
+		return
+	}
+	isReleased := func(ip string) bool {
+		_, was := w.before.held(ip)
+		_, is := h.view.held(ip)
+		return was && !is
+	}
+	published, named := publishedIP(rec.service), rec.wish().ip
+	if isReleased(published) && !h.mayLeave(rec, published, w) {
+		h.failf("a published IP was released", "%s: %s released %s", rec, w, published)
+	}
+	namedOther := func(wish *wish) bool { return wish.ip != named }
+	if isReleased(named) && !slices.ContainsFunc(rec.wishesSince(w.cachedAt), namedOther) {
+		h.failf("a named IP was released", "%s: %s released %s", rec, w, named)
+	}
+	if isReleased(rec.previousIP) {
+		h.failf("a predecessor's IP was released", "%s: %s released %s", rec, w, rec.previousIP)
+	}
+	if w.Method != "forwardingRules.insert" || !rec.owns(w.Resource) {
+		return
+	}
+	added := find(h.view.ForwardingRules, func(r *rule) bool { return r.Name == path.Base(w.Resource) })
+	if added.IPAddress != published && !h.mayLeave(rec, published, w) && !h.isTaken(rec, published, w.before) {
+		h.failf("a Service was moved to another IP", "%s: %s is on %s, not %s", rec, w, added.IPAddress, published)
+	}
+}
+
+func (h *history) mayLeave(rec *record, ip string, w *write) bool {
+	s, held := w.before.held(ip)
+	if !held {
+		return true
+	}
+	// After an undo, a rule that is already on the new IP may fit as well.
+	hasMoved := func(wish *wish) bool {
+		return slices.ContainsFunc(w.before.rulesOf(rec), func(r *rule) bool {
+			return r.IPAddress != ip && wish.fits(siteOf(r))
+		})
+	}
+	return slices.ContainsFunc(rec.wishesSince(w.knownAt), func(wish *wish) bool {
+		return wish.leaves(s) || hasMoved(wish)
+	})
+}
+
+// isTaken reports whether a Service has no claim to an IP but its status, while another uses it.
+func (h *history) isTaken(rec *record, ip string, v view) bool {
+	rules, address := v.rulesOn(ip), v.addressOn(ip)
+	isOwn := func(r *rule) bool { return rec.owns(r.Name) }
+	isAnothers := func(r *rule) bool { return h.ownerOf(r.Name).name != rec.name }
+	return rec.wish().ip != ip && (address == nil || !rec.owns(address.Name)) &&
+		!slices.ContainsFunc(rules, isOwn) && slices.ContainsFunc(rules, isAnothers)
+}
