@@ -24,10 +24,7 @@ func (h *history) injectPassingFaults() {
 		{Status: http.StatusForbidden, Reason: "rateLimitExceeded", InOperation: true},
 		{Status: http.StatusBadRequest, Reason: "resourceNotReady"},
 		{Status: http.StatusBadRequest, Reason: "resourceNotReady", InOperation: true},
-	}
-	// Under Shared VPC, a denied firewall is left to the host's administrator.
-	if !h.settings.sharedVPC() {
-		faults = append(faults, forbidden())
+		forbidden(),
 	}
 	end := time.Now().Add(h.upTo(driftInterval + h.operations(10)))
 	h.move(func() {
@@ -43,6 +40,10 @@ func (h *history) injectPassingFaults() {
 			return nil
 		}
 		fault := faults[dice.IntN(len(faults))]
+		// Under Shared VPC, a denied firewall is left to the host's administrator.
+		if fault == forbidden() && h.settings.sharedVPC() && call.Kind == fake.Write {
+			return nil
+		}
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		h.logf("  fault in %s %s: %d %s, in the operation %t, reply lost %t",
