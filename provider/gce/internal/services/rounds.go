@@ -87,7 +87,9 @@ func (b *Balancers) handle(ctx context.Context, k key) error {
 	case jobService:
 		return b.serviceRound(ctx, k)
 	case jobFinalizer:
-		return b.restoreFinalizer(ctx, k)
+		if service := b.cluster.current(k); service != nil {
+			return report.RestoreFinalizer(ctx, b.client, service)
+		}
 	case jobTask:
 		return b.taskRound(ctx, k)
 	case jobNodes:
@@ -131,22 +133,6 @@ func (b *Balancers) serviceRound(ctx context.Context, k key) error {
 		b.queue.Add(queue.Background, key{job: jobFindTasks})
 	}
 	return nil
-}
-
-// restoreFinalizer undoes kubectl replace, and the end of a deletion that a
-// second change of type has overtaken. The stock controller notices neither.
-func (b *Balancers) restoreFinalizer(ctx context.Context, k key) error {
-	service := b.cluster.current(k)
-	if service == nil || !b.lacksFinalizer(service) {
-		return nil
-	}
-	var patch report.Patch
-	patch.Metadata.AddFinalizers = []string{servicehelpers.LoadBalancerCleanupFinalizer}
-	return patch.Send(ctx, b.client, service)
-}
-
-func (b *Balancers) lacksFinalizer(service *v1.Service) bool {
-	return loadbalancer.WantedBy(service) && !servicehelpers.HasLBFinalizer(service)
 }
 
 // requesters remembers which Service last asked for each task.
@@ -196,7 +182,7 @@ func (b *Balancers) taskRound(ctx context.Context, k key) error {
 	})
 	if outcome.More {
 		// Their backend services can now let go of an empty group, and add the nodes that had to wait.
-		b.enqueueServed(onNodes, func(service *v1.Service) bool { return planner.UsesGroups(service) })
+		b.enqueueServed(onNodes, planner.UsesGroups)
 	}
 	if outcome.RetryAfter > 0 {
 		b.queue.AddAfter(queue.Background, k, outcome.RetryAfter)

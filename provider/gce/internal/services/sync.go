@@ -158,6 +158,10 @@ func (r *run) reportStep(step reconcile.Step, serving reconcile.Outcome) {
 
 func (r *run) queueRest(outcome reconcile.Outcome) {
 	r.enqueueTasks(outcome.Tasks, r.service)
+	if r.state.condition == nil {
+		// This process has only now listed the project, where the last one may have left work.
+		r.queue.Add(queue.Background, key{job: jobFindTasks})
+	}
 	if r.why != onDelete && outcome.More {
 		r.enqueue(queue.Background, r.service, request{trigger: onNodes})
 	} else if r.why != onDelete && outcome.RetryAfter > 0 {

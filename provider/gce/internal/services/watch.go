@@ -12,6 +12,7 @@ import (
 	"github.com/holdfast-lb/holdfast/internal/gce/planner"
 	"github.com/holdfast-lb/holdfast/loadbalancer"
 	"github.com/holdfast-lb/holdfast/provider/internal/queue"
+	"github.com/holdfast-lb/holdfast/provider/internal/report"
 )
 
 // watch queues the work for the changes that the stock controller ignores.
@@ -59,9 +60,8 @@ func (b *Balancers) serviceChanged(before, after *v1.Service) {
 		b.enqueue(queue.Background, before, gone)
 		return
 	}
-	hadFinalizer := servicehelpers.HasLBFinalizer(before)
 	switch {
-	case hadFinalizer && b.lacksFinalizer(after):
+	case report.LostFinalizer(before, after):
 		k := keyOf(after)
 		k.job = jobFinalizer
 		b.queue.Add(queue.Urgent, k)

@@ -17,27 +17,23 @@ import (
 	listers "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
 	events "k8s.io/client-go/tools/record"
-	"k8s.io/client-go/util/workqueue"
 	cloudprovider "k8s.io/cloud-provider"
 	servicehelpers "k8s.io/cloud-provider/service/helpers"
 	"k8s.io/component-base/metrics"
 	"k8s.io/klog/v2"
-	"k8s.io/utils/keymutex"
 
 	"github.com/holdfast-lb/holdfast/loadbalancer"
+	"github.com/holdfast-lb/holdfast/provider/internal/queue"
 	"github.com/holdfast-lb/holdfast/provider/internal/report"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/config"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/record"
 )
-
-const serviceLocks = 64
 
 // Balancers implements cloudprovider.LoadBalancer. It ignores the nodes that
 // it is passed, because the directors are whichever nodes run the agent.
 type Balancers struct {
 	file      *config.File
 	allocator allocator
-	locks     keymutex.KeyMutex
 
 	client    kubernetes.Interface
 	recorder  events.EventRecorder
@@ -46,14 +42,14 @@ type Balancers struct {
 	indexer   cache.Indexer
 	directors func() []record.Report
 	// queue holds the Services that need a sync which the stock controller will not ask for.
-	queue workqueue.TypedRateLimitingInterface[cache.ObjectName]
+	queue *queue.Queue[cache.ObjectName]
 }
 
 var _ cloudprovider.LoadBalancer = (*Balancers)(nil)
 
 // NewBalancers returns Balancers that must be started before use.
 func NewBalancers(file *config.File, register func(...metrics.Registerable)) *Balancers {
-	b := &Balancers{file: file, locks: keymutex.NewHashed(serviceLocks)}
+	b := &Balancers{file: file}
 	b.allocator.poolConfig, b.allocator.gauges, b.allocator.onAssigned = b.poolConfig, newGauges(register), b.enqueue
 	b.allocator.pools = func() []config.Pool { return file.Current().Pools }
 	return b
@@ -70,10 +66,9 @@ func (b *Balancers) Start(
 	services, nodes := factory.Core().V1().Services(), factory.Core().V1().Nodes()
 	b.client, b.allocator.client, b.recorder = client, client, report.NewRecorder(ctx, client)
 	b.services, b.nodes, b.indexer = services.Lister(), nodes.Lister(), services.Informer().GetIndexer()
-	b.queue = workqueue.NewTypedRateLimitingQueue(workqueue.DefaultTypedControllerRateLimiter[cache.ObjectName]())
-	context.AfterFunc(ctx, b.queue.ShutDown)
+	b.queue = queue.New("holdfast", b.round)
 	_, servicesErr := services.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
-		UpdateFunc: b.serviceUpdated, DeleteFunc: b.serviceDeleted,
+		UpdateFunc: b.serviceUpdated, DeleteFunc: func(service any) { b.serviceDeleted(ctx, service) },
 	})
 	_, nodesErr := nodes.Informer().AddEventHandler(cache.ResourceEventHandlerDetailedFuncs{
 		AddFunc: func(node any, atStart bool) {
@@ -89,10 +84,9 @@ func (b *Balancers) Start(
 	}
 	go b.file.Watch(ctx, b.allocator.poolsChanged)
 	go func() {
-		if cache.WaitForCacheSync(ctx.Done(), services.Informer().HasSynced, nodes.Informer().HasSynced) {
-			for b.work(ctx) {
-			}
-		}
+		// If ctx ends first, Run only shuts the queue down.
+		cache.WaitForCacheSync(ctx.Done(), services.Informer().HasSynced, nodes.Informer().HasSynced)
+		b.queue.Run(ctx)
 	}()
 	return nil
 }
@@ -101,7 +95,7 @@ func (b *Balancers) serviceUpdated(before, after any) {
 	old, _ := before.(*v1.Service)
 	service, _ := after.(*v1.Service)
 	// The status is the only record of an assignment, so restore it if something else wipes or rewrites it.
-	if !equality.Semantic.DeepEqual(old.Status, service.Status) {
+	if !equality.Semantic.DeepEqual(old.Status, service.Status) || report.LostFinalizer(old, service) {
 		b.enqueue(service)
 	}
 	if !slices.Equal(otherUses(old), otherUses(service)) {
@@ -109,12 +103,14 @@ func (b *Balancers) serviceUpdated(before, after any) {
 	}
 }
 
-func (b *Balancers) serviceDeleted(object any) {
+func (b *Balancers) serviceDeleted(ctx context.Context, object any) {
 	if missed, ok := object.(cache.DeletedFinalStateUnknown); ok {
 		object = missed.Obj
 	}
-	if service, ok := object.(*v1.Service); ok {
-		defer b.lock(service)()
+	service, _ := object.(*v1.Service)
+	// The lock fails only when the process is ending.
+	if unlock, err := b.queue.Lock(ctx, cache.MetaObjectToName(service)); err == nil {
+		defer unlock()
 		b.allocator.release(service.UID)
 	}
 }
@@ -136,35 +132,31 @@ func (b *Balancers) nodeChanged(before, after any) {
 	b.allocator.poolsChanged()
 }
 
-func (b *Balancers) enqueue(service *v1.Service) { b.queue.Add(cache.MetaObjectToName(service)) }
+func (b *Balancers) enqueue(service *v1.Service) { b.queue.Add(queue.Urgent, cache.MetaObjectToName(service)) }
 
-func (b *Balancers) work(ctx context.Context) bool {
-	name, stopped := b.queue.Get()
-	if stopped {
-		return false
-	}
-	defer b.queue.Done(name)
-	// Skip a Service without the finalizer: the stock controller adds that and then calls EnsureLoadBalancer.
+func (b *Balancers) round(ctx context.Context, name cache.ObjectName) error {
 	service, err := b.services.Services(name.Namespace).Get(name.Name)
-	if err == nil && servicehelpers.HasLBFinalizer(service) {
-		if _, err := b.EnsureLoadBalancer(ctx, "", service, nil); err != nil && !isRefusal(err) {
-			klog.FromContext(ctx).Error(err, "Could not sync a Service", "service", name)
-			b.queue.AddRateLimited(name)
-			return true
+	if err != nil {
+		return nil //nolint:nilerr // A lister fails only for a Service that is gone.
+	}
+	if !servicehelpers.HasLBFinalizer(service) {
+		// A new Service gets its finalizer from the stock controller, which then calls EnsureLoadBalancer.
+		if !loadbalancer.WantedBy(service) || !record.IsAssigned(service) {
+			return nil
+		}
+		if err := report.RestoreFinalizer(ctx, b.client, service); err != nil {
+			return err
 		}
 	}
-	b.queue.Forget(name)
-	return true
+	if _, err := b.ensure(ctx, service); !isRefusal(err) {
+		return err
+	}
+	return nil
 }
 
 func (b *Balancers) poolConfig() poolConfig {
 	nodes, _ := b.nodes.List(labels.Everything()) // A lister does not fail.
 	return newPoolConfig(b.file.Current(), record.NodeAddresses(nodes, b.directors()), b.indexer)
-}
-
-func (b *Balancers) lock(service *v1.Service) (unlock func()) {
-	b.locks.LockKey(string(service.UID))
-	return func() { _ = b.locks.UnlockKey(string(service.UID)) } // It never fails.
 }
 
 // GetLoadBalancerName implements cloudprovider.LoadBalancer.
@@ -192,7 +184,15 @@ func (*Balancers) UpdateLoadBalancer(context.Context, string, *v1.Service, []*v1
 func (b *Balancers) EnsureLoadBalancer(
 	ctx context.Context, _ string, service *v1.Service, _ []*v1.Node,
 ) (*v1.LoadBalancerStatus, error) {
-	defer b.lock(service)()
+	unlock, err := b.queue.Lock(ctx, cache.MetaObjectToName(service))
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	return b.ensure(ctx, service)
+}
+
+func (b *Balancers) ensure(ctx context.Context, service *v1.Service) (*v1.LoadBalancerStatus, error) {
 	current, err := b.services.Services(service.Namespace).Get(service.Name)
 	if err != nil || current.UID != service.UID || !loadbalancer.WantedBy(current) {
 		return service.Status.LoadBalancer.DeepCopy(), nil // EnsureLoadBalancerDeleted will follow.
@@ -288,7 +288,11 @@ func (b *Balancers) lostToNodes(service *v1.Service, a record.Assignment) []load
 // EnsureLoadBalancerDeleted implements cloudprovider.LoadBalancer. Agents stop
 // serving a Service as soon as it is terminating or of another type.
 func (b *Balancers) EnsureLoadBalancerDeleted(ctx context.Context, _ string, service *v1.Service) error {
-	defer b.lock(service)()
+	unlock, err := b.queue.Lock(ctx, cache.MetaObjectToName(service))
+	if err != nil {
+		return err
+	}
+	defer unlock()
 	if service.DeletionTimestamp == nil && !loadbalancer.WantedBy(service) {
 		var patch report.Patch
 		patch.DropCondition(report.ConditionInSync)
