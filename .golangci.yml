@@ -26,6 +26,7 @@ linters:
     - gocritic
     - gosec
     - intrange
+    - lll
     - loggercheck
     - makezero
     - mirror
@@ -61,8 +62,10 @@ linters:
               desc: the fake must not share the controller's mistakes
             - pkg: github.com/holdfast-lb/holdfast/provider
               desc: the fake must not share the controller's mistakes
+            - pkg: github.com/holdfast-lb/holdfast/internal
+              desc: the fake must not share the controller's mistakes
         loadbalancer:
-          files: ["${base-path}/loadbalancer/**"]
+          files: ["${base-path}/loadbalancer/**", "${base-path}/internal/**"]
           deny:
             - pkg: github.com/holdfast-lb/holdfast/provider
               desc: imports run from cmd to provider to loadbalancer
@@ -70,6 +73,9 @@ linters:
       default-signifies-exhaustive: true
     gocognit:
       min-complexity: 30
+    lll:
+      line-length: 120
+      tab-width: 4
     nolintlint:
       require-explanation: true
       require-specific: true

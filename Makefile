@@ -4,7 +4,7 @@ SHELL := bash
 
 CONTROLLER := bin/cloud-controller-manager
 # These packages start first, so that no core idles at the end.
-SLOWEST := ./e2e ./provider/gce/internal/services
+SLOWEST := ./e2e ./provider/gce/internal/histories ./provider/gce/internal/services
 # The race detector makes these take minutes, so only soak runs them under it.
 # The property test covers the same code, crashes included.
 SWEEPS := '^(TestCrashSweep|TestDeletionAfterACrashLeavesNothing)$$'
@@ -49,7 +49,7 @@ bench-metal: ## Measure handovers and failovers in the same lab.
 .PHONY: soak
 soak: ## Run the crash sweeps under the race detector, and the property test on 10,000 histories.
 	go test ./provider/gce/internal/services -race -run $(SWEEPS) -timeout=0
-	go test ./provider/gce/internal/services -run TestRandomHistories -rapid.checks=10000 -timeout=0
+	go test ./provider/gce/internal/histories -run TestRandomHistories -rapid.checks=10000 -timeout=0
 
 .PHONY: demo
 demo: $(CONTROLLER) bin/demo ## Kill the controller under traffic. SERVICE=file.yaml uses your Service; KEEP=1 stays up.

@@ -28,7 +28,8 @@ func (p Plan[A]) Apply(ctx context.Context, run func(context.Context, Step[A]) e
 			result := &outcomes[id]
 			defer close(result.done)
 			for _, earlier := range step.After {
-				if <-outcomes[earlier].done; !outcomes[earlier].succeeded {
+				<-outcomes[earlier].done
+				if !outcomes[earlier].succeeded {
 					return
 				}
 			}

@@ -38,7 +38,8 @@ func TestApplyHoldsBackOnlyWhatDependsOnAStep(t *testing.T) {
 		var plan loadbalancer.Plan[error]
 		a, b := plan.Add(step{Name: "a"}), plan.Add(step{Name: "b"})
 		plan.Add(step{Name: "last"}, plan.Add(step{Name: "both"}, a, b), a)
-		plan.Add(step{Name: "after failure"}, plan.Add(step{Verb: loadbalancer.Create, Kind: "pool", Name: "fails", Action: refused}))
+		plan.Add(step{Name: "after failure"},
+			plan.Add(step{Verb: loadbalancer.Create, Kind: "pool", Name: "fails", Action: refused}))
 		plan.Add(step{Name: "after tentative"}, plan.Add(step{Name: "tentative", Tentative: true}))
 
 		started, err := startTimes(t.Context(), plan)
@@ -64,7 +65,8 @@ func TestApplyStartsNothingOnceCancelled(t *testing.T) {
 }
 
 func TestApplyRefusesACycle(t *testing.T) {
-	if started, err := startTimes(t.Context(), loadbalancer.Plan[error]{{After: []loadbalancer.StepID{0}}}); err == nil || len(started) > 0 {
+	started, err := startTimes(t.Context(), loadbalancer.Plan[error]{{After: []loadbalancer.StepID{0}}})
+	if err == nil || len(started) > 0 {
 		t.Errorf("started %v, with %v", started, err)
 	}
 }
@@ -79,15 +81,20 @@ func TestDifferences(t *testing.T) {
 	}
 	ranges := []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24")}
 	live := resource{Untagged: "a", Ranges: ranges, Ports: []int{}, Enabled: true}
-	if differences := loadbalancer.Compare(live, resource{Ranges: slices.Clone(ranges), Enabled: true}); differences != nil {
+	if differences := loadbalancer.Compare(live,
+		resource{Ranges: slices.Clone(ranges), Enabled: true}); differences != nil {
 		t.Errorf("equal values differ in %v", differences)
 	}
-	wanted := resource{IP: netip.MustParseAddr("192.0.2.1"), Ranges: ranges, Ports: []int{1, 2, 3, 4, 5, 6, 7, 8, 9, 10}}
+	wanted := resource{
+		IP: netip.MustParseAddr("192.0.2.1"), Ranges: ranges, Ports: []int{1, 2, 3, 4, 5, 6, 7, 8, 9, 10},
+	}
 	for want, differences := range map[string][]loadbalancer.Difference{
-		"update rule r: ip (none) -> 192.0.2.1; ports (none) -> [1 2 3 4 5 6 7 8 and 2 more]; enabled true -> false": loadbalancer.Compare(live, wanted),
-		"update rule r: ranges [192.0.2.0/24]; enabled true":                                                         loadbalancer.Describe(live),
+		"update rule r: ip (none) -> 192.0.2.1; ports (none) -> [1 2 3 4 5 6 7 8 and 2 more]; " +
+			"enabled true -> false": loadbalancer.Compare(live, wanted),
+		"update rule r: ranges [192.0.2.0/24]; enabled true": loadbalancer.Describe(live),
 	} {
-		if got := (step{Verb: loadbalancer.Update, Kind: "rule", Name: "r", Differences: differences}).String(); got != want {
+		got := (step{Verb: loadbalancer.Update, Kind: "rule", Name: "r", Differences: differences}).String()
+		if got != want {
 			t.Errorf("got  %s\nwant %s", got, want)
 		}
 	}

@@ -52,7 +52,8 @@ type provider interface {
 // newCommand returns the command. It sets loggingReady once the logging flags
 // have taken effect.
 func newCommand(ctx context.Context, providers map[string]provider, loggingReady *atomic.Bool) (*cobra.Command, error) {
-	opts, err := options.NewCloudControllerManagerOptionsWithProviderDefaults(options.ProviderDefaults{WebhookBindPort: new(0)})
+	opts, err := options.NewCloudControllerManagerOptionsWithProviderDefaults(
+		options.ProviderDefaults{WebhookBindPort: new(0)})
 	if err != nil {
 		return nil, fmt.Errorf("set the framework's defaults: %w", err)
 	}
@@ -118,7 +119,9 @@ func printOwnVersion(command *cobra.Command) {
 	}
 }
 
-func build(ctx context.Context, providers map[string]provider, config *config.CompletedConfig) (cloudprovider.Interface, controllerSet, error) {
+func build(
+	ctx context.Context, providers map[string]provider, config *config.CompletedConfig,
+) (cloudprovider.Interface, controllerSet, error) {
 	name := config.ComponentConfig.KubeCloudShared.CloudProvider.Name
 	chosen, ok := providers[name]
 	if !ok {
@@ -126,7 +129,8 @@ func build(ctx context.Context, providers map[string]provider, config *config.Co
 		return nil, nil, fmt.Errorf("--cloud-provider=%s is unknown; the providers are: %s", name, known)
 	}
 	if workers := config.ComponentConfig.ServiceController.ConcurrentServiceSyncs; workers < 1 {
-		return nil, nil, fmt.Errorf("--concurrent-service-syncs=%d would serve no Service; it must be at least 1", workers)
+		return nil, nil, fmt.Errorf("--concurrent-service-syncs=%d would serve no Service; it must be at least 1",
+			workers)
 	}
 	config.SharedInformers = leanInformers(config.VersionedClient, app.ResyncPeriod(config)())
 	return chosen.Build(ctx, config)

@@ -13,13 +13,14 @@ import (
 // controller reads. Writing such an object back loses nothing: the API server
 // keeps managed fields that an update omits, and status is only ever patched.
 func leanInformers(client kubernetes.Interface, resync time.Duration) informers.SharedInformerFactory {
-	return informers.NewSharedInformerFactoryWithOptions(client, resync, informers.WithTransform(func(object any) (any, error) {
-		if meta, ok := object.(metav1.Object); ok {
-			meta.SetManagedFields(nil)
-		}
-		if node, ok := object.(*v1.Node); ok {
-			node.Status.Images = nil
-		}
-		return object, nil
-	}))
+	return informers.NewSharedInformerFactoryWithOptions(client, resync,
+		informers.WithTransform(func(object any) (any, error) {
+			if meta, ok := object.(metav1.Object); ok {
+				meta.SetManagedFields(nil)
+			}
+			if node, ok := object.(*v1.Node); ok {
+				node.Status.Images = nil
+			}
+			return object, nil
+		}))
 }

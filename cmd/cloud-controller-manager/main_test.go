@@ -46,7 +46,8 @@ func program(t *testing.T, args ...string) (*exec.Cmd, context.Context) {
 	t.Cleanup(cancel)
 	context.AfterFunc(ctx, func() { wasAsked(ctx.Err()) })
 
-	command := exec.CommandContext(ctx, os.Args[0], append([]string{"--master=" + server.URL, "--secure-port=0"}, args...)...)
+	command := exec.CommandContext(ctx, os.Args[0],
+		append([]string{"--master=" + server.URL, "--secure-port=0"}, args...)...)
 	command.Env = append(os.Environ(), asProgram+"=1", "GCE_METADATA_HOST="+strings.TrimPrefix(server.URL, "http://"))
 	return command, asked
 }
@@ -92,7 +93,9 @@ func TestBareMetalHasALeaseOfItsOwn(t *testing.T) {
 	if err := os.WriteFile(file, []byte("pools: [{name: public, addresses: [192.0.2.10]}]"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	for lease, flag := range map[string]string{"holdfast-metal": "--leader-elect", "chosen": "--leader-elect-resource-name=chosen"} {
+	for lease, flag := range map[string]string{
+		"holdfast-metal": "--leader-elect", "chosen": "--leader-elect-resource-name=chosen",
+	} {
 		command, asked := program(t, "--cloud-provider=metal", "--cloud-config="+file, flag)
 		if err := command.Start(); err != nil {
 			t.Fatal(err)

@@ -62,7 +62,9 @@ func (r *Reconciler) Rollback(ctx context.Context, service *v1.Service) ([]Obsta
 
 // Describe returns the Service's balancer from its IP down to the nodes. A
 // pool's health costs one read for each member, so it is left out beyond maxReads.
-func (r *Reconciler) Describe(ctx context.Context, service *v1.Service, maxReads int) (loadbalancer.Description, error) {
+func (r *Reconciler) Describe(
+	ctx context.Context, service *v1.Service, maxReads int,
+) (loadbalancer.Description, error) {
 	return r.core.Describe(ctx, service, maxReads)
 }
 

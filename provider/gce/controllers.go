@@ -44,7 +44,9 @@ type selection struct{ routes, podCIDRs bool }
 
 // selectControllers runs on every replica, so that a mistake shows when it is
 // rolled out and not at the next failover.
-func selectControllers(logger klog.Logger, manager *managerconfig.CloudControllerManagerConfiguration) (selection, error) {
+func selectControllers(
+	logger klog.Logger, manager *managerconfig.CloudControllerManagerConfiguration,
+) (selection, error) {
 	shared, wanted := manager.KubeCloudShared, manager.Generic.Controllers
 	enabled := func(name string) bool { return genericapp.IsControllerEnabled(name, nil, wanted) }
 	named := func(name string) bool { return enabled(name) && slices.Contains(wanted, name) }
@@ -80,7 +82,9 @@ func selectControllers(logger klog.Logger, manager *managerconfig.CloudControlle
 	return selected, nil
 }
 
-func (s selection) constructors(service, allocator app.ControllerInitFuncConstructor) map[string]app.ControllerInitFuncConstructor {
+func (s selection) constructors(
+	service, allocator app.ControllerInitFuncConstructor,
+) map[string]app.ControllerInitFuncConstructor {
 	constructors := maps.Clone(app.DefaultInitFuncConstructors)
 	constructors[names.ServiceLBController] = service
 	if !s.routes {
@@ -92,12 +96,16 @@ func (s selection) constructors(service, allocator app.ControllerInitFuncConstru
 	return constructors
 }
 
-func allocatorConstructor(vms *inventory.Inventory, families podcidr.Families, rangeName string) app.ControllerInitFuncConstructor {
-	construct := func(_ app.ControllerInitContext, manager *appconfig.CompletedConfig, _ cloudprovider.Interface) app.InitFunc {
-		return func(ctx context.Context, controllerContext genericapp.ControllerContext) (controller.Interface, bool, error) {
+func allocatorConstructor(
+	vms *inventory.Inventory, families podcidr.Families, rangeName string,
+) app.ControllerInitFuncConstructor {
+	construct := func(
+		_ app.ControllerInitContext, manager *appconfig.CompletedConfig, _ cloudprovider.Interface,
+	) app.InitFunc {
+		return func(ctx context.Context, shared genericapp.ControllerContext) (controller.Interface, bool, error) {
 			// Like upstream's, this client has the manager's own credentials even
 			// with --use-service-account-credentials.
-			client, err := controllerContext.ClientBuilder.Client(allocatorClient)
+			client, err := shared.ClientBuilder.Client(allocatorClient)
 			if err != nil {
 				return nil, false, fmt.Errorf("create the client %s: %w", allocatorClient, err)
 			}

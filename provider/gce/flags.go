@@ -86,7 +86,8 @@ func (f *flags) check(selected selection) (warnings []string, err error) {
 	case f.limits.Operations < 0:
 		return nil, fmt.Errorf(negative, "cloud-operations-in-flight", f.limits.Operations)
 	case f.denyFirewalls && !f.removeDenyFirewalls:
-		return nil, errors.New("--enable-l4-deny-firewall needs --enable-l4-deny-firewall-rollback-cleanup, or its rules would outlive it")
+		return nil, errors.New(
+			"--enable-l4-deny-firewall needs --enable-l4-deny-firewall-rollback-cleanup, or its rules would outlive it")
 	case f.tenants:
 		return nil, onlyUpstream("--enable-gke-tenant-controller")
 	case f.multiSubnet && selected.podCIDRs:

@@ -56,7 +56,9 @@ func (*Provider) LeaseName() string { return "cloud-controller-manager" }
 
 // Build checks the configuration, and returns the cloud and the controllers to
 // run on it, by name. It changes nothing in the cloud or the cluster.
-func (p *Provider) Build(ctx context.Context, manager *appconfig.CompletedConfig) (cloudprovider.Interface, map[string]app.ControllerInitFuncConstructor, error) {
+func (p *Provider) Build(
+	ctx context.Context, manager *appconfig.CompletedConfig,
+) (cloudprovider.Interface, map[string]app.ControllerInitFuncConstructor, error) {
 	logger := klog.FromContext(ctx)
 	selected, err := selectControllers(logger, &manager.ComponentConfig)
 	if err != nil {

@@ -36,11 +36,13 @@ func newFixture(t *testing.T, commandLine string) fixture {
 	f.Provider = NewProvider(f.registry.MustRegister)
 	url := providertest.Serve(t, f.cloud)
 	path := filepath.Join(t.TempDir(), "gce.conf")
-	if err := os.WriteFile(path, fmt.Appendf(nil, "[global]\nsubnetwork-name = default\napi-endpoint = %s\n", url), 0o600); err != nil {
+	if err := os.WriteFile(path, fmt.Appendf(nil, "[global]\nsubnetwork-name = default\napi-endpoint = %s\n", url),
+		0o600); err != nil {
 		t.Fatal(err)
 	}
 
-	opts, err := options.NewCloudControllerManagerOptionsWithProviderDefaults(options.ProviderDefaults{WebhookBindPort: new(0)})
+	opts, err := options.NewCloudControllerManagerOptionsWithProviderDefaults(
+		options.ProviderDefaults{WebhookBindPort: new(0)})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -49,7 +51,9 @@ func newFixture(t *testing.T, commandLine string) fixture {
 	known := slices.Collect(maps.Values(aliases))
 	sets := opts.Flags(known, nil, aliases, nil, nil)
 	f.AddFlags(&sets)
-	parse(t, sets, append(strings.Fields(commandLine), "--cloud-provider=gce", "--cloud-config="+path, "--secure-port=0", "--master="+url))
+	parse(t, sets,
+		append(strings.Fields(commandLine), "--cloud-provider=gce", "--cloud-config="+path, "--secure-port=0",
+			"--master="+url))
 	manager, err := opts.Config(known, nil, aliases, nil, nil)
 	if err != nil {
 		t.Fatal(err)
@@ -88,7 +92,8 @@ func TestOptionalControllers(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			want := slices.Concat([]string{names.CloudNodeController, names.CloudNodeLifecycleController}, want, []string{names.ServiceLBController})
+			want := slices.Concat([]string{names.CloudNodeController, names.CloudNodeLifecycleController}, want,
+				[]string{names.ServiceLBController})
 			if diff := cmp.Diff(want, slices.Sorted(maps.Keys(controllers))); diff != "" {
 				t.Errorf("(-want +got):\n%s", diff)
 			}
@@ -148,7 +153,8 @@ func TestCallsAreCounted(t *testing.T) {
 	providertest.WantError(t, err, cloudprovider.InstanceNotFound.Error())
 
 	const want = `
-# HELP holdfast_cloud_calls_total [ALPHA] Attempts to call the Compute API, by method and by result: success, or the class of error.
+# HELP holdfast_cloud_calls_total [ALPHA] Attempts to call the Compute API, by method ` +
+		`and by result: success, or the class of error.
 # TYPE holdfast_cloud_calls_total counter
 holdfast_cloud_calls_total{method="instances.get",result="not_found"} 1
 holdfast_cloud_calls_total{method="instances.list",result="success"} 1

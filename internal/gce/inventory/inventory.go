@@ -119,7 +119,8 @@ func (inv *Inventory) Recent(ctx context.Context, node *v1.Node) (VM, error) {
 func (inv *Inventory) ConfirmAbsent(ctx context.Context, node *v1.Node) error {
 	id, err := parseProviderID(node.Spec.ProviderID)
 	if err == nil && !inv.multiProject && id.Project != inv.cfg.Project {
-		return fmt.Errorf("its provider ID names project %s, which only --enable-multi-project would search", id.Project)
+		return fmt.Errorf("its provider ID names project %s, which only --enable-multi-project would search",
+			id.Project)
 	}
 	if node.Spec.ProviderID == "" && inv.multiProject {
 		return fmt.Errorf("it has no provider ID, so it may be outside project %s", inv.cfg.Project)
@@ -144,7 +145,8 @@ func (inv *Inventory) candidates(ctx context.Context, node *v1.Node, wholeRegion
 	zones := []string{inv.cfg.Zone}
 	if wholeRegion && node.Spec.ProviderID == "" {
 		var err error
-		if zones, err = inv.regionZones(ctx); err != nil {
+		zones, err = inv.regionZones(ctx)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -230,7 +232,9 @@ func (inv *Inventory) load(ctx context.Context, within scope) error {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
 	inv.version++
-	maps.DeleteFunc(inv.vms, func(id ID, known datedVM) bool { return inv.scopeOf(id) == within && !known.at.After(began) })
+	maps.DeleteFunc(inv.vms, func(id ID, known datedVM) bool {
+		return inv.scopeOf(id) == within && !known.at.After(began)
+	})
 	for _, vm := range vms {
 		inv.remember(vm, began)
 	}

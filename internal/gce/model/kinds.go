@@ -32,12 +32,12 @@ const numbered = "-N"
 
 var kinds = [...]kindInfo{
 	{KindAddress, regional, "addresses", []nameForm{{}, {"", numbered}}},
-	{KindRule, regional, "forwardingRules", []nameForm{{}, {"", numbered}}},
-	{KindPool, regional, "targetPools", []nameForm{{}, {"", "-swap"}}},
-	{KindBackend, regional, "backendServices", []nameForm{{}, {"", "-tcp"}, {"", "-udp"}}},
-	{KindGroup, zonal, "instanceGroups", nil},
-	{KindCheck, global, "healthChecks", []nameForm{{}}},
-	{KindLegacyCheck, global, "httpHealthChecks", []nameForm{{}}},
+	{KindForwardingRule, regional, "forwardingRules", []nameForm{{}, {"", numbered}}},
+	{KindTargetPool, regional, "targetPools", []nameForm{{}, {"", "-swap"}}},
+	{KindBackendService, regional, "backendServices", []nameForm{{}, {"", "-tcp"}, {"", "-udp"}}},
+	{KindInstanceGroup, zonal, "instanceGroups", nil},
+	{KindHealthCheck, global, "healthChecks", []nameForm{{}}},
+	{KindHTTPHealthCheck, global, "httpHealthChecks", []nameForm{{}}},
 	{KindFirewall, inNetwork, "firewalls", []nameForm{
 		{}, {"", "-hc"}, {"k8s-fw-", ""}, {"k8s-fw-", "-deny"}, {"k8s-", "-http-hc"},
 	}},

@@ -53,11 +53,11 @@ func (b Base) Numbered(n int) string {
 }
 
 // SwapPool is the pool that serves while the usual one is replaced.
-func (b Base) SwapPool() Key { return Key{Kind: KindPool, Name: string(b) + "-swap"} }
+func (b Base) SwapPool() Key { return Key{Kind: KindTargetPool, Name: string(b) + "-swap"} }
 
 // FurtherBackend is the backend service of a Service's second protocol.
 func (b Base) FurtherBackend(protocol Protocol) Key {
-	return Key{Kind: KindBackend, Name: string(b) + "-" + strings.ToLower(string(protocol))}
+	return Key{Kind: KindBackendService, Name: string(b) + "-" + strings.ToLower(string(protocol))}
 }
 
 // TrafficFirewall admits clients.
@@ -71,7 +71,7 @@ func (b Base) DenyFirewall() Key {
 // ProbeFirewall returns the firewall that admits a check's probes.
 func ProbeFirewall(check Key) Key {
 	switch {
-	case check.Kind == KindCheck:
+	case check.Kind == KindHealthCheck:
 		return Key{Kind: KindFirewall, Name: check.Name + "-hc"}
 	case check.Base() == "":
 		return Key{Kind: KindFirewall, Name: check.Name + "-http-hc"}
@@ -106,14 +106,14 @@ func (c Config) SharedBackend(protocol Protocol, affinity Affinity) Key {
 	}
 	hash := sha1.Sum([]byte(spelled)) //nolint:gosec // See the import.
 	name := fmt.Sprintf("k8s-%s-internal-%s-nmv1-%x", c.ClusterID, strings.ToLower(string(protocol)), hash[:8])
-	return Key{Kind: KindBackend, Name: name}
+	return Key{Kind: KindBackendService, Name: name}
 }
 
 // SharedKeys lists the resources that the cluster's Services can share, apart
 // from instance groups.
 func (c Config) SharedKeys() []Key {
 	var keys []Key
-	for _, kind := range []Kind{KindCheck, KindLegacyCheck} {
+	for _, kind := range []Kind{KindHealthCheck, KindHTTPHealthCheck} {
 		keys = append(keys, c.NodeCheck(kind), ProbeFirewall(c.NodeCheck(kind)))
 	}
 	for _, protocol := range []Protocol{TCP, UDP} {

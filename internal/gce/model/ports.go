@@ -50,7 +50,9 @@ type Ports []Range
 // PortsOf returns the set of the given ranges.
 func PortsOf(ranges ...Range) Ports {
 	var set Ports
-	for _, next := range slices.SortedFunc(slices.Values(ranges), func(a, b Range) int { return cmp.Compare(a.First, b.First) }) {
+	for _, next := range slices.SortedFunc(slices.Values(ranges), func(a, b Range) int {
+		return cmp.Compare(a.First, b.First)
+	}) {
 		if last := len(set) - 1; last >= 0 && int(next.First) <= int(set[last].Last)+1 {
 			set[last].Last = max(set[last].Last, next.Last)
 		} else {
@@ -188,7 +190,7 @@ func (t Traffic) Without(other Traffic) Traffic {
 func (t Traffic) Overlaps(other Traffic) bool { return len(t.Intersect(other)) > 0 }
 
 // Forwarded returns the traffic that the rules take.
-func Forwarded(rules ...Rule) Traffic {
+func Forwarded(rules ...ForwardingRule) Traffic {
 	traffic := Traffic{}
 	for _, rule := range rules {
 		traffic = traffic.Union(Traffic{rule.Protocol: rule.Ports})

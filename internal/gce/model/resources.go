@@ -13,14 +13,14 @@ type Kind string
 
 // The kinds that make up a balancer.
 const (
-	KindAddress     Kind = "address"
-	KindRule        Kind = "forwarding rule"
-	KindPool        Kind = "target pool"
-	KindBackend     Kind = "backend service"
-	KindGroup       Kind = "instance group"
-	KindCheck       Kind = "health check"
-	KindLegacyCheck Kind = "HTTP health check"
-	KindFirewall    Kind = "firewall"
+	KindAddress         Kind = "address"
+	KindForwardingRule  Kind = "forwarding rule"
+	KindTargetPool      Kind = "target pool"
+	KindBackendService  Kind = "backend service"
+	KindInstanceGroup   Kind = "instance group"
+	KindHealthCheck     Kind = "health check"
+	KindHTTPHealthCheck Kind = "HTTP health check"
+	KindFirewall        Kind = "firewall"
 )
 
 // Key identifies a resource within the cluster's project and region.
@@ -87,8 +87,8 @@ type Address struct {
 	Occupant cloudapi.Link
 }
 
-// Rule is a forwarding rule.
-type Rule struct {
+// ForwardingRule is a forwarding rule.
+type ForwardingRule struct {
 	Name  string
 	Owner Owner
 	// IP is invalid in a rule that is to get an ephemeral one.
@@ -105,8 +105,8 @@ type Rule struct {
 	GlobalAccess bool          `diff:"allowGlobalAccess"`
 }
 
-// Pool is a target pool.
-type Pool struct {
+// TargetPool is a target pool.
+type TargetPool struct {
 	Name     string
 	Owner    Owner
 	Affinity Affinity      `diff:"sessionAffinity"`
@@ -115,8 +115,8 @@ type Pool struct {
 	Members []VM `diff:"instances"`
 }
 
-// Backend is a regional backend service.
-type Backend struct {
+// BackendService is a regional backend service.
+type BackendService struct {
 	Name        string
 	Description string
 	Protocol    Protocol      `diff:"protocol"`
@@ -128,8 +128,8 @@ type Backend struct {
 	Draining time.Duration
 }
 
-// Group is an unmanaged instance group.
-type Group struct {
+// InstanceGroup is an unmanaged instance group.
+type InstanceGroup struct {
 	Zone, Name string
 	// NamedPorts says that ingress-gce uses the group too.
 	NamedPorts bool
@@ -137,8 +137,8 @@ type Group struct {
 	Members []VM `diff:"instances"`
 }
 
-// Check is a health check, from either collection.
-type Check struct {
+// HealthCheck is a health check, from either collection.
+type HealthCheck struct {
 	Name        string
 	Legacy      bool
 	Description string `diff:"description"`
@@ -169,40 +169,40 @@ type Firewall struct {
 func (a Address) Key() Key { return Key{Kind: KindAddress, Name: a.Name} }
 
 // Key implements Resource.
-func (r Rule) Key() Key { return Key{Kind: KindRule, Name: r.Name} }
+func (r ForwardingRule) Key() Key { return Key{Kind: KindForwardingRule, Name: r.Name} }
 
 // Key implements Resource.
-func (p Pool) Key() Key { return Key{Kind: KindPool, Name: p.Name} }
+func (p TargetPool) Key() Key { return Key{Kind: KindTargetPool, Name: p.Name} }
 
 // Key implements Resource.
-func (b Backend) Key() Key { return Key{Kind: KindBackend, Name: b.Name} }
+func (b BackendService) Key() Key { return Key{Kind: KindBackendService, Name: b.Name} }
 
 // Key implements Resource.
-func (g Group) Key() Key { return Key{Kind: KindGroup, Zone: g.Zone, Name: g.Name} }
+func (g InstanceGroup) Key() Key { return Key{Kind: KindInstanceGroup, Zone: g.Zone, Name: g.Name} }
 
 // Key implements Resource.
 func (f Firewall) Key() Key { return Key{Kind: KindFirewall, Name: f.Name} }
 
 // Key implements Resource.
-func (c Check) Key() Key {
+func (c HealthCheck) Key() Key {
 	if c.Legacy {
-		return Key{Kind: KindLegacyCheck, Name: c.Name}
+		return Key{Kind: KindHTTPHealthCheck, Name: c.Name}
 	}
-	return Key{Kind: KindCheck, Name: c.Name}
+	return Key{Kind: KindHealthCheck, Name: c.Name}
 }
 
 // Occupied reports whether something other than a forwarding rule has the IP.
 func (a Address) Occupied() bool { return a.Occupant != cloudapi.Link{} }
 
 // Forwards reports whether the rule takes any of the given traffic.
-func (r Rule) Forwards(traffic Traffic) bool { return r.Ports.Overlaps(traffic[r.Protocol]) }
+func (r ForwardingRule) Forwards(traffic Traffic) bool { return r.Ports.Overlaps(traffic[r.Protocol]) }
 
 // MembersOf returns the members of a pool or a group.
 func MembersOf(resource Resource) []VM {
 	switch r := resource.(type) {
-	case Pool:
+	case TargetPool:
 		return r.Members
-	case Group:
+	case InstanceGroup:
 		return r.Members
 	default:
 		return nil
@@ -212,10 +212,10 @@ func MembersOf(resource Resource) []VM {
 // WithMembers returns a pool or a group with other members.
 func WithMembers(resource Resource, members []VM) Resource {
 	switch r := resource.(type) {
-	case Pool:
+	case TargetPool:
 		r.Members = members
 		return r
-	case Group:
+	case InstanceGroup:
 		r.Members = members
 		return r
 	default:
@@ -228,7 +228,7 @@ func IPOf(resource Resource) netip.Addr {
 	switch r := resource.(type) {
 	case Address:
 		return r.IP
-	case Rule:
+	case ForwardingRule:
 		return r.IP
 	case Firewall:
 		if len(r.Destinations) == 1 {
@@ -243,13 +243,13 @@ func OwnerOf(resource Resource) Owner {
 	switch r := resource.(type) {
 	case Address:
 		return r.Owner
-	case Rule:
+	case ForwardingRule:
 		return r.Owner
-	case Pool:
+	case TargetPool:
 		return r.Owner
-	case Backend:
+	case BackendService:
 		return ParseOwner(r.Description)
-	case Check:
+	case HealthCheck:
 		return ParseOwner(r.Description)
 	case Firewall:
 		return ParseOwner(r.Description)
@@ -261,9 +261,9 @@ func OwnerOf(resource Resource) Owner {
 // CheckOf returns the health check of a pool or a backend service.
 func CheckOf(resource Resource) cloudapi.Link {
 	switch r := resource.(type) {
-	case Pool:
+	case TargetPool:
 		return r.Check
-	case Backend:
+	case BackendService:
 		return r.Check
 	default:
 		return cloudapi.Link{}

@@ -29,7 +29,9 @@ func (c choices) chooseIP() (frontEnd, error) {
 		}
 	}
 	if len(candidates) == 0 {
-		for _, address := range model.All(c.live(), func(a model.Address) bool { return c.owns(a) && c.addressFits(a) }) {
+		for _, address := range model.All(c.live(), func(a model.Address) bool {
+			return c.owns(a) && c.addressFits(a)
+		}) {
 			// An IP that the Service has left belongs to the Services that still use it.
 			if address.IP == c.Spec.Published || !c.othersNeed(address.IP) {
 				candidates = append(candidates, address.IP)
@@ -123,7 +125,7 @@ func (c choices) canReturnTo(ip netip.Addr) bool {
 func (c choices) leavesOnPurpose(ip netip.Addr) bool {
 	address, reserved := c.addressOn(ip)
 	return reserved && !c.addressFits(address) ||
-		slices.ContainsFunc(c.ownRules(), func(rule model.Rule) bool { return rule.IP == ip })
+		slices.ContainsFunc(c.ownRules(), func(rule model.ForwardingRule) bool { return rule.IP == ip })
 }
 
 func (in Input) fits(internal bool, tier model.Tier, subnetwork cloudapi.Link) bool {
@@ -135,7 +137,9 @@ func (in Input) fits(internal bool, tier model.Tier, subnetwork cloudapi.Link) b
 
 func (in Input) addressFits(a model.Address) bool { return in.fits(a.Internal, a.Tier, a.Subnetwork) }
 
-func (in Input) ruleFits(r model.Rule) bool { return in.fits(r.Internal, r.Tier, r.Subnetwork) }
+func (in Input) ruleFits(r model.ForwardingRule) bool {
+	return in.fits(r.Internal, r.Tier, r.Subnetwork)
+}
 
 // addressOn finds an IP's reservation, preferring one that fits.
 func (in Input) addressOn(ip netip.Addr) (model.Address, bool) {
@@ -161,12 +165,14 @@ func (in Input) inAnotherNetwork(address model.Address) bool {
 	return in.Observed.SubnetRange.Contains(address.IP) && address.Subnetwork != ours
 }
 
-func (in Input) rulesOn(ip netip.Addr) []model.Rule {
-	return model.All(in.live(), func(rule model.Rule) bool { return ip.IsValid() && rule.IP == ip })
+func (in Input) rulesOn(ip netip.Addr) []model.ForwardingRule {
+	return model.All(in.live(), func(rule model.ForwardingRule) bool { return ip.IsValid() && rule.IP == ip })
 }
 
-func (c choices) othersRulesOn(ip netip.Addr) []model.Rule {
-	return slices.DeleteFunc(c.rulesOn(ip), func(rule model.Rule) bool { return c.owns(rule) || c.inherits(rule) })
+func (c choices) othersRulesOn(ip netip.Addr) []model.ForwardingRule {
+	return slices.DeleteFunc(c.rulesOn(ip), func(rule model.ForwardingRule) bool {
+		return c.owns(rule) || c.inherits(rule)
+	})
 }
 
 func (c choices) othersNeed(ip netip.Addr) bool {
@@ -185,7 +191,9 @@ func (c choices) chooseReservation() *model.Address {
 	}
 	return &model.Address{
 		Name: c.freeName(c.live(), model.KindAddress), Owner: c.Spec.Owner, IP: c.front.ip, Tier: c.front.tier,
-		Internal: c.Spec.IsInternal(), Subnetwork: c.front.subnetwork, Shareable: c.Spec.IsInternal() && c.front.shareable,
+		Internal:   c.Spec.IsInternal(),
+		Subnetwork: c.front.subnetwork,
+		Shareable:  c.Spec.IsInternal() && c.front.shareable,
 	}
 }
 

@@ -64,9 +64,11 @@ func Paused(annotations map[string]string) error {
 	case "", "false", "no", "off", "0":
 		return nil
 	case "true", "yes", "on", "1":
-		return loadbalancer.Refusef(loadbalancer.ReasonPaused, "annotation %s stops every write for this Service", annotationPaused)
+		return loadbalancer.Refusef(loadbalancer.ReasonPaused, "annotation %s stops every write for this Service",
+			annotationPaused)
 	default:
-		return invalid("annotation %s is %q: write true or false. Nothing is written until then", annotationPaused, value)
+		return invalid("annotation %s is %q: write true or false. Nothing is written until then",
+			annotationPaused, value)
 	}
 }
 
@@ -83,7 +85,8 @@ func (s *Spec) readType(annotations map[string]string) {
 	value := annotations[key]
 	s.setScheme(schemeOf(value == "Internal" || value == "internal"))
 	if !s.IsInternal() && value != "" && plain(value) != "external" {
-		s.ignore("annotation %s is %q, so the balancer is external, as with the upstream provider: write Internal for an internal one", key, value)
+		s.ignore("annotation %s is %q, so the balancer is external, as with the upstream provider: "+
+			"write Internal for an internal one", key, value)
 	}
 }
 
@@ -92,7 +95,8 @@ func (s *Spec) readType(annotations map[string]string) {
 func (s *Spec) exactly(annotations map[string]string, key, on string) bool {
 	value := annotations[key]
 	if value != on && !slices.Contains([]string{"", "false", "disabled"}, plain(value)) {
-		s.ignore("annotation %s is %q, which is off, as with the upstream provider: write %s to turn it on", key, value, on)
+		s.ignore("annotation %s is %q, which is off, as with the upstream provider: write %s to turn it on",
+			key, value, on)
 	}
 	return value == on
 }
@@ -129,7 +133,8 @@ func (s *Spec) readAnnotations(cfg model.Config, annotations map[string]string) 
 }
 
 func (s *Spec) readInternalAnnotations(cfg model.Config, annotations map[string]string) error {
-	share, oldShare := s.exactly(annotations, annotationShare, "true"), s.exactly(annotations, annotationOldShare, "true")
+	share := s.exactly(annotations, annotationShare, "true")
+	oldShare := s.exactly(annotations, annotationOldShare, "true")
 	s.ShareBackend = (share || oldShare) && !s.Local
 	global, name := s.exactly(annotations, annotationGlobalAccess, "true"), plain(annotations[annotationSubnet])
 	if cfg.LegacyNetwork {
@@ -142,7 +147,9 @@ func (s *Spec) readInternalAnnotations(cfg model.Config, annotations map[string]
 	if name == "" {
 		return nil
 	}
-	s.Subnetwork = cloudapi.Link{Project: cfg.Network.Project, Scope: "regions/" + cfg.Region, Collection: "subnetworks", Name: name}
+	s.Subnetwork = cloudapi.Link{
+		Project: cfg.Network.Project, Scope: "regions/" + cfg.Region, Collection: "subnetworks", Name: name,
+	}
 	if link, err := cloudapi.ParseLink(name); err == nil {
 		s.Subnetwork.Name = link.Name
 		if link == s.Subnetwork {

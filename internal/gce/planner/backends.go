@@ -11,12 +11,12 @@ type backendServices struct{}
 
 // acceptsBackend reports whether an internal rule may stay on its backend
 // service. The API cannot point it at another.
-func (in Input) acceptsBackend(rule model.Rule) bool {
+func (in Input) acceptsBackend(rule model.ForwardingRule) bool {
 	key := in.Config.KeyOf(rule.Target)
 	switch {
 	case in.Spec.ShareBackend:
 		return key == in.Config.SharedBackend(rule.Protocol, in.Spec.Affinity)
-	case key == in.Spec.Base.Key(model.KindBackend):
+	case key == in.Spec.Base.Key(model.KindBackendService):
 		return true
 	default:
 		exact := in.Spec.Interruptions == Allowed && len(in.Spec.Traffic) == 1
@@ -28,7 +28,7 @@ func (in Input) acceptsBackend(rule model.Rule) bool {
 func (backendServices) choose(c choices, rules *layout) []model.Key {
 	var targets []model.Key
 	chosen := map[model.Protocol]model.Key{}
-	usual := c.Spec.Base.Key(model.KindBackend)
+	usual := c.Spec.Base.Key(model.KindBackendService)
 	var usualFor model.Protocol
 	for _, rule := range slices.DeleteFunc(slices.Clone(rules.keep), c.hasForeignTarget) {
 		key := c.Config.KeyOf(rule.Target)
@@ -37,7 +37,8 @@ func (backendServices) choose(c choices, rules *layout) []model.Key {
 			usualFor = rule.Protocol
 		}
 	}
-	if live, _ := model.Find[model.Backend](c.live(), usual); usualFor == "" && c.Spec.Traffic[live.Protocol] != nil {
+	live, _ := model.Find[model.BackendService](c.live(), usual)
+	if usualFor == "" && c.Spec.Traffic[live.Protocol] != nil {
 		usualFor = live.Protocol
 	}
 	for i, rule := range rules.add {
@@ -66,7 +67,7 @@ func (backendServices) build(c choices, wanted model.Resources) {
 		if !slices.Contains(c.targets, key) {
 			continue
 		}
-		backend, exists := model.Find[model.Backend](c.live(), key)
+		backend, exists := model.Find[model.BackendService](c.live(), key)
 		if !exists && !c.Spec.ShareBackend {
 			backend.Description = model.Owner{Service: c.Spec.Owner.Service}.Description()
 		}
@@ -81,8 +82,8 @@ func (backendServices) prepare(t *transition) {
 	groups := t.fillGroups()
 	ready := slices.Concat(t.stepsOn(groups...), t.stepsOn(t.check, model.ProbeFirewall(t.check)))
 	for _, key := range t.targets {
-		backend, _ := model.Find[model.Backend](t.wanted, key)
-		live, exists := model.Find[model.Backend](t.state, key)
+		backend, _ := model.Find[model.BackendService](t.wanted, key)
+		live, exists := model.Find[model.BackendService](t.state, key)
 		if exists {
 			backend.Protocol, backend.Groups = live.Protocol, model.KeySet(backend.Groups, live.Groups)
 		}
@@ -102,12 +103,12 @@ func (backendServices) prepare(t *transition) {
 func (backendServices) finish(t *transition) {
 	added := t.memberSteps()
 	t.optionally(true, func() {
-		for _, group := range model.All(t.wanted, func(model.Group) bool { return true }) {
+		for _, group := range model.All(t.wanted, func(model.InstanceGroup) bool { return true }) {
 			t.drains = append(t.drains, t.removeMembers(group.Key(), group.Members, added...)...)
 		}
 		for _, key := range t.targets {
-			wanted, _ := model.Find[model.Backend](t.wanted, key)
-			backend, _ := model.Find[model.Backend](t.state, key)
+			wanted, _ := model.Find[model.BackendService](t.wanted, key)
+			backend, _ := model.Find[model.BackendService](t.state, key)
 			emptied := stepsWhere(t.last, func(group model.Key) bool {
 				return slices.Contains(backend.Groups, group) && !slices.Contains(wanted.Groups, group)
 			})

@@ -21,7 +21,7 @@ func build(c choices) model.Resources {
 		if rule.Internal {
 			rule.GlobalAccess = c.Spec.GlobalAccess
 		} else if !c.hasForeignTarget(rule) {
-			rule.Target = c.Config.Link(c.Spec.Base.Key(model.KindPool))
+			rule.Target = c.Config.Link(c.Spec.Base.Key(model.KindTargetPool))
 		}
 		wanted.Add(rule)
 	}

@@ -47,7 +47,9 @@ func (c choices) buildTrafficFirewall() model.Firewall {
 
 // allowPriority never weakens an allow rule while a deny rule could beat it.
 func (c choices) allowPriority(key model.Key) int64 {
-	denies := model.All(c.live(), func(f model.Firewall) bool { return len(f.Denied) > 0 && (c.owns(f) || c.guardsIP(f)) })
+	denies := model.All(c.live(), func(f model.Firewall) bool {
+		return len(f.Denied) > 0 && (c.owns(f) || c.guardsIP(f))
+	})
 	denied := len(denies) > 0 || c.Config.DenyFirewalls
 	if key.Base() == "" {
 		// The shared firewall admits the probes for every Service's IP.
@@ -90,7 +92,8 @@ func (c choices) portsStillForwarded() []loadbalancer.Notice {
 		// A firewall that someone opened wide is drift, not a removed port.
 		if len(closed) > 0 && !live.Allowed[rule.Protocol].All() {
 			notices = append(notices, loadbalancer.Noticef(loadbalancer.ReasonPortStillForwarded,
-				"Firewall %s closes %s %s, but forwarding rule %s still forwards it, so another allow rule could admit it",
+				"Firewall %s closes %s %s, but forwarding rule %s still forwards it, "+
+					"so another allow rule could admit it",
 				live.Name, rule.Protocol, closed[rule.Protocol], rule.Name))
 		}
 	}
@@ -115,7 +118,7 @@ func (t *transition) switchTrafficFirewall() {
 	// On a requested IP, the rule's creation proves that the ports are not
 	// another Service's, which the firewall would open as well.
 	if t.state.Has(firewall.Key()) || t.Spec.Requested.IsValid() {
-		after = t.stepsOnKinds(model.KindAddress, model.KindRule)
+		after = t.stepsOnKinds(model.KindAddress, model.KindForwardingRule)
 	}
 	t.needsIP(t.ensureFirewall(t.withOldTags(firewall), after...))
 }
@@ -143,7 +146,9 @@ func (t *transition) ensureDenyFirewall() {
 		return
 	}
 	allowRules := []model.Key{t.Spec.Base.TrafficFirewall(), model.ProbeFirewall(t.check)}
-	allowRulesChange := len(stepsWhere(t.last, func(key model.Key) bool { return slices.Contains(allowRules, key) })) > 0
+	allowRulesChange := len(stepsWhere(t.last, func(key model.Key) bool {
+		return slices.Contains(allowRules, key)
+	})) > 0
 	deny := t.ensureFirewall(firewall)
 	// Under Shared VPC a denied write counts as done, so waiting for the allow
 	// rules' steps is not enough: they must have been seen in place.

@@ -14,7 +14,7 @@ const maxGroupSize = 1000
 // groupPlan is what the cluster's instance groups should be. It is the same for every Service.
 type groupPlan struct {
 	// wanted is sorted. It includes the groups that have no nodes, which go only with the last internal balancer.
-	wanted []model.Group
+	wanted []model.InstanceGroup
 	// eligible holds each zone's VMs that belong in its group.
 	eligible map[string][]model.VM
 	// serves says that some eligible VM is, or is about to be, a member. Until then none is removed.
@@ -35,8 +35,8 @@ func (in Input) eligibleByZone() (byZone map[string][]model.VM, surplus []model.
 	return byZone, surplus
 }
 
-func (in Input) liveGroups() []model.Group {
-	return model.All(in.live(), func(model.Group) bool { return true })
+func (in Input) liveGroups() []model.InstanceGroup {
+	return model.All(in.live(), func(model.InstanceGroup) bool { return true })
 }
 
 func (in Input) planGroups() groupPlan {
@@ -47,7 +47,7 @@ func (in Input) planGroups() groupPlan {
 		return plan
 	}
 	for zone := range plan.eligible {
-		group := model.Group{Zone: zone, Name: in.Config.GroupName()}
+		group := model.InstanceGroup{Zone: zone, Name: in.Config.GroupName()}
 		if !in.live().Has(group.Key()) && !in.unreadable(zone) {
 			plan.wanted = append(plan.wanted, group)
 		}
@@ -57,13 +57,13 @@ func (in Input) planGroups() groupPlan {
 		set.Add(group)
 		servesNow = servesNow || len(model.Common(group.Members, plan.eligible[group.Zone])) > 0
 	}
-	plan.wanted = model.All(set, func(model.Group) bool { return true })
+	plan.wanted = model.All(set, func(model.InstanceGroup) bool { return true })
 
 	// A busy group is waited for only if there is no other way to get a member.
-	fixed := func(group model.Group) bool {
+	fixed := func(group model.InstanceGroup) bool {
 		return in.unreadable(group.Zone) || in.Observed.Busy[group.Key()] && servesNow
 	}
-	plan.serves = servesNow || slices.ContainsFunc(plan.wanted, func(group model.Group) bool {
+	plan.serves = servesNow || slices.ContainsFunc(plan.wanted, func(group model.InstanceGroup) bool {
 		return !fixed(group) && len(in.withoutRejected(plan.eligible[group.Zone])) > 0
 	})
 	for i, group := range plan.wanted {
@@ -81,14 +81,15 @@ func (in Input) unreadable(zone string) bool {
 }
 
 // groupsFor returns the groups that a backend service should have. It holds the live ones.
-func (in Input) groupsFor(backend model.Backend, plan groupPlan) []model.Key {
+func (in Input) groupsFor(backend model.BackendService, plan groupPlan) []model.Key {
 	var keys []model.Key
 	for _, group := range plan.wanted {
 		key := group.Key()
 		hasNodes := len(plan.eligible[group.Zone]) > 0 && !in.unreadable(group.Zone)
 		inUse := len(group.Members) > 0 || in.Config.UnmanagedGroups && in.Nodes.holdsIn(group.Zone)
 		leftAlone := !plan.serves || in.unreadable(group.Zone) || in.Observed.Busy[key]
-		if hasNodes || slices.Contains(backend.Groups, key) && (inUse || leftAlone || in.drainingLeft(backend, key) > 0) {
+		if hasNodes ||
+			slices.Contains(backend.Groups, key) && (inUse || leftAlone || in.drainingLeft(backend, key) > 0) {
 			keys = append(keys, key)
 		}
 	}
@@ -98,7 +99,7 @@ func (in Input) groupsFor(backend model.Backend, plan groupPlan) []model.Key {
 
 // drainingLeft returns for how long a group's last members may still have connections.
 // An operation that removes them may or may not last that long, so it proves nothing.
-func (in Input) drainingLeft(backend model.Backend, group model.Key) time.Duration {
+func (in Input) drainingLeft(backend model.BackendService, group model.Key) time.Duration {
 	return backend.Draining - in.Observed.EmptyFor[group]
 }
 
@@ -110,7 +111,7 @@ func (c choices) groupsRetryAfter() time.Duration {
 			delays = append(delays, RetryInterval)
 		}
 		for _, key := range c.targets {
-			backend, _ := model.Find[model.Backend](c.live(), key)
+			backend, _ := model.Find[model.BackendService](c.live(), key)
 			idle := len(group.Members)+len(eligible[group.Zone]) == 0 && slices.Contains(backend.Groups, group.Key())
 			if left := c.drainingLeft(backend, group.Key()); idle && left > 0 {
 				delays = append(delays, left)
@@ -133,7 +134,7 @@ func (c choices) nodesLeftOutOfGroups(add func(cause string, names ...string)) {
 	add(fmt.Sprintf("do not fit in their zone's instance group of %d", maxGroupSize), c.Nodes.namesOf(surplus)...)
 	add("are in another subnetwork than the instance groups", c.Nodes.namesOf(c.Nodes.otherSubnet)...)
 	for _, zone := range c.Observed.Unreadable {
-		key := model.Key{Kind: model.KindGroup, Zone: zone, Name: c.Config.GroupName()}
+		key := model.Key{Kind: model.KindInstanceGroup, Zone: zone, Name: c.Config.GroupName()}
 		if !c.Config.UnmanagedGroups {
 			missing := model.Without(eligible[zone], model.MembersOf(c.live()[key]))
 			add("cannot join their instance group while zone "+zone+" fails", c.Nodes.namesOf(missing)...)
@@ -143,7 +144,7 @@ func (c choices) nodesLeftOutOfGroups(add func(cause string, names ...string)) {
 
 // fillGroups creates the wanted groups and adds their new members. It returns their keys.
 func (t *transition) fillGroups() []model.Key {
-	groups := model.All(t.wanted, func(model.Group) bool { return true })
+	groups := model.All(t.wanted, func(model.InstanceGroup) bool { return true })
 	var keys []model.Key
 	for _, group := range groups {
 		keys = append(keys, group.Key())
@@ -156,7 +157,8 @@ func (t *transition) fillGroups() []model.Key {
 		t.optionally(serves, func() {
 			if !t.state.Has(key) {
 				// The check is created first and deleted last: it is what shows that groups may be left over.
-				create(t, model.Group{Zone: group.Zone, Name: group.Name}, t.stepsOn(t.check)...).Why = "the zone has nodes"
+				create(t, model.InstanceGroup{Zone: group.Zone, Name: group.Name}, t.stepsOn(t.check)...).
+					Why = "the zone has nodes"
 			}
 			t.addMembers(key, group.Members)
 		})
@@ -173,14 +175,14 @@ func (t *transition) hasStayingMember(groups []model.Key) bool {
 
 // PlanDrain removes old nodes from one group, for all the backend services that
 // use it. It waits while any of those would be left without a member.
-func PlanDrain(in Input, key model.Key, users []model.Backend) Result {
+func PlanDrain(in Input, key model.Key, users []model.BackendService) Result {
 	in.Spec.setScheme(Internal)
 	wanted := model.Resources{}
 	for _, group := range in.planGroups().wanted {
 		wanted.Add(group)
 	}
 	t := newTransition(choices{Input: in}, wanted)
-	stranded := func(backend model.Backend) bool { return !t.hasStayingMember(backend.Groups) }
+	stranded := func(backend model.BackendService) bool { return !t.hasStayingMember(backend.Groups) }
 	if wanted.Has(key) && !slices.ContainsFunc(users, stranded) {
 		t.removeMembers(key, model.MembersOf(wanted[key]))
 	}

@@ -24,10 +24,10 @@ func probeSources() []netip.Prefix {
 }
 
 func (in Input) checkKind() model.Kind {
-	if in.Spec.Target == model.KindPool {
-		return model.KindLegacyCheck
+	if in.Spec.Target == model.KindTargetPool {
+		return model.KindHTTPHealthCheck
 	}
-	return model.KindCheck
+	return model.KindHealthCheck
 }
 
 func (in Input) chooseCheck() model.Key {
@@ -37,10 +37,11 @@ func (in Input) chooseCheck() model.Key {
 	}
 	// A very old pool has no check, and works. But a pool has lost its check if we
 	// made it, or if its own check or a second pool shows that a change was cut short.
-	pool, exists := model.Find[model.Pool](in.live(), in.Spec.Base.Key(model.KindPool))
+	pool, exists := model.Find[model.TargetPool](in.live(), in.Spec.Base.Key(model.KindTargetPool))
 	legacy := exists && pool.Check == (cloudapi.Link{}) && pool.Owner.Cluster == "" &&
 		!in.live().Has(own) && !in.live().Has(in.Spec.Base.SwapPool())
-	stays := in.Spec.Target == model.KindPool && pool.Affinity == in.Spec.Affinity && in.Spec.Interruptions != Allowed
+	stays := in.Spec.Target == model.KindTargetPool && pool.Affinity == in.Spec.Affinity &&
+		in.Spec.Interruptions != Allowed
 	if legacy && stays {
 		return model.Key{}
 	}
@@ -54,10 +55,10 @@ func (c choices) checkLink() cloudapi.Link {
 	return c.Config.Link(c.check)
 }
 
-func (c choices) buildCheck() model.Check {
-	live, _ := model.Find[model.Check](c.live(), c.check)
-	check := model.Check{
-		Name: c.check.Name, Legacy: c.check.Kind == model.KindLegacyCheck,
+func (c choices) buildCheck() model.HealthCheck {
+	live, _ := model.Find[model.HealthCheck](c.live(), c.check)
+	check := model.HealthCheck{
+		Name: c.check.Name, Legacy: c.check.Kind == model.KindHTTPHealthCheck,
 		Type: "HTTP", Port: int64(c.Spec.CheckPort), Path: "/healthz",
 		Interval: max(live.Interval, checkInterval), Timeout: max(live.Timeout, checkTimeout),
 		Healthy: max(live.Healthy, healthyThreshold), Unhealthy: max(live.Unhealthy, unhealthyThreshold),
@@ -96,11 +97,11 @@ func (c choices) buildProbeFirewall() model.Firewall {
 // prepareProbes readies the check and its firewall. What the old port, IP or
 // nodes need stays open until narrowFirewalls.
 func (t *transition) prepareProbes() {
-	check, wanted := model.Find[model.Check](t.wanted, t.check)
+	check, wanted := model.Find[model.HealthCheck](t.wanted, t.check)
 	if !wanted {
 		return
 	}
-	live, exists := model.Find[model.Check](t.state, t.check)
+	live, exists := model.Find[model.HealthCheck](t.state, t.check)
 	if !exists {
 		// The check is created first and deleted last, so that a crash leaves no firewall without it.
 		create(t, check)

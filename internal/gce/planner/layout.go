@@ -16,12 +16,12 @@ const (
 
 // layout says which forwarding rules stay, go and come, so that together they cover the wanted ports.
 type layout struct {
-	keep, add []model.Rule
+	keep, add []model.ForwardingRule
 	// dropFirst are in the way of the rules to add. dropLast serve until those do.
-	dropFirst, dropLast []model.Rule
+	dropFirst, dropLast []model.ForwardingRule
 }
 
-func (l layout) dropped() []model.Rule { return slices.Concat(l.dropFirst, l.dropLast) }
+func (l layout) dropped() []model.ForwardingRule { return slices.Concat(l.dropFirst, l.dropLast) }
 
 func (l layout) changes() bool { return len(l.add)+len(l.dropFirst)+len(l.dropLast) > 0 }
 
@@ -32,7 +32,7 @@ func (c choices) layOutRules() (layout, error) {
 	if err := c.checkClashes(others); err != nil {
 		return layout{}, err
 	}
-	usable := slices.DeleteFunc(c.ownRules(), func(rule model.Rule) bool { return c.objectionTo(rule) != "" })
+	usable := slices.DeleteFunc(c.ownRules(), func(rule model.ForwardingRule) bool { return c.objectionTo(rule) != "" })
 	if at := slices.IndexFunc(usable, c.hasForeignTarget); at >= 0 {
 		return layout{}, loadbalancer.Refusef(loadbalancer.ReasonForeignTarget,
 			"forwarding rule %s points at %s/%s, which is not this Service's, and cannot be pointed back in place: "+
@@ -48,8 +48,8 @@ func (c choices) layOutRules() (layout, error) {
 	if crowded() {
 		return layout{}, c.noRoom()
 	}
-	rules.dropLast = model.All(c.live(), func(rule model.Rule) bool {
-		kept := slices.ContainsFunc(rules.keep, func(kept model.Rule) bool { return kept.Name == rule.Name })
+	rules.dropLast = model.All(c.live(), func(rule model.ForwardingRule) bool {
+		kept := slices.ContainsFunc(rules.keep, func(kept model.ForwardingRule) bool { return kept.Name == rule.Name })
 		return c.owns(rule) && !kept || c.takesOver(rule.Key().Base())
 	})
 	return rules, nil
@@ -61,7 +61,7 @@ func (c choices) nameRules(rules *layout) {
 		return
 	}
 	taken, dropped := maps.Clone(c.live()), rules.dropped()
-	var first, last []model.Rule
+	var first, last []model.ForwardingRule
 	for _, rule := range dropped {
 		if c.inTheWay(rule, *rules) {
 			first = append(first, rule)
@@ -72,15 +72,15 @@ func (c choices) nameRules(rules *layout) {
 	}
 	rules.dropFirst, rules.dropLast = first, last
 	for i := range rules.add {
-		rules.add[i].Name = c.freeName(taken, model.KindRule)
+		rules.add[i].Name = c.freeName(taken, model.KindForwardingRule)
 		taken.Add(rules.add[i])
 	}
 }
 
 // inTheWay reports whether a dropped rule must go before the new ones come: they
 // need its name, its ports or its backend service, or the IP has no room for all.
-func (c choices) inTheWay(old model.Rule, rules layout) bool {
-	needsBackend := func(added model.Rule) bool {
+func (c choices) inTheWay(old model.ForwardingRule, rules layout) bool {
+	needsBackend := func(added model.ForwardingRule) bool {
 		return added.Internal && added.Target == old.Target && added.Protocol != old.Protocol
 	}
 	if old.Name == string(c.Spec.Base) || slices.ContainsFunc(rules.add, needsBackend) {
@@ -104,14 +104,15 @@ func (c choices) roomOnIP() int {
 func (c choices) noRoom() error {
 	if c.front.shareable {
 		return loadbalancer.Refusef(loadbalancer.ReasonAddressUnavailable,
-			"IP %s would need more than %d forwarding rules: use fewer ports, or another IP", c.front.ip, maxInternalRules)
+			"IP %s would need more than %d forwarding rules: use fewer ports, or another IP",
+			c.front.ip, maxInternalRules)
 	}
 	return loadbalancer.Refusef(loadbalancer.ReasonAddressUnavailable,
 		"IP %s can carry one forwarding rule only, because it was not reserved with purpose SHARED_LOADBALANCER_VIP: "+
 			"use one protocol and one Service on it, or set spec.loadBalancerIP to a free IP", c.front.ip)
 }
 
-func (c choices) checkClashes(others []model.Rule) error {
+func (c choices) checkClashes(others []model.ForwardingRule) error {
 	for _, rule := range others {
 		if !rule.Forwards(c.Spec.Traffic) {
 			continue
@@ -124,7 +125,8 @@ func (c choices) checkClashes(others []model.Rule) error {
 			holder += ", which may be of another cluster,"
 		}
 		return loadbalancer.Refusef(loadbalancer.ReasonPortClash,
-			"%s already forwards %s %s on %s: choose other ports or another IP", holder, rule.Protocol, rule.Ports, rule.IP)
+			"%s already forwards %s %s on %s: choose other ports or another IP",
+			holder, rule.Protocol, rule.Ports, rule.IP)
 	}
 	return nil
 }
@@ -136,7 +138,7 @@ func (c choices) swappedAway() model.Traffic {
 	for _, peer := range c.Observed.Peers[c.front.ip] {
 		// The peer's firewall still shows what it had once its rule has gone.
 		firewall, _ := c.firewall(peer.Base.TrafficFirewall())
-		had := model.Forwarded(model.All(c.live().Of(peer.Base), func(model.Rule) bool { return true })...)
+		had := model.Forwarded(model.All(c.live().Of(peer.Base), func(model.ForwardingRule) bool { return true })...)
 		givesUp := had.Union(firewall.Allowed).Without(peer.Traffic)
 		if givesUp.Overlaps(c.Spec.Traffic) && (surplus.Overlaps(peer.Traffic) || !had.Overlaps(peer.Traffic)) {
 			owed = owed.Union(peer.Traffic.Without(c.Spec.Traffic))
@@ -147,7 +149,7 @@ func (c choices) swappedAway() model.Traffic {
 
 // hasForeignTarget reports whether someone has pointed a rule at a backend service
 // of their own. A rule on someone's pool is not one: setTarget repairs that in place.
-func (in Input) hasForeignTarget(rule model.Rule) bool {
+func (in Input) hasForeignTarget(rule model.ForwardingRule) bool {
 	key := in.Config.KeyOf(rule.Target)
 	if !rule.Internal {
 		return rule.Target.Collection != "targetPools"
@@ -156,7 +158,7 @@ func (in Input) hasForeignTarget(rule model.Rule) bool {
 }
 
 // objectionTo says why a rule cannot stay whatever its shape, or returns "".
-func (c choices) objectionTo(rule model.Rule) string {
+func (c choices) objectionTo(rule model.ForwardingRule) string {
 	switch foreign := c.hasForeignTarget(rule); {
 	case !c.owns(rule):
 		return "it belongs to an earlier Service of this name"
@@ -181,11 +183,12 @@ func (c choices) objectionTo(rule model.Rule) string {
 
 // exactLayout is the upstream provider's shape: one rule with just the wanted
 // ports for each protocol, the first under the usual name.
-func (c choices) exactLayout(usable []model.Rule, taken model.Traffic) layout {
+func (c choices) exactLayout(usable []model.ForwardingRule, taken model.Traffic) layout {
 	var rules layout
 	for _, ideal := range c.cover(c.Spec.Traffic, taken) {
-		at := slices.IndexFunc(usable, func(rule model.Rule) bool {
-			return rule.Protocol == ideal.Protocol && rule.Listed == ideal.Listed && slices.Equal(rule.Ports, ideal.Ports)
+		at := slices.IndexFunc(usable, func(rule model.ForwardingRule) bool {
+			return rule.Protocol == ideal.Protocol && rule.Listed == ideal.Listed &&
+				slices.Equal(rule.Ports, ideal.Ports)
 		})
 		if at < 0 {
 			rules.add = append(rules.add, ideal)
@@ -193,21 +196,21 @@ func (c choices) exactLayout(usable []model.Rule, taken model.Traffic) layout {
 			rules.keep = append(rules.keep, usable[at])
 		}
 	}
-	hasUsualName := func(rule model.Rule) bool { return rule.Name == string(c.Spec.Base) }
+	hasUsualName := func(rule model.ForwardingRule) bool { return rule.Name == string(c.Spec.Base) }
 	if len(rules.add) == 0 && !slices.ContainsFunc(rules.keep, hasUsualName) {
 		first := rules.keep[0]
-		rules.keep, rules.add = rules.keep[1:], []model.Rule{c.newRule(first.Protocol, first.Ports)}
+		rules.keep, rules.add = rules.keep[1:], []model.ForwardingRule{c.newRule(first.Protocol, first.Ports)}
 	}
 	return rules
 }
 
 // cover returns the fewest rules for the wanted ports that are not taken, none of which overlaps what is.
-func (c choices) cover(wanted, taken model.Traffic) []model.Rule {
+func (c choices) cover(wanted, taken model.Traffic) []model.ForwardingRule {
 	group := spans
 	if c.Spec.IsInternal() {
 		group = lists
 	}
-	var rules []model.Rule
+	var rules []model.ForwardingRule
 	missing := wanted.Without(taken)
 	for _, protocol := range missing.Protocols() {
 		for _, ports := range group(missing[protocol].Each(), taken[protocol]) {
@@ -221,7 +224,8 @@ func (c choices) cover(wanted, taken model.Traffic) []model.Rule {
 func spans(ports []uint16, taken model.Ports) []model.Ports {
 	var groups []model.Ports
 	for _, port := range ports {
-		if last := len(groups) - 1; last >= 0 && !taken.Overlaps(model.Ports{{First: groups[last][0].First, Last: port}}) {
+		last := len(groups) - 1
+		if last >= 0 && !taken.Overlaps(model.Ports{{First: groups[last][0].First, Last: port}}) {
 			groups[last][0].Last = port
 		} else {
 			groups = append(groups, model.Singles(port))
@@ -242,9 +246,16 @@ func lists(ports []uint16, taken model.Ports) []model.Ports {
 	return groups
 }
 
-func (c choices) newRule(protocol model.Protocol, ports model.Ports) model.Rule {
-	return model.Rule{
-		Owner: c.Spec.Owner, IP: c.front.ip, Protocol: protocol, Ports: ports, Listed: c.Spec.IsInternal() && !ports.All(),
-		Internal: c.Spec.IsInternal(), Tier: c.front.tier, Subnetwork: c.front.subnetwork, GlobalAccess: c.Spec.GlobalAccess,
+func (c choices) newRule(protocol model.Protocol, ports model.Ports) model.ForwardingRule {
+	return model.ForwardingRule{
+		Owner:        c.Spec.Owner,
+		IP:           c.front.ip,
+		Protocol:     protocol,
+		Ports:        ports,
+		Listed:       c.Spec.IsInternal() && !ports.All(),
+		Internal:     c.Spec.IsInternal(),
+		Tier:         c.front.tier,
+		Subnetwork:   c.front.subnetwork,
+		GlobalAccess: c.Spec.GlobalAccess,
 	}
 }

@@ -13,7 +13,7 @@ const maxMembersPerCall = 1000
 func (in Input) liveMembers() []model.VM {
 	var members []model.VM
 	for key, resource := range in.live() {
-		if key.Kind == in.Spec.Members && (key.Kind == model.KindGroup || in.owns(resource)) {
+		if key.Kind == in.Spec.Members && (key.Kind == model.KindInstanceGroup || in.owns(resource)) {
 			members = append(members, model.MembersOf(resource)...)
 		}
 	}
@@ -89,7 +89,7 @@ func FollowsNodes(s step) bool {
 	case model.AddMembers, model.RemoveMembers:
 		return true
 	case model.Insert:
-		return s.Kind == string(model.KindGroup)
+		return s.Kind == string(model.KindInstanceGroup)
 	case model.Patch:
 		return len(s.Differences) == 1 && (changesField(s, "backends") || changesField(s, "targetTags"))
 	default:

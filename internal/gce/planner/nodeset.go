@@ -75,7 +75,8 @@ func NewNodeSet(cfg model.Config, nodes []Node) NodeSet {
 	for _, node := range nodes {
 		if node.Found && len(cfg.NodeTags) == 0 && !cfg.UnmanagedFirewalls {
 			if tag := ownTag(node); tag == "" {
-				node.Found, node.Problem = false, "have no network tag with which their name begins: set node-tags in gce.conf"
+				node.Found = false
+				node.Problem = "have no network tag with which their name begins: set node-tags in gce.conf"
 			} else {
 				ownTags = append(ownTags, tag)
 			}
@@ -114,7 +115,8 @@ func (s *NodeSet) add(cfg model.Config, node Node) {
 		return
 	}
 	s.Members = append(s.Members, node.VM)
-	if subnet := node.Labels[LabelNodeSubnet]; subnet != "" && cfg.Subnetwork.Name != "" && subnet != cfg.Subnetwork.Name {
+	subnet := node.Labels[LabelNodeSubnet]
+	if subnet != "" && cfg.Subnetwork.Name != "" && subnet != cfg.Subnetwork.Name {
 		s.otherSubnet = append(s.otherSubnet, node.VM)
 	}
 }
@@ -217,7 +219,7 @@ func (c choices) nodesLeftOut() []loadbalancer.Notice {
 	for vm, why := range c.Observed.Rejected[c.Spec.Members] {
 		add("are refused as members: "+why, c.Nodes.namesOf([]model.VM{vm})...)
 	}
-	if c.Spec.Members == model.KindGroup {
+	if c.Spec.Members == model.KindInstanceGroup {
 		c.nodesLeftOutOfGroups(add)
 	}
 

@@ -19,7 +19,9 @@ func UpstreamFinalizers() []string {
 
 // UpstreamFinalizersOn returns those of them that a Service has.
 func UpstreamFinalizersOn(service *v1.Service) []string {
-	return slices.DeleteFunc(UpstreamFinalizers(), func(f string) bool { return !slices.Contains(service.Finalizers, f) })
+	return slices.DeleteFunc(UpstreamFinalizers(), func(f string) bool {
+		return !slices.Contains(service.Finalizers, f)
+	})
 }
 
 // Ownership is what this controller owes a Service.
@@ -82,10 +84,10 @@ func belongsElsewhere(cfg model.Config, service *v1.Service, live model.Resource
 		switch r := resource.(type) {
 		case model.Address:
 			marked = marked || r.Owner == spec.Owner
-		case model.Rule:
+		case model.ForwardingRule:
 			marked, inOurShape = marked || r.Owner == spec.Owner, inOurShape || r.Internal
-			inTheirShape = inTheirShape || !r.Internal && cfg.KeyOf(r.Target).Kind == model.KindBackend
-		case model.Pool:
+			inTheirShape = inTheirShape || !r.Internal && cfg.KeyOf(r.Target).Kind == model.KindBackendService
+		case model.TargetPool:
 			marked, inOurShape = marked || r.Owner == spec.Owner, true
 		default:
 			inOurShape = true

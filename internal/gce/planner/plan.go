@@ -84,13 +84,13 @@ func planFor(c choices) Result {
 		notice := loadbalancer.Noticef(loadbalancer.ReasonInterrupting, "Traffic will be interrupted: %s", step)
 		result.Notices = append(result.Notices, notice)
 	}
-	result.NoMembers = c.Spec.Members != model.KindGroup || !c.Config.UnmanagedGroups
+	result.NoMembers = c.Spec.Members != model.KindInstanceGroup || !c.Config.UnmanagedGroups
 	for _, key := range wanted.Keys() {
 		if key.Base() == "" {
 			result.Shared = append(result.Shared, key)
 		}
 		// Members of a group that was never read are unknown, not absent.
-		backend, _ := model.Find[model.Backend](wanted, key)
+		backend, _ := model.Find[model.BackendService](wanted, key)
 		unknown := slices.ContainsFunc(backend.Groups, func(group model.Key) bool { return !wanted.Has(group) })
 		result.NoMembers = result.NoMembers && len(model.MembersOf(wanted[key])) == 0 && !unknown
 	}
@@ -104,8 +104,8 @@ func (in Input) owns(resource model.Resource) bool {
 	return in.Spec.Base != "" && resource.Key().Base() == in.Spec.Base
 }
 
-func (in Input) ownRules() []model.Rule {
-	return model.All(in.live(), func(rule model.Rule) bool { return in.owns(rule) })
+func (in Input) ownRules() []model.ForwardingRule {
+	return model.All(in.live(), func(rule model.ForwardingRule) bool { return in.owns(rule) })
 }
 
 func (in Input) firewall(key model.Key) (model.Firewall, bool) {

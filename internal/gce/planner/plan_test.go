@@ -32,7 +32,8 @@ func (in *Input) ask(t *testing.T, m manifest) {
 	t.Helper()
 	published := in.Spec.Published
 	var err error
-	if in.Spec, err = Parse(in.Config, m.service(t)); err != nil {
+	in.Spec, err = Parse(in.Config, m.service(t))
+	if err != nil {
 		t.Fatal(err)
 	}
 	in.Spec.Published = published
@@ -52,7 +53,8 @@ func (in *Input) settle(t *testing.T) (writes []string) {
 		}
 		applied := map[loadbalancer.StepID]bool{}
 		for n, step := range result.Steps {
-			if step.Tentative || slices.ContainsFunc(step.After, func(id loadbalancer.StepID) bool { return !applied[id] }) {
+			if step.Tentative ||
+				slices.ContainsFunc(step.After, func(id loadbalancer.StepID) bool { return !applied[id] }) {
 				continue
 			}
 			applied[loadbalancer.StepID(n)] = true
@@ -80,7 +82,11 @@ func (in *Input) apply(action model.Action, freeIP netip.Addr) {
 
 func atRest(t *testing.T, m manifest) *Input {
 	t.Helper()
-	in := &Input{Config: testConfig(), Nodes: nodeSetOf("node-0", "node-1"), Observed: model.Observed{Resources: model.Resources{}}}
+	in := &Input{
+		Config:   testConfig(),
+		Nodes:    nodeSetOf("node-0", "node-1"),
+		Observed: model.Observed{Resources: model.Resources{}},
+	}
 	in.ask(t, m)
 	in.settle(t)
 	return in
@@ -104,7 +110,8 @@ func TestAnEditWritesOnlyWhatDiffers(t *testing.T) {
 		"affinity":          {manifest{}, manifest{"", sticky}, poolSwap + ", " + poolSwap},
 		"internal affinity": {manifest{internal, ""}, manifest{internal, sticky}, "update backend service"},
 		"global access": {
-			manifest{internal, ""}, manifest{internal + ", networking.gke.io/internal-load-balancer-allow-global-access: 'true'", ""},
+			manifest{internal, ""},
+			manifest{internal + ", networking.gke.io/internal-load-balancer-allow-global-access: 'true'", ""},
 			"update forwarding rule",
 		},
 	} {
@@ -126,14 +133,19 @@ func TestWhichMembersAPoolEndsWith(t *testing.T) {
 		in := atRest(t, manifest{})
 		in.Nodes = nodeSetOf(nodes...)
 		in.settle(t)
-		if got := fmt.Sprint(model.MembersOf(in.Observed.Resources[in.Spec.Base.Key(model.KindPool)])); got != want {
+		got := fmt.Sprint(model.MembersOf(in.Observed.Resources[in.Spec.Base.Key(model.KindTargetPool)]))
+		if got != want {
 			t.Errorf("%v gives %s, want %s", nodes, got, want)
 		}
 	}
 }
 
 func TestAMissingResourceComesBackOnTheSameIP(t *testing.T) {
-	for _, m := range []manifest{{"", twoPorts}, {internal, ""}, {"", "externalTrafficPolicy: Local, healthCheckNodePort: 30000"}} {
+	for _, m := range []manifest{
+		{"", twoPorts},
+		{internal, ""},
+		{"", "externalTrafficPolicy: Local, healthCheckNodePort: 30000"},
+	} {
 		whole := atRest(t, m).Observed.Resources
 		for key := range whole {
 			in := atRest(t, m)
@@ -144,8 +156,10 @@ func TestAMissingResourceComesBackOnTheSameIP(t *testing.T) {
 				// The rule holds the IP, as on a balancer of the upstream provider's, which is adopted without a write.
 				want = in.Observed.Resources.Keys()
 			}
-			if in.settle(t); !slices.Equal(in.Observed.Resources.Keys(), want) || in.Spec.Published != ip {
-				t.Errorf("%v without its %s ends with %v on %s", m, key.Kind, in.Observed.Resources.Keys(), in.Spec.Published)
+			in.settle(t)
+			if !slices.Equal(in.Observed.Resources.Keys(), want) || in.Spec.Published != ip {
+				t.Errorf("%v without its %s ends with %v on %s",
+					m, key.Kind, in.Observed.Resources.Keys(), in.Spec.Published)
 			}
 		}
 	}
@@ -159,17 +173,23 @@ func TestADeletionLeavesNothingAndAPlanChangesNoInput(t *testing.T) {
 		if _, err := Plan(*in); err != nil || fmt.Sprint(in.Observed.Resources) != fmt.Sprint(before) {
 			t.Errorf("planning changed what was observed: %v", err)
 		}
-		if in.settle(t); len(in.Observed.Resources) > 0 {
+		in.settle(t)
+		if len(in.Observed.Resources) > 0 {
 			t.Errorf("%v leaves %v", m, in.Observed.Resources.Keys())
 		}
 	}
 }
 
 func TestInterruptionsNeverRefusesAMove(t *testing.T) {
-	for policy, want := range map[Interruptions]loadbalancer.Reason{Unavoidable: "", Never: loadbalancer.ReasonInterruptionRefused} {
+	for policy, want := range map[Interruptions]loadbalancer.Reason{
+		Unavoidable: "", Never: loadbalancer.ReasonInterruptionRefused,
+	} {
 		in := atRest(t, manifest{})
-		in.ask(t, manifest{"cloud.google.com/network-tier: Standard, holdfast-lb.io/interruptions: " + string(policy), ""})
-		if result, err := Plan(*in); reasonOf(err) != want || !result.ChangesIP || len(result.Steps.Interruptions()) == 0 {
+		in.ask(t, manifest{
+			"cloud.google.com/network-tier: Standard, holdfast-lb.io/interruptions: " + string(policy), "",
+		})
+		result, err := Plan(*in)
+		if reasonOf(err) != want || !result.ChangesIP || len(result.Steps.Interruptions()) == 0 {
 			t.Errorf("%s: the IP changes: %t, in the steps %v: %v", policy, result.ChangesIP, result.Steps, err)
 		}
 	}

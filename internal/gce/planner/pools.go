@@ -20,7 +20,7 @@ type targetPools struct{}
 
 // choose takes the pools that rules point at, or the usual pool if there are none.
 func (targetPools) choose(c choices, rules *layout) []model.Key {
-	usual := c.Spec.Base.Key(model.KindPool)
+	usual := c.Spec.Base.Key(model.KindTargetPool)
 	targets := slices.DeleteFunc([]model.Key{usual, c.Spec.Base.SwapPool()}, func(key model.Key) bool {
 		return !c.live().Has(key) || len(c.rulesTo(c.live(), key)) == 0
 	})
@@ -44,7 +44,7 @@ func (targetPools) build(c choices, wanted model.Resources) {
 		// The last members stay: having no node at all is more likely a fault than a wish.
 		members = serving
 	}
-	wanted.Add(model.Pool{
+	wanted.Add(model.TargetPool{
 		Name: string(c.Spec.Base), Owner: c.Spec.Owner, Affinity: c.Spec.Affinity, Check: c.checkLink(),
 		Members: c.Nodes.atRest(serving, members),
 	})
@@ -78,8 +78,8 @@ func (targetPools) finish(t *transition) {
 	}
 }
 
-func (t *transition) wantedPool() model.Pool {
-	pool, _ := model.Find[model.Pool](t.wanted, t.Spec.Base.Key(model.KindPool))
+func (t *transition) wantedPool() model.TargetPool {
+	pool, _ := model.Find[model.TargetPool](t.wanted, t.Spec.Base.Key(model.KindTargetPool))
 	return pool
 }
 
@@ -90,14 +90,14 @@ func (in Input) resumesLocalSwap() bool {
 }
 
 // rulesTo returns the Service's rules that point at a target.
-func (in Input) rulesTo(resources model.Resources, target model.Key) []model.Rule {
+func (in Input) rulesTo(resources model.Resources, target model.Key) []model.ForwardingRule {
 	link := in.Config.Link(target)
-	return model.All(resources, func(rule model.Rule) bool { return rule.Target == link && in.owns(rule) })
+	return model.All(resources, func(rule model.ForwardingRule) bool { return rule.Target == link && in.owns(rule) })
 }
 
 func (t *transition) preparePool(key model.Key, members []model.VM, after ...stepID) {
 	wanted := t.wantedPool()
-	pool, exists := model.Find[model.Pool](t.state, key)
+	pool, exists := model.Find[model.TargetPool](t.state, key)
 	if !exists {
 		wanted.Name, wanted.Members = key.Name, slices.Clip(members[:min(len(members), maxMembersOnInsert)])
 		create(t, wanted, slices.Concat(after, t.stepsOn(t.check))...)
@@ -114,9 +114,9 @@ func (t *transition) preparePool(key model.Key, members []model.VM, after ...ste
 }
 
 func (t *transition) removeIfAffinityDiffers(key model.Key) {
-	if pool, exists := model.Find[model.Pool](t.state, key); exists && pool.Affinity != t.Spec.Affinity {
+	if pool, exists := model.Find[model.TargetPool](t.state, key); exists && pool.Affinity != t.Spec.Affinity {
 		why := fmt.Sprintf("sessionAffinity %s -> %s cannot be changed in place", pool.Affinity, t.Spec.Affinity)
-		t.remove(key, why, t.stepsOnKinds(model.KindRule)...)
+		t.remove(key, why, t.stepsOnKinds(model.KindForwardingRule)...)
 	}
 }
 
@@ -125,7 +125,7 @@ func (t *transition) removeIfAffinityDiffers(key model.Key) {
 func (t *transition) switchAffinity() {
 	wanted := t.wantedPool()
 	usual := wanted.Key()
-	pool, _ := model.Find[model.Pool](t.state, usual)
+	pool, _ := model.Find[model.TargetPool](t.state, usual)
 	if pool.Affinity != wanted.Affinity && len(t.rulesTo(t.state, usual)) > 0 {
 		t.moveRulesTo(t.Spec.Base.SwapPool())
 	}
@@ -135,7 +135,7 @@ func (t *transition) switchAffinity() {
 	}
 	first := t.moveRulesTo(usual)
 	if len(model.Without(wanted.Members, first)) > 0 {
-		t.awaitHealth(usual, first, t.stepsOnKinds(model.KindRule))
+		t.awaitHealth(usual, first, t.stepsOnKinds(model.KindForwardingRule))
 		t.addMembers(usual, wanted.Members)
 	}
 }
@@ -150,14 +150,15 @@ func (t *transition) moveRulesTo(key model.Key) []model.VM {
 	if len(healthy) == 0 && t.resumesLocalSwap() {
 		healthy = model.MembersOf(t.live()[t.Spec.Base.SwapPool()])
 	}
-	if healthy = model.Common(members, healthy); len(healthy) > 0 {
+	healthy = model.Common(members, healthy)
+	if len(healthy) > 0 {
 		members = healthy
 	}
 	ready := t.everythingSoFar()
 	t.preparePool(key, members, ready...)
 	t.removeMembers(key, t.wantedPool().Members)
 	t.awaitHealth(key, members, ready)
-	for _, rule := range model.All(t.state, func(rule model.Rule) bool { return t.owns(rule) }) {
+	for _, rule := range model.All(t.state, func(rule model.ForwardingRule) bool { return t.owns(rule) }) {
 		rule.Target = t.Config.Link(key)
 		update(t, model.SetTarget, rule, t.stepsOn(key)...)
 	}
@@ -166,20 +167,26 @@ func (t *transition) moveRulesTo(key model.Key) []model.VM {
 
 func (t *transition) awaitHealth(key model.Key, members []model.VM, after []stepID) {
 	t.add(step{
-		Verb: loadbalancer.Await, Why: "until its members pass their health check, or for a bounded time", Additive: true,
-		Action: model.Action{Op: model.AwaitHealth, Resource: t.state[key], Members: members[:min(len(members), healthSample)]},
+		Verb:     loadbalancer.Await,
+		Why:      "until its members pass their health check, or for a bounded time",
+		Additive: true,
+		Action: model.Action{
+			Op: model.AwaitHealth, Resource: t.state[key], Members: members[:min(len(members), healthSample)],
+		},
 	}, after...)
 }
 
 // NeedsHealth returns the pool whose healthy members a plan would use, if any.
-func NeedsHealth(cfg model.Config, spec Spec, live model.Resources) (model.Pool, bool) {
-	if spec.Local && spec.Target == model.KindPool {
-		for _, rule := range model.All(live, func(rule model.Rule) bool { return rule.Key().Base() == spec.Base }) {
-			pool, found := model.Find[model.Pool](live, cfg.KeyOf(rule.Target))
+func NeedsHealth(cfg model.Config, spec Spec, live model.Resources) (model.TargetPool, bool) {
+	if spec.Local && spec.Target == model.KindTargetPool {
+		for _, rule := range model.All(live, func(rule model.ForwardingRule) bool {
+			return rule.Key().Base() == spec.Base
+		}) {
+			pool, found := model.Find[model.TargetPool](live, cfg.KeyOf(rule.Target))
 			if found && (pool.Affinity != spec.Affinity || pool.Key() == spec.Base.SwapPool()) {
 				return pool, true
 			}
 		}
 	}
-	return model.Pool{}, false
+	return model.TargetPool{}, false
 }

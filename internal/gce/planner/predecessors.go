@@ -17,13 +17,15 @@ func (in Input) findPredecessors() []model.Base {
 		traced := Trace(in.Config, resources, in.Nodes)
 		// A takeover that was cut short leaves firewalls for an IP that is now ours, and no other evidence.
 		leftOver := len(traced.Theirs)+len(traced.Doubts) == 0 && !hasRule(resources) &&
-			slices.ContainsFunc(in.ownRules(), func(rule model.Rule) bool { return in.isOn(base, rule.IP) })
+			slices.ContainsFunc(in.ownRules(), func(rule model.ForwardingRule) bool { return in.isOn(base, rule.IP) })
 		return !traced.Proven() && !leftOver
 	})
 }
 
 func hasRule(resources model.Resources) bool {
-	return slices.ContainsFunc(resources.Keys(), func(key model.Key) bool { return key.Kind == model.KindRule })
+	return slices.ContainsFunc(resources.Keys(), func(key model.Key) bool {
+		return key.Kind == model.KindForwardingRule
+	})
 }
 
 func (c choices) inherits(resource model.Resource) bool {
@@ -54,7 +56,7 @@ func (c choices) takesOver(base model.Base) bool {
 func (c choices) previousIPNotices() []loadbalancer.Notice {
 	var ips []netip.Addr
 	for _, key := range c.live().Keys() {
-		holdsIP := key.Kind == model.KindRule || key.Kind == model.KindAddress
+		holdsIP := key.Kind == model.KindForwardingRule || key.Kind == model.KindAddress
 		if resource := c.live()[key]; holdsIP && c.inherits(resource) && !c.takesOver(key.Base()) {
 			ips = append(ips, model.IPOf(resource))
 		}

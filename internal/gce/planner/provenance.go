@@ -30,24 +30,24 @@ func Trace(cfg model.Config, resources model.Resources, nodes NodeSet) Provenanc
 		switch r := resources[key].(type) {
 		case model.Address:
 			t.owner(key, r.Owner)
-		case model.Rule:
+		case model.ForwardingRule:
 			t.owner(key, r.Owner)
 			if slices.Contains(cfg.SharedKeys(), cfg.KeyOf(r.Target)) {
 				t.note(&t.Ours, "uses this cluster's shared backend service")
 			}
-		case model.Pool:
+		case model.TargetPool:
 			t.owner(key, r.Owner)
 			t.check(cfg.KeyOf(r.Check))
 			t.members(r)
-		case model.Backend:
+		case model.BackendService:
 			t.owner(key, model.ParseOwner(r.Description))
 			t.check(cfg.KeyOf(r.Check))
 			t.groups(r)
-		case model.Check:
+		case model.HealthCheck:
 			t.described(model.ParseOwner(r.Description))
 		case model.Firewall:
 			// An internal balancer's probe firewall has no description.
-			if r.Description != "" || key != model.ProbeFirewall(key.Base().Key(model.KindCheck)) {
+			if r.Description != "" || key != model.ProbeFirewall(key.Base().Key(model.KindHealthCheck)) {
 				t.described(model.ParseOwner(r.Description))
 			}
 		}
@@ -73,7 +73,8 @@ func (t *tracer) described(owner model.Owner) {
 }
 
 func (t *tracer) owner(key model.Key, owner model.Owner) {
-	switch t.described(owner); {
+	t.described(owner)
+	switch {
 	case owner.Cluster == "":
 	case owner.Cluster != t.cfg.ClusterID:
 		t.note(&t.Theirs, "names another cluster")
@@ -96,10 +97,11 @@ func (t *tracer) check(check model.Key) {
 
 // members is evidence only for a pool that no cluster ID marks. The nodes may all
 // have been replaced since, so unknown members do not outweigh an ID.
-func (t *tracer) members(pool model.Pool) {
+func (t *tracer) members(pool model.TargetPool) {
 	isNode := func(vm model.VM) bool { return model.Contains(t.nodes.Members, vm) }
 	switch {
-	case pool.Owner.Cluster != "" || t.cfg.KeyOf(pool.Check).Base() == "" && pool.Check.Name != "" || len(pool.Members) == 0:
+	case pool.Owner.Cluster != "" || t.cfg.KeyOf(pool.Check).Base() == "" && pool.Check.Name != "" ||
+		len(pool.Members) == 0:
 	case slices.ContainsFunc(pool.Members, isNode):
 		t.note(&t.Ours, "sends to this cluster's nodes")
 	default:
@@ -107,7 +109,7 @@ func (t *tracer) members(pool model.Pool) {
 	}
 }
 
-func (t *tracer) groups(backend model.Backend) {
+func (t *tracer) groups(backend model.BackendService) {
 	if len(backend.Groups) > 0 {
 		t.note(&t.Ours, "uses this cluster's instance groups")
 	} else if len(t.Ours) == 0 {

@@ -61,7 +61,7 @@ type targetKind interface {
 }
 
 func (in Input) targetKind() targetKind {
-	if in.Spec.Target == model.KindBackend {
+	if in.Spec.Target == model.KindBackendService {
 		return backendServices{}
 	}
 	return targetPools{}
@@ -71,10 +71,12 @@ func (in Input) targetKind() targetKind {
 func resolve(in Input) (choices, error) {
 	c := choices{Input: in, predecessors: in.findPredecessors(), admitted: in.Spec.Traffic}
 	var err error
-	if c.front, err = c.chooseIP(); err != nil {
+	c.front, err = c.chooseIP()
+	if err != nil {
 		return c, err
 	}
-	if c.front.rules, err = c.layOutRules(); err != nil {
+	c.front.rules, err = c.layOutRules()
+	if err != nil {
 		return c, err
 	}
 	c.front.reserve = c.chooseReservation()
@@ -90,7 +92,7 @@ func resolveDeletion(in Input) choices {
 }
 
 func (c choices) changesIP() bool {
-	leaves := func(rule model.Rule) bool { return rule.IP != c.front.ip }
+	leaves := func(rule model.ForwardingRule) bool { return rule.IP != c.front.ip }
 	published := c.Spec.Published
 	return len(c.front.rules.add) > 0 &&
 		(published.IsValid() && published != c.front.ip || slices.ContainsFunc(c.front.rules.dropped(), leaves))
@@ -101,7 +103,7 @@ func (c choices) retryAfter() time.Duration {
 	if c.Nodes.Incomplete() || len(c.Observed.Rejected[c.Spec.Members]) > 0 {
 		return RetryInterval
 	}
-	if c.Spec.Members == model.KindGroup {
+	if c.Spec.Members == model.KindInstanceGroup {
 		return c.groupsRetryAfter()
 	}
 	return 0

@@ -32,7 +32,9 @@ func Rollback(in Input) []Obstacle {
 	}
 	c, err := resolve(in)
 	if err != nil {
-		return []Obstacle{{Problem: "it cannot be served as it is written: " + err.Error(), Remedy: "correct the Service"}}
+		return []Obstacle{
+			{Problem: "it cannot be served as it is written: " + err.Error(), Remedy: "correct the Service"},
+		}
 	}
 	return slices.Concat(c.ruleObstacles(rules), c.poolObstacles(), c.addressObstacles())
 }
@@ -48,11 +50,12 @@ func (in Input) missingRule() []Obstacle {
 	}}
 }
 
-func (c choices) ruleObstacles(rules []model.Rule) []Obstacle {
-	restore := fmt.Sprintf("set annotation %s to %s and wait until the Service is in sync; traffic stops while the rule is replaced",
+func (c choices) ruleObstacles(rules []model.ForwardingRule) []Obstacle {
+	restore := fmt.Sprintf(
+		"set annotation %s to %s and wait until the Service is in sync; traffic stops while the rule is replaced",
 		annotationInterruptions, Allowed)
 	switch first := rules[0]; {
-	case slices.ContainsFunc(rules, func(rule model.Rule) bool { return rule.IP != c.front.ip }):
+	case slices.ContainsFunc(rules, func(rule model.ForwardingRule) bool { return rule.IP != c.front.ip }):
 		return []Obstacle{{
 			Problem: "an edit that changes its IP is waiting, and upstream would apply it",
 			Remedy:  "undo the edit, or let it finish",
@@ -64,11 +67,19 @@ func (c choices) ruleObstacles(rules []model.Rule) []Obstacle {
 		}}
 	case len(rules) > 1:
 		return []Obstacle{{
-			Problem: fmt.Sprintf("it has the further rule %s: upstream deletes the first rule, and then cannot create its own", rules[1].Name),
-			Remedy:  restore, Outage: true,
+			Problem: fmt.Sprintf(
+				"it has the further rule %s: upstream deletes the first rule, and then cannot create its own",
+				rules[1].Name),
+			Remedy: restore, Outage: true,
 		}}
 	case first.Name != string(c.Spec.Base):
-		return []Obstacle{{Problem: fmt.Sprintf("its rule is named %s, so upstream does not see it and builds another", first.Name), Remedy: restore}}
+		return []Obstacle{
+			{
+				Problem: fmt.Sprintf("its rule is named %s, so upstream does not see it and builds another",
+					first.Name),
+				Remedy: restore,
+			},
+		}
 	case len(c.front.rules.dropped()) > 0:
 		why := c.objectionTo(first)
 		if why == "" {
@@ -81,14 +92,17 @@ func (c choices) ruleObstacles(rules []model.Rule) []Obstacle {
 }
 
 func (c choices) poolObstacles() []Obstacle {
-	pool, exists := model.Find[model.Pool](c.live(), c.Spec.Base.Key(model.KindPool))
-	ownCheck := c.live().Has(c.Spec.Base.Key(model.KindLegacyCheck))
-	if c.Spec.IsInternal() || exists && pool.Affinity == c.Spec.Affinity && ownCheck == c.Spec.Local && !c.live().Has(c.Spec.Base.SwapPool()) {
+	pool, exists := model.Find[model.TargetPool](c.live(), c.Spec.Base.Key(model.KindTargetPool))
+	ownCheck := c.live().Has(c.Spec.Base.Key(model.KindHTTPHealthCheck))
+	if c.Spec.IsInternal() ||
+		exists && pool.Affinity == c.Spec.Affinity && ownCheck == c.Spec.Local &&
+			!c.live().Has(c.Spec.Base.SwapPool()) {
 		return nil
 	}
 	return []Obstacle{{
-		Problem: "a change of affinity or traffic policy is unfinished, so upstream recreates the pool and the rule, or misses the temporary pool",
-		Remedy:  "wait until the Service is in sync",
+		Problem: "a change of affinity or traffic policy is unfinished, so upstream recreates the pool and the rule, " +
+			"or misses the temporary pool",
+		Remedy: "wait until the Service is in sync",
 	}}
 }
 

@@ -15,7 +15,7 @@ func (t *transition) switchRules() {
 		switch {
 		case t.hasForeignTarget(rule):
 		case rule.Internal:
-			wanted, _ := model.Find[model.Rule](t.wanted, rule.Key())
+			wanted, _ := model.Find[model.ForwardingRule](t.wanted, rule.Key())
 			patch(t, wanted)
 		case !slices.Contains(t.targets, t.Config.KeyOf(rule.Target)):
 			rule.Target = t.Config.Link(t.targets[0])
@@ -27,7 +27,7 @@ func (t *transition) switchRules() {
 	ready := t.everythingSoFar()
 	for i, rule := range t.front.rules.add {
 		target := t.Config.KeyOf(rule.Target)
-		if backend, found := model.Find[model.Backend](t.state, target); found {
+		if backend, found := model.Find[model.BackendService](t.state, target); found {
 			// A backend service's protocol can change only now that the rules which used it are gone.
 			backend.Protocol = rule.Protocol
 			patch(t, backend, ready...)
@@ -40,7 +40,7 @@ func (t *transition) switchRules() {
 	}
 }
 
-func (t *transition) dropRules(rules []model.Rule) {
+func (t *transition) dropRules(rules []model.ForwardingRule) {
 	ready := t.everythingSoFar()
 	for _, rule := range rules {
 		why := cmp.Or(t.objectionTo(rule), fmt.Sprintf("ports %s %s give way to one rule under the usual name for %s",

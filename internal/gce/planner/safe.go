@@ -24,7 +24,7 @@ func PlanSafeParts(in Input, refused bool) Result {
 	wish := in.Spec
 	c.Spec = c.servedSpec(rule)
 	c.front = c.frontEndOn(rule.IP)
-	c.front.rules.keep = slices.DeleteFunc(c.rulesOn(rule.IP), func(r model.Rule) bool { return !c.owns(r) })
+	c.front.rules.keep = slices.DeleteFunc(c.rulesOn(rule.IP), func(r model.ForwardingRule) bool { return !c.owns(r) })
 	c.narrowToWish(wish)
 	if refused && wish.Traffic != nil {
 		c.front.rules = c.repairRules(wish)
@@ -41,11 +41,11 @@ func PlanSafeParts(in Input, refused bool) Result {
 }
 
 // servingRule returns a rule that shows what the balancer is, or what its lost rule was.
-func (c choices) servingRule() (model.Rule, bool) {
+func (c choices) servingRule() (model.ForwardingRule, bool) {
 	firewall, _ := c.firewall(c.Spec.Base.TrafficFirewall())
 	rules := c.ownRules()
 	for _, ip := range []netip.Addr{model.IPOf(firewall), c.Spec.Published} {
-		if at := slices.IndexFunc(rules, func(rule model.Rule) bool { return rule.IP == ip }); at >= 0 {
+		if at := slices.IndexFunc(rules, func(rule model.ForwardingRule) bool { return rule.IP == ip }); at >= 0 {
 			return rules[at], true
 		}
 	}
@@ -54,13 +54,15 @@ func (c choices) servingRule() (model.Rule, bool) {
 	}
 	// A status alone proves nothing: a restored Service has one before it has any balancer.
 	address, reserved := c.addressOn(c.Spec.Published)
-	rule := model.Rule{IP: address.IP, Internal: address.Internal, Tier: address.Tier, Subnetwork: address.Subnetwork}
+	rule := model.ForwardingRule{
+		IP: address.IP, Internal: address.Internal, Tier: address.Tier, Subnetwork: address.Subnetwork,
+	}
 	rule.GlobalAccess = c.Spec.GlobalAccess
 	return rule, reserved && !address.Occupied() && len(c.live().Of(c.Spec.Base)) > 0
 }
 
 // servedSpec returns the Spec that the live balancer fulfils, apart from its ports and sources.
-func (c choices) servedSpec(rule model.Rule) Spec {
+func (c choices) servedSpec(rule model.ForwardingRule) Spec {
 	spec := c.Spec
 	spec.setScheme(schemeOf(rule.Internal))
 	spec.Requested, spec.Published, spec.Notices, spec.Interruptions = rule.IP, rule.IP, nil, Unavoidable
@@ -72,14 +74,14 @@ func (c choices) servedSpec(rule model.Rule) Spec {
 		key = spec.Base.Key(spec.Target)
 	}
 	switch target := c.live()[key].(type) {
-	case model.Pool:
+	case model.TargetPool:
 		spec.Affinity = target.Affinity
-	case model.Backend:
+	case model.BackendService:
 		spec.Affinity = target.Affinity
 	}
 	switch check := c.Config.KeyOf(model.CheckOf(c.live()[key])); {
 	case check.Base() == spec.Base && (!spec.Local || spec.CheckPort == 0):
-		live, _ := model.Find[model.Check](c.live(), check)
+		live, _ := model.Find[model.HealthCheck](c.live(), check)
 		spec.Local, spec.CheckPort = true, uint16(live.Port) //nolint:gosec // The API holds it to a port number.
 	case check == c.Config.NodeCheck(check.Kind), spec.CheckPort == 0:
 		spec.Local, spec.CheckPort = false, nodeCheckPort
@@ -124,7 +126,8 @@ func (c choices) repairRules(wish Spec) layout {
 
 	var rules layout
 	for _, rule := range c.front.rules.keep {
-		yields := rule.Forwards(swapped) && wish.Interruptions != Never || rule.Forwards(asked) && !rule.Forwards(wish.Traffic)
+		yields := rule.Forwards(swapped) && wish.Interruptions != Never ||
+			rule.Forwards(asked) && !rule.Forwards(wish.Traffic)
 		if yields && c.front.reserved {
 			rules.dropLast = append(rules.dropLast, rule)
 		} else {

@@ -106,16 +106,18 @@ func SameWish(cfg model.Config, a, b *v1.Service) bool {
 func (s *Spec) IsInternal() bool { return s.Scheme == Internal }
 
 func (s *Spec) setScheme(scheme Scheme) {
-	s.Scheme, s.Target, s.Members = scheme, model.KindPool, model.KindPool
+	s.Scheme, s.Target, s.Members = scheme, model.KindTargetPool, model.KindTargetPool
 	if scheme == Internal {
-		s.Target, s.Members = model.KindBackend, model.KindGroup
+		s.Target, s.Members = model.KindBackendService, model.KindInstanceGroup
 	}
 }
 
 func identify(cfg model.Config, service *v1.Service) Spec {
 	spec := Spec{
-		Base:      model.BaseOf(service.UID),
-		Owner:     model.Owner{Service: service.Namespace + "/" + service.Name, Cluster: cfg.ClusterID, UID: service.UID},
+		Base: model.BaseOf(service.UID),
+		Owner: model.Owner{
+			Service: service.Namespace + "/" + service.Name, Cluster: cfg.ClusterID, UID: service.UID,
+		},
 		Requested: parseIPv4(service.Spec.LoadBalancerIP),
 	}
 	for _, ingress := range service.Status.LoadBalancer.Ingress {
@@ -130,12 +132,14 @@ func identify(cfg model.Config, service *v1.Service) Spec {
 // IPsOf returns the IPs that a Service names or publishes.
 func IPsOf(service *v1.Service) []netip.Addr {
 	spec := identify(model.Config{}, service)
-	return slices.DeleteFunc([]netip.Addr{spec.Requested, spec.Published}, func(ip netip.Addr) bool { return !ip.IsValid() })
+	return slices.DeleteFunc([]netip.Addr{spec.Requested, spec.Published}, func(ip netip.Addr) bool {
+		return !ip.IsValid()
+	})
 }
 
 // UsesGroups reports whether a Service asks for a balancer on the instance groups.
 func UsesGroups(service *v1.Service) bool {
-	return identify(model.Config{}, service).Members == model.KindGroup
+	return identify(model.Config{}, service).Members == model.KindInstanceGroup
 }
 
 func parseIPv4(text string) netip.Addr {
@@ -194,7 +198,8 @@ func (s *Spec) readPorts(service *v1.Service) error {
 		entries += len(traffic[protocol])
 	}
 	if entries > maxFirewallEntries {
-		return invalid("spec.ports has %d separate runs of ports and a firewall holds %d: use neighbouring ports, or split the Service",
+		return invalid("spec.ports has %d separate runs of ports and a firewall holds %d: use neighbouring ports, "+
+			"or split the Service",
 			entries, maxFirewallEntries)
 	}
 	s.Traffic = traffic
@@ -205,7 +210,8 @@ func (s *Spec) readPolicy(service *v1.Service) error {
 	s.Local, s.CheckPort = service.Spec.ExternalTrafficPolicy == v1.ServiceExternalTrafficPolicyLocal, nodeCheckPort
 	if s.Local {
 		var ok bool
-		if s.CheckPort, ok = portNumber(service.Spec.HealthCheckNodePort); !ok {
+		s.CheckPort, ok = portNumber(service.Spec.HealthCheckNodePort)
+		if !ok {
 			return invalid("externalTrafficPolicy is Local without a healthCheckNodePort: set one, or use Cluster")
 		}
 	}
@@ -221,7 +227,8 @@ func (s *Spec) readIP(service *v1.Service) error {
 
 func (s *Spec) readSources(service *v1.Service) error {
 	field, entries := "spec.loadBalancerSourceRanges", service.Spec.LoadBalancerSourceRanges
-	if annotation := strings.TrimSpace(service.Annotations[v1.AnnotationLoadBalancerSourceRangesKey]); len(entries) == 0 && annotation != "" {
+	annotation := strings.TrimSpace(service.Annotations[v1.AnnotationLoadBalancerSourceRangesKey])
+	if len(entries) == 0 && annotation != "" {
 		field, entries = "annotation "+v1.AnnotationLoadBalancerSourceRangesKey, strings.Split(annotation, ",")
 	}
 	if len(entries) == 0 {
@@ -234,7 +241,8 @@ func (s *Spec) readSources(service *v1.Service) error {
 	var sources []netip.Prefix
 	var skipped []string
 	for _, entry := range entries {
-		if entry = strings.TrimSpace(entry); entry == "" {
+		entry = strings.TrimSpace(entry)
+		if entry == "" {
 			continue
 		}
 		// The API server accepts leading zeros, and reads them as decimal.
@@ -249,10 +257,12 @@ func (s *Spec) readSources(service *v1.Service) error {
 		}
 	}
 	if len(sources) == 0 {
-		return invalid("%s has no IPv4 range, and GCE would read that as everyone: add one, or remove the setting", field)
+		return invalid("%s has no IPv4 range, and GCE would read that as everyone: add one, or remove the setting",
+			field)
 	}
 	if len(skipped) > 0 {
-		s.ignore("%s has %d IPv6 ranges such as %s, which are ignored because the balancer is IPv4", field, len(skipped), skipped[0])
+		s.ignore("%s has %d IPv6 ranges such as %s, which are ignored because the balancer is IPv4",
+			field, len(skipped), skipped[0])
 	}
 	s.Sources = model.PrefixSet(sources)
 	return nil

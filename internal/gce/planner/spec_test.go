@@ -32,8 +32,9 @@ func (m manifest) service(t *testing.T) *v1.Service {
 	if !strings.Contains(m.spec, "ports:") {
 		m.spec = "ports: [{port: 80, protocol: TCP}], " + m.spec
 	}
-	text := fmt.Sprintf("metadata: {namespace: default, name: web, uid: 11111111-2222-3333-4444-555555555555, annotations: {%s}}\n"+
-		"spec: {type: LoadBalancer, %s}", m.annotations, m.spec)
+	text := fmt.Sprintf(
+		"metadata: {namespace: default, name: web, uid: 11111111-2222-3333-4444-555555555555, annotations: {%s}}\n"+
+			"spec: {type: LoadBalancer, %s}", m.annotations, m.spec)
 	service := &v1.Service{}
 	if err := yaml.UnmarshalStrict([]byte(text), service); err != nil {
 		t.Fatal(err)
@@ -64,18 +65,46 @@ func TestWhatAServiceAsksFor(t *testing.T) {
 		{manifest{"", "loadBalancerSourceRanges: [010.0.0.0/8, '2001:db8::/32']"}, sources, "[10.0.0.0/8]", 1},
 		{manifest{internal, ""}, scheme, "true", 0},
 		{manifest{"cloud.google.com/load-balancer-type: internal", ""}, scheme, "true", 0},
-		{manifest{"networking.gke.io/load-balancer-type: External, cloud.google.com/load-balancer-type: Internal", ""}, scheme, "false", 0},
+		{
+			manifest{
+				"networking.gke.io/load-balancer-type: External, cloud.google.com/load-balancer-type: Internal", "",
+			},
+			scheme,
+			"false",
+			0,
+		},
 		{manifest{"networking.gke.io/load-balancer-type: INTERNAL", ""}, scheme, "false", 1},
-		{manifest{"holdfast-lb.io/pool: a", ""}, func(d Spec) string { return string(d.Interruptions) }, "unavoidable", 1},
-		{manifest{"holdfast-lb.io/interruptions: ' Never'", ""}, func(d Spec) string { return string(d.Interruptions) }, "never", 0},
+		{
+			manifest{"holdfast-lb.io/pool: a", ""},
+			func(d Spec) string { return string(d.Interruptions) },
+			"unavoidable",
+			1,
+		},
+		{
+			manifest{"holdfast-lb.io/interruptions: ' Never'", ""},
+			func(d Spec) string { return string(d.Interruptions) },
+			"never",
+			0,
+		},
 		{manifest{}, func(d Spec) string { return fmt.Sprint(d.CheckPort) }, "10256", 0},
-		{manifest{"", "externalTrafficPolicy: Local, healthCheckNodePort: 30000"}, func(d Spec) string { return fmt.Sprint(d.CheckPort) }, "30000", 0},
+		{
+			manifest{"", "externalTrafficPolicy: Local, healthCheckNodePort: 30000"},
+			func(d Spec) string { return fmt.Sprint(d.CheckPort) },
+			"30000",
+			0,
+		},
 		{manifest{internal, ""}, func(d Spec) string { return d.Subnetwork.Name }, "default", 0},
-		{manifest{internal + ", networking.gke.io/internal-load-balancer-subnet: other", ""}, func(d Spec) string { return d.Subnetwork.Name }, "other", 0},
+		{
+			manifest{internal + ", networking.gke.io/internal-load-balancer-subnet: other", ""},
+			func(d Spec) string { return d.Subnetwork.Name },
+			"other",
+			0,
+		},
 	} {
 		want, err := Parse(testConfig(), c.service(t))
 		if got := c.field(want); err != nil || got != c.want || len(want.Notices) != c.notices {
-			t.Errorf("%v gives %s with the notices %v, want %s with %d: %v", c.manifest, got, want.Notices, c.want, c.notices, err)
+			t.Errorf("%v gives %s with the notices %v, want %s with %d: %v",
+				c.manifest, got, want.Notices, c.want, c.notices, err)
 		}
 	}
 }
@@ -93,7 +122,8 @@ func TestWhichServicesAreInvalid(t *testing.T) {
 		"name of a subnetwork":        {internal + ", networking.gke.io/internal-load-balancer-subnet: 'a b'", ""},
 	} {
 		want, err := Parse(testConfig(), m.service(t))
-		if reasonOf(err) != loadbalancer.ReasonInvalidService || !strings.Contains(err.Error(), words) || want.Base == "" {
+		if reasonOf(err) != loadbalancer.ReasonInvalidService || !strings.Contains(err.Error(), words) ||
+			want.Base == "" {
 			t.Errorf("%v gives %v, want %q", m, err, words)
 		}
 	}

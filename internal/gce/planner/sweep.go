@@ -11,23 +11,23 @@ import (
 // sweep removes whatever is not wanted, users before what they use. With
 // nothing wanted, that is the deletion of the balancer.
 func (t *transition) sweep() {
-	t.removeOwn(t.everythingSoFar(), model.KindRule)
+	t.removeOwn(t.everythingSoFar(), model.KindForwardingRule)
 	rulesGone := t.everythingSoFar()
-	t.removeOwn(rulesGone, model.KindPool, model.KindBackend)
+	t.removeOwn(rulesGone, model.KindTargetPool, model.KindBackendService)
 	for _, key := range t.Config.SharedKeys() {
-		if key.Kind == model.KindBackend && t.state.Has(key) && t.unused(key) {
+		if key.Kind == model.KindBackendService && t.state.Has(key) && t.unused(key) {
 			t.removeShared(key, key, rulesGone)
 		}
 	}
 	t.releaseAddresses(rulesGone)
 
-	targetsGone := slices.Concat(rulesGone, t.stepsOnKinds(model.KindPool, model.KindBackend))
-	t.removeOwn(targetsGone, model.KindFirewall, model.KindLegacyCheck)
+	targetsGone := slices.Concat(rulesGone, t.stepsOnKinds(model.KindTargetPool, model.KindBackendService))
+	t.removeOwn(targetsGone, model.KindFirewall, model.KindHTTPHealthCheck)
 	t.sweepGroups(targetsGone)
-	for _, kind := range []model.Kind{model.KindLegacyCheck, model.KindCheck} {
+	for _, kind := range []model.Kind{model.KindHTTPHealthCheck, model.KindHealthCheck} {
 		t.sweepNodeCheck(t.Config.NodeCheck(kind), targetsGone)
 	}
-	t.removeOwn(slices.Concat(targetsGone, t.stepsOnKinds(model.KindGroup)), model.KindCheck)
+	t.removeOwn(slices.Concat(targetsGone, t.stepsOnKinds(model.KindInstanceGroup)), model.KindHealthCheck)
 	t.postponeCheckDeletions()
 }
 
@@ -74,22 +74,22 @@ func (t *transition) sweepNodeCheck(check model.Key, after []stepID) {
 		t.removeShared(firewall, check, after)
 	}
 	// The check stays while a failing zone has a group, because it is how a later plan finds that group.
-	groupsWait := check.Kind == model.KindCheck && len(t.unusedGroups()) > 0 && !t.Config.UnmanagedGroups
+	groupsWait := check.Kind == model.KindHealthCheck && len(t.unusedGroups()) > 0 && !t.Config.UnmanagedGroups
 	if t.state.Has(check) && !groupsWait {
-		t.removeShared(check, check, slices.Concat(after, t.stepsOn(firewall), t.stepsOnKinds(model.KindGroup)))
+		t.removeShared(check, check, slices.Concat(after, t.stepsOn(firewall), t.stepsOnKinds(model.KindInstanceGroup)))
 	}
 }
 
-func (t *transition) unusedGroups() []model.Group {
-	return model.All(t.state, func(g model.Group) bool { return !g.NamedPorts && t.unused(g.Key()) })
+func (t *transition) unusedGroups() []model.InstanceGroup {
+	return model.All(t.state, func(g model.InstanceGroup) bool { return !g.NamedPorts && t.unused(g.Key()) })
 }
 
 // sweepGroups removes the instance groups with the last internal balancer. ingress-gce
 // makes them too, so an external Service needs evidence that such a balancer was ours.
 func (t *transition) sweepGroups(after []stepID) {
-	shared := t.Config.NodeCheck(model.KindCheck)
-	wasOurs := t.state.Has(t.Spec.Base.Key(model.KindCheck)) || t.state.Has(shared) && t.unused(shared)
-	if t.Config.UnmanagedGroups || t.Spec.Members != model.KindGroup && !wasOurs {
+	shared := t.Config.NodeCheck(model.KindHealthCheck)
+	wasOurs := t.state.Has(t.Spec.Base.Key(model.KindHealthCheck)) || t.state.Has(shared) && t.unused(shared)
+	if t.Config.UnmanagedGroups || t.Spec.Members != model.KindInstanceGroup && !wasOurs {
 		return
 	}
 	for _, group := range t.unusedGroups() {
@@ -104,9 +104,9 @@ func (t *transition) sweepGroups(after []stepID) {
 // other using the groups, and the check makes the slower one look again.
 func (t *transition) postponeCheckDeletions() {
 	removes := func(s step, kind model.Kind) bool { return s.Action.Op == model.Delete && s.Kind == string(kind) }
-	if slices.ContainsFunc(t.steps, func(s step) bool { return removes(s, model.KindBackend) }) {
+	if slices.ContainsFunc(t.steps, func(s step) bool { return removes(s, model.KindBackendService) }) {
 		for id, s := range t.steps {
-			t.steps[id].Tentative = s.Tentative || removes(s, model.KindCheck)
+			t.steps[id].Tentative = s.Tentative || removes(s, model.KindHealthCheck)
 		}
 	}
 }
@@ -120,7 +120,9 @@ func (t *transition) releaseAddresses(after []stepID) {
 	}
 	for _, address := range model.All(t.state, func(a model.Address) bool { return !t.wanted.Has(a.Key()) }) {
 		key := address.Key()
-		stillRuled := slices.ContainsFunc(t.rulesOn(address.IP), func(rule model.Rule) bool { return t.state.Has(rule.Key()) })
+		stillRuled := slices.ContainsFunc(t.rulesOn(address.IP), func(rule model.ForwardingRule) bool {
+			return t.state.Has(rule.Key())
+		})
 		switch {
 		case address.IP == t.front.ip, stillRuled && t.othersNeed(address.IP), address.Occupied():
 		case len(t.Observed.Peers[address.IP]) > 0:

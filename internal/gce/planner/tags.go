@@ -48,7 +48,7 @@ func (in Input) cutOffBy(key model.Key) []model.VM {
 
 // keepsAdoptedTags leaves upstream's tags alone while they work, since upstream never corrects them either.
 func (in Input) keepsAdoptedTags(live model.Firewall) bool {
-	rule, exists := model.Find[model.Rule](in.live(), in.Spec.Base.Key(model.KindRule))
+	rule, exists := model.Find[model.ForwardingRule](in.live(), in.Spec.Base.Key(model.KindForwardingRule))
 	adopted := exists && !rule.Internal && rule.Owner.Cluster == "" && in.Spec.Interruptions != Allowed
 	return adopted && in.Nodes.selectedBy(live.Tags)
 }
@@ -66,7 +66,7 @@ func (c choices) tagsFor(key model.Key) []string {
 		traffic, _ := c.firewall(c.Spec.Base.TrafficFirewall())
 		probes, _ := c.firewall(model.ProbeFirewall(c.check))
 		return model.Set(traffic.Tags, probes.Tags)
-	case c.Nodes.complete() && (c.Spec.Members != model.KindGroup || c.groupsRetryAfter() == 0):
+	case c.Nodes.complete() && (c.Spec.Members != model.KindInstanceGroup || c.groupsRetryAfter() == 0):
 		return c.Nodes.Tags
 	default:
 		// A member that is in doubt, or still draining, may need one of the live tags.

@@ -99,7 +99,8 @@ func (t *transition) everythingSoFar() []stepID {
 // memberSteps returns the latest step, required or not, on everything that decides which VMs get traffic.
 func (t *transition) memberSteps() []stepID {
 	return stepsWhere(t.last, func(key model.Key) bool {
-		return key.Kind == model.KindPool || key.Kind == model.KindGroup || key.Kind == model.KindBackend
+		return key.Kind == model.KindTargetPool || key.Kind == model.KindInstanceGroup ||
+			key.Kind == model.KindBackendService
 	})
 }
 

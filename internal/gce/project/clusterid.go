@@ -26,16 +26,18 @@ func CountClusterIDs(
 		return nil, nil
 	}
 	filter, calls := matching("name", model.BasePattern+"(-.*)?"), api.Compute
-	_, err := collect(ctx, api, calls.ForwardingRules.List(cfg.Project, cfg.Region), "name,description,backendService", filter,
+	_, err := collect(ctx, api, calls.ForwardingRules.List(cfg.Project, cfg.Region),
+		"name,description,backendService", filter,
 		func(l *compute.ForwardingRuleList) []*compute.ForwardingRule { return l.Items },
 		func(r *compute.ForwardingRule) (model.Resource, error) {
-			return count(model.KindRule, r.Name, r.Description, r.BackendService)
+			return count(model.KindForwardingRule, r.Name, r.Description, r.BackendService)
 		})
 	if err == nil {
-		_, err = collect(ctx, api, calls.TargetPools.List(cfg.Project, cfg.Region), "name,description,healthChecks", filter,
+		_, err = collect(ctx, api, calls.TargetPools.List(cfg.Project, cfg.Region),
+			"name,description,healthChecks", filter,
 			func(l *compute.TargetPoolList) []*compute.TargetPool { return l.Items },
 			func(p *compute.TargetPool) (model.Resource, error) {
-				return count(model.KindPool, p.Name, p.Description, p.HealthChecks...)
+				return count(model.KindTargetPool, p.Name, p.Description, p.HealthChecks...)
 			})
 	}
 	if err == nil {
@@ -46,7 +48,7 @@ func CountClusterIDs(
 				for _, backend := range b.Backends {
 					links = append(links, backend.Group)
 				}
-				return count(model.KindBackend, b.Name, b.Description, links...)
+				return count(model.KindBackendService, b.Name, b.Description, links...)
 			})
 	}
 	if err != nil {

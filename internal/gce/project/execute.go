@@ -37,7 +37,7 @@ func (p *Project) Execute(ctx context.Context, action model.Action) (applied boo
 		// Any Service may be waiting for this write.
 		ctx = apicall.Foreground(ctx)
 	}
-	if key.Kind == model.KindGroup {
+	if key.Kind == model.KindInstanceGroup {
 		defer p.groups.beginWrite(key, action.Op == model.RemoveMembers)()
 		ctx = apicall.WithRetryLimit(ctx, refresh.RetryLimit)
 	}
@@ -69,7 +69,9 @@ func (p *Project) blindDeletion(action model.Action) bool {
 
 func (p *Project) deleteShared(ctx context.Context, action model.Action) (bool, error) {
 	key := action.Resource.Key()
-	end, err := p.shared.beginDeletion(key, action.Guard, func() bool { return len(p.store.users(action.Guard, "")) > 0 })
+	end, err := p.shared.beginDeletion(key, action.Guard, func() bool {
+		return len(p.store.users(action.Guard, "")) > 0
+	})
 	if err != nil {
 		return false, err
 	}
@@ -110,13 +112,13 @@ func differ(a, b model.Resource) bool {
 	switch a := a.(type) {
 	case model.Firewall:
 		return differAs(a, b)
-	case model.Check:
+	case model.HealthCheck:
 		return differAs(a, b)
-	case model.Backend:
+	case model.BackendService:
 		return differAs(a, b)
-	case model.Rule:
+	case model.ForwardingRule:
 		return differAs(a, b)
-	case model.Pool:
+	case model.TargetPool:
 		return differAs(a, b)
 	default:
 		return true
@@ -156,7 +158,7 @@ func leavesIPToServer(resource model.Resource) bool {
 	switch r := resource.(type) {
 	case model.Address:
 		return !r.IP.IsValid()
-	case model.Rule:
+	case model.ForwardingRule:
 		return !r.IP.IsValid()
 	default:
 		return false

@@ -59,7 +59,7 @@ func possibleFirewalls(base model.Base, own model.Resources) []model.Resource {
 	var firewalls []model.Resource
 	for key := range own {
 		firewalls = append(firewalls, model.Firewall{Name: base.TrafficFirewall().Name})
-		if key.Kind == model.KindCheck || key.Kind == model.KindLegacyCheck {
+		if key.Kind == model.KindHealthCheck || key.Kind == model.KindHTTPHealthCheck {
 			firewalls = append(firewalls, model.Firewall{Name: model.ProbeFirewall(key).Name})
 		}
 	}
@@ -86,8 +86,11 @@ func (p *Project) writeFirewall(ctx context.Context, action model.Action, firewa
 
 func firewallBody(firewall model.Firewall) *compute.Firewall {
 	body := &compute.Firewall{
-		Name: firewall.Name, Description: firewall.Description, Priority: firewall.Priority, Disabled: firewall.Disabled,
-		TargetTags: firewall.Tags,
+		Name:        firewall.Name,
+		Description: firewall.Description,
+		Priority:    firewall.Priority,
+		Disabled:    firewall.Disabled,
+		TargetTags:  firewall.Tags,
 	}
 	for _, source := range firewall.Sources {
 		body.SourceRanges = append(body.SourceRanges, source.String())
@@ -97,11 +100,15 @@ func firewallBody(firewall model.Firewall) *compute.Firewall {
 	}
 	for _, protocol := range firewall.Allowed.Protocols() {
 		body.Allowed = append(body.Allowed,
-			&compute.FirewallAllowed{IPProtocol: strings.ToLower(string(protocol)), Ports: portEntries(firewall.Allowed[protocol])})
+			&compute.FirewallAllowed{
+				IPProtocol: strings.ToLower(string(protocol)), Ports: portEntries(firewall.Allowed[protocol]),
+			})
 	}
 	for _, protocol := range firewall.Denied.Protocols() {
 		body.Denied = append(body.Denied,
-			&compute.FirewallDenied{IPProtocol: strings.ToLower(string(protocol)), Ports: portEntries(firewall.Denied[protocol])})
+			&compute.FirewallDenied{
+				IPProtocol: strings.ToLower(string(protocol)), Ports: portEntries(firewall.Denied[protocol]),
+			})
 	}
 	return body
 }

@@ -22,7 +22,7 @@ func (s *Session) ReadMembers(ctx context.Context, keys []model.Key) error {
 	var group errgroup.Group
 	for _, key := range keys {
 		group.Go(func() error {
-			if key.Kind == model.KindGroup {
+			if key.Kind == model.KindInstanceGroup {
 				_ = tryFresh(ctx, s.project.groupList(key.Zone)) // The plan leaves a failing zone alone.
 				return nil
 			}
@@ -41,7 +41,7 @@ func (s *Session) ReadService(ctx context.Context) error {
 	p := s.project
 	var zonal sync.WaitGroup
 	defer zonal.Wait()
-	if s.spec.Members == model.KindGroup || len(ofKind(s.Own().Keys(), model.KindBackend)) > 0 {
+	if s.spec.Members == model.KindInstanceGroup || len(ofKind(s.Own().Keys(), model.KindBackendService)) > 0 {
 		zonal.Go(func() { _ = p.eachZone(ctx, tryFresh) }) // Observe reports a failure to find the zones.
 	}
 	if !s.spec.Absent && (len(p.cfg.NodeTags) == 0 || s.spec.IsInternal()) {
@@ -53,7 +53,8 @@ func (s *Session) ReadService(ctx context.Context) error {
 	s.healthy = nil
 	if pool, needed := planner.NeedsHealth(p.cfg, s.spec, s.Own()); needed && !s.safePartsOnly {
 		var err error
-		if s.healthy, err = p.healthyMembers(ctx, pool.Name, pool.Members); err != nil {
+		s.healthy, err = p.healthyMembers(ctx, pool.Name, pool.Members)
+		if err != nil {
 			return fmt.Errorf("read the health of target pool %s: %w", pool.Name, err)
 		}
 	}
@@ -97,7 +98,8 @@ func (s *Session) readByName(ctx context.Context, bases ...model.Base) error {
 	covered := p.cfg.SharedKeys()
 	var patterns []string
 	for _, base := range bases {
-		covered, patterns = append(covered, p.store.find(term{base: base}).Keys()...), append(patterns, literal(string(base)))
+		covered = append(covered, p.store.find(term{base: base}).Keys()...)
+		patterns = append(patterns, literal(string(base)))
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	for _, kind := range listedKinds() {
@@ -111,7 +113,7 @@ func (s *Session) readByIP(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	for ips := range slices.Chunk(s.ips(), ipsPerFilter) {
 		group.Go(func() error { return p.readOnIPs(ctx, model.KindAddress, "address", ips) })
-		group.Go(func() error { return p.readOnIPs(ctx, model.KindRule, "IPAddress", ips) })
+		group.Go(func() error { return p.readOnIPs(ctx, model.KindForwardingRule, "IPAddress", ips) })
 	}
 	return group.Wait()
 }

@@ -67,7 +67,7 @@ func (g *groupState) busy() map[model.Key]bool {
 // unlessBusy ends a wait for a group with ErrBusy once the group counts as busy.
 // A step for a group that is busy already has no other way, and waits it out.
 func (g *groupState) unlessBusy(ctx context.Context, key model.Key) (context.Context, context.CancelFunc) {
-	if key.Kind != model.KindGroup || g.busy()[key] {
+	if key.Kind != model.KindInstanceGroup || g.busy()[key] {
 		return context.WithCancel(ctx)
 	}
 	return context.WithTimeoutCause(ctx, busyAfter, ErrBusy)
@@ -129,7 +129,7 @@ func (p *Project) loadGroups(ctx context.Context, zone string) error {
 		return err
 	}
 	began := p.store.now()
-	covered := slices.DeleteFunc(p.store.find(term{kind: model.KindGroup}).Keys(), func(key model.Key) bool {
+	covered := slices.DeleteFunc(p.store.find(term{kind: model.KindInstanceGroup}).Keys(), func(key model.Key) bool {
 		return key.Zone != zone
 	})
 	found, err := p.listGroups(apicall.WithRetryLimit(ctx, refresh.RetryLimit), zone)
@@ -179,8 +179,8 @@ func (p *Project) listGroups(ctx context.Context, zone string) (model.Resources,
 
 // UsersOf returns the backend services that use a group for a Service that exists.
 // An orphan's is never given a new zone's group, and so must not hold up a drain.
-func (p *Project) UsersOf(group model.Key) []model.Backend {
-	return model.All(p.store.find(term{uses: group}), func(backend model.Backend) bool {
+func (p *Project) UsersOf(group model.Key) []model.BackendService {
+	return model.All(p.store.find(term{uses: group}), func(backend model.BackendService) bool {
 		service := p.cluster.Service(model.OwnerOf(backend).Service)
 		return p.isShared(backend.Key()) || service != nil && model.BaseOf(service.UID) == backend.Key().Base()
 	})

@@ -32,7 +32,9 @@ func (p *Project) healthyMembers(ctx context.Context, pool string, members []mod
 			if class := cloudapi.ClassOf(err); class == cloudapi.NotFound || class == cloudapi.Invalid {
 				return nil // The VM is gone, or has left the pool.
 			}
-			if err == nil && slices.ContainsFunc(health.HealthStatus, func(s *compute.HealthStatus) bool { return s.HealthState == "HEALTHY" }) {
+			if err == nil && slices.ContainsFunc(health.HealthStatus, func(s *compute.HealthStatus) bool {
+				return s.HealthState == "HEALTHY"
+			}) {
 				healthy[i] = vm
 			}
 			return err

@@ -27,7 +27,7 @@ func (p *Project) ByBase(ctx context.Context) (map[model.Base]model.Resources, p
 
 // Healthy returns the sorted members of a pool or backend service that pass its check.
 func (p *Project) Healthy(ctx context.Context, target model.Resource) ([]model.VM, error) {
-	backend, isBackend := target.(model.Backend)
+	backend, isBackend := target.(model.BackendService)
 	if !isBackend {
 		return p.healthyMembers(ctx, target.Key().Name, model.MembersOf(target))
 	}
@@ -37,7 +37,8 @@ func (p *Project) Healthy(ctx context.Context, target model.Resource) ([]model.V
 		if slices.Contains(p.unreadableZones(), group.Zone) {
 			continue
 		}
-		health, err := cloudapi.Read(ctx, p.api, p.api.Compute.RegionBackendServices.GetHealth(p.cfg.Project, p.cfg.Region, backend.Name, reference))
+		health, err := cloudapi.Read(ctx, p.api,
+			p.api.Compute.RegionBackendServices.GetHealth(p.cfg.Project, p.cfg.Region, backend.Name, reference))
 		if err != nil {
 			return nil, err
 		}

@@ -17,8 +17,8 @@ const (
 // listedKinds are those that one list covers. Instance groups are zonal.
 func listedKinds() []model.Kind {
 	return []model.Kind{
-		model.KindAddress, model.KindRule, model.KindPool, model.KindBackend,
-		model.KindCheck, model.KindLegacyCheck, model.KindFirewall,
+		model.KindAddress, model.KindForwardingRule, model.KindTargetPool, model.KindBackendService,
+		model.KindHealthCheck, model.KindHTTPHealthCheck, model.KindFirewall,
 	}
 }
 
@@ -47,7 +47,7 @@ func (p *Project) apiOf(kind model.Kind) kindAPI {
 			},
 			write: writing(p.writeAddress),
 		},
-		model.KindRule: {
+		model.KindForwardingRule: {
 			list: func(ctx context.Context, filter string) (model.Resources, error) {
 				return collect(ctx, p.api, api.ForwardingRules.List(project, region), ruleFields, filter,
 					func(l *compute.ForwardingRuleList) []*compute.ForwardingRule { return l.Items }, n.rule)
@@ -57,7 +57,7 @@ func (p *Project) apiOf(kind model.Kind) kindAPI {
 			},
 			write: writing(p.writeRule),
 		},
-		model.KindPool: {
+		model.KindTargetPool: {
 			list: func(ctx context.Context, filter string) (model.Resources, error) {
 				pageSize := min(max(membersPerPage/(len(p.cluster.Nodes())+1), 1), maxPageSize)
 				call := api.TargetPools.List(project, region).MaxResults(int64(pageSize))
@@ -69,22 +69,22 @@ func (p *Project) apiOf(kind model.Kind) kindAPI {
 			},
 			write: writing(p.writePool),
 		},
-		model.KindBackend: {
+		model.KindBackendService: {
 			list: func(ctx context.Context, filter string) (model.Resources, error) {
 				return collect(ctx, p.api, api.RegionBackendServices.List(project, region), backendFields, filter,
 					func(l *compute.BackendServiceList) []*compute.BackendService { return l.Items }, n.backend)
 			},
 			write: writing(p.writeBackend),
 		},
-		model.KindGroup: {write: writing(p.writeGroup)},
-		model.KindCheck: {
+		model.KindInstanceGroup: {write: writing(p.writeGroup)},
+		model.KindHealthCheck: {
 			list: func(ctx context.Context, filter string) (model.Resources, error) {
 				return collect(ctx, p.api, api.HealthChecks.List(project), checkFields, filter,
 					func(l *compute.HealthCheckList) []*compute.HealthCheck { return l.Items }, n.check)
 			},
 			listByName: true, write: writing(p.writeCheck),
 		},
-		model.KindLegacyCheck: {
+		model.KindHTTPHealthCheck: {
 			list: func(ctx context.Context, filter string) (model.Resources, error) {
 				return collect(ctx, p.api, api.HttpHealthChecks.List(project), legacyCheckFields, filter,
 					func(l *compute.HttpHealthCheckList) []*compute.HttpHealthCheck { return l.Items }, n.legacyCheck)

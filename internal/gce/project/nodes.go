@@ -114,9 +114,9 @@ func (r *rejections) learn(action model.Action, err error) error {
 	kind := action.Resource.Key().Kind
 	switch {
 	case named && action.Op == model.AddMembers && slices.Contains(action.Members, vm):
-	case named && kind == model.KindBackend:
+	case named && kind == model.KindBackendService:
 		// A group with a VM that is in another balancer's group is refused only when it is attached.
-		kind = model.KindGroup
+		kind = model.KindInstanceGroup
 	default:
 		return err
 	}

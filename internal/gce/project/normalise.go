@@ -83,7 +83,8 @@ func (n *normaliser) memberSet(links []string) ([]model.VM, error) {
 	}
 	members := make([]model.VM, len(links))
 	for i, text := range links {
-		if members[i] = n.vms[text]; members[i] == "" {
+		members[i] = n.vms[text]
+		if members[i] == "" {
 			link, err := cloudapi.ParseLink(text)
 			if err != nil {
 				return nil, fmt.Errorf("read a member: %w", err)
@@ -103,7 +104,9 @@ func (n *normaliser) memberSet(links []string) ([]model.VM, error) {
 
 func (n *normaliser) address(a *compute.Address) (model.Resource, error) {
 	ip, _ := netip.ParseAddr(a.Address)
-	address := model.Address{Name: a.Name, Owner: model.ParseOwner(a.Description), IP: ip, Internal: a.AddressType == schemeInternal}
+	address := model.Address{
+		Name: a.Name, Owner: model.ParseOwner(a.Description), IP: ip, Internal: a.AddressType == schemeInternal,
+	}
 	if address.Internal {
 		address.Subnetwork, address.Shareable = n.link(a.Subnetwork), a.Purpose == purposeShared
 	} else {
@@ -120,7 +123,7 @@ func (n *normaliser) address(a *compute.Address) (model.Resource, error) {
 
 func (n *normaliser) rule(r *compute.ForwardingRule) (model.Resource, error) {
 	ip, _ := netip.ParseAddr(r.IPAddress)
-	rule := model.Rule{
+	rule := model.ForwardingRule{
 		Name: r.Name, Owner: model.ParseOwner(r.Description), IP: ip, Protocol: model.ParseProtocol(r.IPProtocol),
 		Listed: len(r.Ports) > 0, Target: n.link(r.Target, r.BackendService),
 		Internal: strings.HasPrefix(r.LoadBalancingScheme, schemeInternal), GlobalAccess: r.AllowGlobalAccess,
@@ -142,7 +145,8 @@ func (n *normaliser) rule(r *compute.ForwardingRule) (model.Resource, error) {
 		entries = []string{r.PortRange}
 	}
 	var err error
-	if rule.Ports, err = model.ParsePorts(entries...); err != nil {
+	rule.Ports, err = model.ParsePorts(entries...)
+	if err != nil {
 		return nil, fmt.Errorf("forwarding rule %s: %w", r.Name, err)
 	}
 	return rule, nil
@@ -153,23 +157,29 @@ func affinityOf(text string) model.Affinity {
 }
 
 func (n *normaliser) pool(p *compute.TargetPool) (model.Resource, error) {
-	pool := model.Pool{Name: p.Name, Owner: model.ParseOwner(p.Description), Affinity: affinityOf(p.SessionAffinity), Check: n.link(p.HealthChecks...)}
+	pool := model.TargetPool{
+		Name:     p.Name,
+		Owner:    model.ParseOwner(p.Description),
+		Affinity: affinityOf(p.SessionAffinity),
+		Check:    n.link(p.HealthChecks...),
+	}
 	if pool.Key().Base() == "" {
 		// Someone's own pool matters only as a user of the shared check.
-		if n.cfg.KeyOf(pool.Check) != n.cfg.NodeCheck(model.KindLegacyCheck) {
+		if n.cfg.KeyOf(pool.Check) != n.cfg.NodeCheck(model.KindHTTPHealthCheck) {
 			return nil, nil
 		}
 		return pool, nil
 	}
 	var err error
-	if pool.Members, err = n.memberSet(p.Instances); err != nil {
+	pool.Members, err = n.memberSet(p.Instances)
+	if err != nil {
 		return nil, fmt.Errorf("target pool %s: %w", p.Name, err)
 	}
 	return pool, nil
 }
 
 func (n *normaliser) backend(b *compute.BackendService) (model.Resource, error) {
-	backend := model.Backend{
+	backend := model.BackendService{
 		Name: b.Name, Description: b.Description, Protocol: model.ParseProtocol(b.Protocol),
 		Affinity: affinityOf(b.SessionAffinity), Check: n.link(b.HealthChecks...),
 	}
@@ -190,25 +200,31 @@ func (n *normaliser) backend(b *compute.BackendService) (model.Resource, error) 
 
 func (n *normaliser) clusterGroup(link string) (model.Key, bool) {
 	key := n.cfg.KeyOf(n.link(link))
-	return key, key.Kind == model.KindGroup && n.cfg.IsClusterGroup(key.Name)
+	return key, key.Kind == model.KindInstanceGroup && n.cfg.IsClusterGroup(key.Name)
 }
 
 func (*normaliser) legacyCheck(c *compute.HttpHealthCheck) (model.Resource, error) {
-	return withCheckDefaults(model.Check{
+	return withCheckDefaults(model.HealthCheck{
 		Name: c.Name, Legacy: true, Description: c.Description, Type: "HTTP", Port: c.Port, Path: c.RequestPath,
-		Interval: c.CheckIntervalSec, Timeout: c.TimeoutSec, Healthy: c.HealthyThreshold, Unhealthy: c.UnhealthyThreshold,
+		Interval:  c.CheckIntervalSec,
+		Timeout:   c.TimeoutSec,
+		Healthy:   c.HealthyThreshold,
+		Unhealthy: c.UnhealthyThreshold,
 	}), nil
 }
 
 func (*normaliser) check(c *compute.HealthCheck) (model.Resource, error) {
 	request := cmp.Or(c.HttpHealthCheck, &compute.HTTPHealthCheck{})
-	return withCheckDefaults(model.Check{
+	return withCheckDefaults(model.HealthCheck{
 		Name: c.Name, Description: c.Description, Type: c.Type, Port: request.Port, Path: request.RequestPath,
-		Interval: c.CheckIntervalSec, Timeout: c.TimeoutSec, Healthy: c.HealthyThreshold, Unhealthy: c.UnhealthyThreshold,
+		Interval:  c.CheckIntervalSec,
+		Timeout:   c.TimeoutSec,
+		Healthy:   c.HealthyThreshold,
+		Unhealthy: c.UnhealthyThreshold,
 	}), nil
 }
 
-func withCheckDefaults(c model.Check) model.Check {
+func withCheckDefaults(c model.HealthCheck) model.HealthCheck {
 	c.Port, c.Path = cmp.Or(c.Port, 80), cmp.Or(c.Path, "/")
 	c.Interval, c.Timeout = cmp.Or(c.Interval, 5), cmp.Or(c.Timeout, 5)
 	c.Healthy, c.Unhealthy = cmp.Or(c.Healthy, 2), cmp.Or(c.Unhealthy, 2)
@@ -260,5 +276,5 @@ func (n *normaliser) group(zone string, g *compute.InstanceGroup) model.Resource
 	if !n.cfg.IsClusterGroup(g.Name) || n.inAnotherNetwork(g.Network) {
 		return nil
 	}
-	return model.Group{Zone: zone, Name: g.Name, NamedPorts: len(g.NamedPorts) > 0}
+	return model.InstanceGroup{Zone: zone, Name: g.Name, NamedPorts: len(g.NamedPorts) > 0}
 }

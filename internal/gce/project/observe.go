@@ -34,7 +34,7 @@ func (s *Session) Observe(ctx context.Context) (planner.Input, error) {
 func (s *Session) cached() model.Observed {
 	p := s.project
 	observed := model.Observed{
-		Resources: p.store.find(term{base: s.spec.Base}, term{kind: model.KindGroup}), Namesakes: s.namesakes(),
+		Resources: p.store.find(term{base: s.spec.Base}, term{kind: model.KindInstanceGroup}), Namesakes: s.namesakes(),
 		Users: map[model.Key][]model.Key{}, Peers: map[netip.Addr][]model.Peer{}, Abandoned: map[model.Key]bool{},
 		DeniedTags: p.store.denied(), Healthy: s.healthy, Rejected: p.rejected.since(s.began),
 		Unreadable: p.unreadableZones(), Busy: p.groups.busy(), EmptyFor: p.store.emptyFor(),
@@ -43,7 +43,7 @@ func (s *Session) cached() model.Observed {
 		observed.Busy[key] = true
 	}
 	listed := !p.resources.Loaded().IsZero()
-	for _, key := range append(p.cfg.SharedKeys(), ofKind(observed.Resources.Keys(), model.KindGroup)...) {
+	for _, key := range append(p.cfg.SharedKeys(), ofKind(observed.Resources.Keys(), model.KindInstanceGroup)...) {
 		if resource := p.store.get(key); resource != nil {
 			observed.Resources[key] = resource
 		}
@@ -153,7 +153,7 @@ func (p *Project) Get(key model.Key) model.Resource { return p.store.get(key) }
 func (s *Session) subnetRange(ctx context.Context, in planner.Input) (netip.Prefix, error) {
 	p, spec := s.project, s.spec
 	subnet := cmp.Or(spec.Subnetwork, in.Nodes.Subnetwork)
-	settled := model.All(in.Observed.Resources, func(rule model.Rule) bool {
+	settled := model.All(in.Observed.Resources, func(rule model.ForwardingRule) bool {
 		return rule.Key().Base() == spec.Base && rule.Internal && rule.IP == cmp.Or(spec.Requested, rule.IP) &&
 			rule.Subnetwork == cmp.Or(spec.Subnetwork, rule.Subnetwork)
 	})
@@ -161,11 +161,13 @@ func (s *Session) subnetRange(ctx context.Context, in planner.Input) (netip.Pref
 	if !spec.IsInternal() || spec.Absent || s.safePartsOnly || subnet.Name == "" || len(settled) > 0 || plain {
 		return netip.Prefix{}, nil
 	}
-	found, err := cloudapi.Read(ctx, p.api, p.api.Compute.Subnetworks.Get(subnet.Project, subnet.Location(), subnet.Name).Fields("ipCidrRange"))
+	found, err := cloudapi.Read(ctx, p.api,
+		p.api.Compute.Subnetworks.Get(subnet.Project, subnet.Location(), subnet.Name).Fields("ipCidrRange"))
 	switch class := cloudapi.ClassOf(err); {
 	case class == cloudapi.NotFound:
 		return netip.Prefix{}, loadbalancer.Refusef(loadbalancer.ReasonInvalidService,
-			"project %s has no subnetwork %s in %s: correct the subnet annotation", subnet.Project, subnet.Name, subnet.Location())
+			"project %s has no subnetwork %s in %s: correct the subnet annotation",
+			subnet.Project, subnet.Name, subnet.Location())
 	case class == cloudapi.Forbidden:
 		// The reservation, which is the first write, will tell.
 		return netip.Prefix{}, nil

@@ -72,8 +72,10 @@ func (o *operations) matching(match func(model.Key) bool) map[model.Key]*compute
 
 // draining returns the instance groups from which an earlier process is removing members.
 func (o *operations) draining() []model.Key {
-	found := o.matching(func(key model.Key) bool { return key.Kind == model.KindGroup })
-	maps.DeleteFunc(found, func(_ model.Key, op *compute.Operation) bool { return op.OperationType != "removeInstances" })
+	found := o.matching(func(key model.Key) bool { return key.Kind == model.KindInstanceGroup })
+	maps.DeleteFunc(found, func(_ model.Key, op *compute.Operation) bool {
+		return op.OperationType != "removeInstances"
+	})
 	return model.KeySet(slices.Collect(maps.Keys(found)))
 }
 
@@ -98,7 +100,8 @@ func (p *Project) findOperations(ctx context.Context, match func(model.Key) bool
 		for {
 			page, err := cloudapi.Read(listCtx, p.api, call)
 			if err != nil {
-				klog.FromContext(ctx).Info("Going on without the list of running operations", "project", project, "err", err)
+				klog.FromContext(ctx).
+					Info("Going on without the list of running operations", "project", project, "err", err)
 				break
 			}
 			p.rememberOperations(page, match)
@@ -133,7 +136,7 @@ func (p *Project) awaitInherited(ctx context.Context, match func(model.Key) bool
 	found := p.operations.matching(match)
 	for key, op := range found {
 		waitCtx := ctx
-		if key.Kind == model.KindGroup {
+		if key.Kind == model.KindInstanceGroup {
 			waitCtx = apicall.WithRetryLimit(ctx, refresh.RetryLimit)
 		}
 		if err := p.api.Await(waitCtx, op); ctx.Err() != nil {
@@ -142,7 +145,7 @@ func (p *Project) awaitInherited(ctx context.Context, match func(model.Key) bool
 			klog.FromContext(ctx).Info("Going on without the end of an operation", "resource", key, "err", err)
 		}
 		// A zone that fails is left alone by the plan.
-		if err := p.readOne(ctx, key); err != nil && key.Kind != model.KindGroup {
+		if err := p.readOne(ctx, key); err != nil && key.Kind != model.KindInstanceGroup {
 			return true, fmt.Errorf("read %s %s: %w", key.Kind, key, err)
 		}
 		p.operations.mu.Lock()

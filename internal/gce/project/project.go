@@ -169,7 +169,7 @@ func (p *Project) readInto(ctx context.Context, kind model.Kind, filter string, 
 func (p *Project) readOne(ctx context.Context, key model.Key) error {
 	get := p.apiOf(key.Kind).get
 	switch {
-	case key.Kind == model.KindGroup:
+	case key.Kind == model.KindInstanceGroup:
 		return p.groupList(key.Zone).Reload(ctx)
 	case get == nil:
 		return p.read(ctx, key.Kind, matching("name", literal(key.Name)), []model.Key{key})
@@ -187,7 +187,7 @@ func ofKind(keys []model.Key, kind model.Kind) []model.Key {
 }
 
 func (p *Project) isShared(key model.Key) bool {
-	if key.Kind == model.KindGroup {
+	if key.Kind == model.KindInstanceGroup {
 		return p.cfg.IsClusterGroup(key.Name)
 	}
 	return key.Base() == "" && slices.Contains(p.cfg.SharedKeys(), key)

@@ -113,7 +113,7 @@ func (s *store) set(key model.Key, resource model.Resource, asOf tick) {
 	delete(s.idle, key)
 	s.findIdle(model.IPOf(old))
 	s.findIdle(model.IPOf(resource))
-	if group, isGroup := resource.(model.Group); !isGroup || len(group.Members) > 0 {
+	if group, isGroup := resource.(model.InstanceGroup); !isGroup || len(group.Members) > 0 {
 		delete(s.emptySince, key)
 	} else if s.emptySince[key].IsZero() {
 		s.emptySince[key] = time.Now()
@@ -133,7 +133,7 @@ func (s *store) emptyFor() map[model.Key]time.Duration {
 func (s *store) findIdle(ip netip.Addr) {
 	ruled := false
 	for key := range s.index[term{ip: ip}] {
-		ruled = ruled || key.Kind == model.KindRule
+		ruled = ruled || key.Kind == model.KindForwardingRule
 	}
 	for key := range s.index[term{ip: ip}] {
 		if address, ok := s.entries[key].resource.(model.Address); ok && !ruled && reservedByCluster(s.cfg, address) {
@@ -176,7 +176,7 @@ func (s *store) terms(resource model.Resource) []term {
 	switch r := resource.(type) {
 	case model.Address:
 		terms = append(terms, term{ip: r.IP})
-	case model.Rule:
+	case model.ForwardingRule:
 		terms = append(terms, term{ip: r.IP})
 		if r.Internal {
 			uses(s.cfg.KeyOf(r.Target))
@@ -185,20 +185,21 @@ func (s *store) terms(resource model.Resource) []term {
 		for _, destination := range r.Destinations {
 			terms = append(terms, term{ip: destination.Addr()})
 		}
-	case model.Pool:
+	case model.TargetPool:
 		uses(s.cfg.KeyOf(r.Check))
-	case model.Backend:
+	case model.BackendService:
 		uses(s.cfg.KeyOf(r.Check))
 		uses(r.Groups...)
-	case model.Group:
-		terms = append(terms, term{kind: model.KindGroup})
+	case model.InstanceGroup:
+		terms = append(terms, term{kind: model.KindInstanceGroup})
 	}
 	return slices.DeleteFunc(terms, func(t term) bool { return t == term{} })
 }
 
 // reservedByCluster needs both the description and the name to say so.
 func reservedByCluster(cfg model.Config, address model.Address) bool {
-	return address.Owner.UID != "" && address.Owner.Cluster == cfg.ClusterID && address.Key().Base() == model.BaseOf(address.Owner.UID)
+	return address.Owner.UID != "" && address.Owner.Cluster == cfg.ClusterID &&
+		address.Key().Base() == model.BaseOf(address.Owner.UID)
 }
 
 // find returns the resources under any of the terms.
@@ -236,7 +237,8 @@ func (s *store) users(shared model.Key, except model.Base) []model.Key {
 	for key := range s.index[term{uses: shared}] {
 		base := key.Base()
 		if base == "" || base != except {
-			if users = append(users, key); base != "" {
+			users = append(users, key)
+			if base != "" {
 				break
 			}
 		}

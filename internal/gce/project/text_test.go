@@ -17,7 +17,8 @@ func TestAShellReadsAWordBackAsItIs(t *testing.T) {
 }
 
 func TestTextCannotEscapeAFilter(t *testing.T) {
-	if pattern := regexp.MustCompile("^" + literal("10.0.0.1") + "$"); !pattern.MatchString("10.0.0.1") || pattern.MatchString("10x0.0.1") {
+	if pattern := regexp.MustCompile("^" + literal("10.0.0.1") + "$"); !pattern.MatchString("10.0.0.1") ||
+		pattern.MatchString("10x0.0.1") {
 		t.Errorf("pattern %s", pattern)
 	}
 	if pattern := literal(`a") (name ne "*|\`); strings.ContainsAny(pattern, `"()*|\ `) {

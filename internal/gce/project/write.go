@@ -42,24 +42,30 @@ func (p *Project) writeAddress(ctx context.Context, action model.Action, address
 	return cloudapi.Write(ctx, p.api, api.Insert(project, region, body))
 }
 
-func (p *Project) writeRule(ctx context.Context, action model.Action, rule model.Rule) error {
+func (p *Project) writeRule(ctx context.Context, action model.Action, rule model.ForwardingRule) error {
 	api, project, region := p.api.Compute.ForwardingRules, p.cfg.Project, p.cfg.Region
 	switch action.Op {
 	case model.Delete:
 		return cloudapi.Write(ctx, p.api, api.Delete(project, region, rule.Name))
 	case model.SetTarget:
-		return cloudapi.Write(ctx, p.api, api.SetTarget(project, region, rule.Name, &compute.TargetReference{Target: rule.Target.URL()}))
+		return cloudapi.Write(ctx, p.api,
+			api.SetTarget(project, region, rule.Name, &compute.TargetReference{Target: rule.Target.URL()}))
 	case model.Patch:
-		body := &compute.ForwardingRule{AllowGlobalAccess: rule.GlobalAccess, ForceSendFields: []string{"AllowGlobalAccess"}}
+		body := &compute.ForwardingRule{
+			AllowGlobalAccess: rule.GlobalAccess, ForceSendFields: []string{"AllowGlobalAccess"},
+		}
 		return cloudapi.Write(ctx, p.api, api.Patch(project, region, rule.Name, body))
 	default:
 		return cloudapi.Write(ctx, p.api, api.Insert(project, region, p.ruleBody(rule)))
 	}
 }
 
-func (p *Project) ruleBody(rule model.Rule) *compute.ForwardingRule {
+func (p *Project) ruleBody(rule model.ForwardingRule) *compute.ForwardingRule {
 	body := &compute.ForwardingRule{
-		Name: rule.Name, Description: rule.Owner.Description(), IPAddress: ipText(rule.IP), IPProtocol: string(rule.Protocol),
+		Name:        rule.Name,
+		Description: rule.Owner.Description(),
+		IPAddress:   ipText(rule.IP),
+		IPProtocol:  string(rule.Protocol),
 		NetworkTier: tierText(rule.Tier),
 	}
 	if !rule.Internal {
@@ -91,7 +97,7 @@ func (p *Project) references(vms []model.VM) []*compute.InstanceReference {
 	return references
 }
 
-func (p *Project) writePool(ctx context.Context, action model.Action, pool model.Pool) error {
+func (p *Project) writePool(ctx context.Context, action model.Action, pool model.TargetPool) error {
 	api, project, region := p.api.Compute.TargetPools, p.cfg.Project, p.cfg.Region
 	switch action.Op {
 	case model.Delete:
@@ -103,14 +109,20 @@ func (p *Project) writePool(ctx context.Context, action model.Action, pool model
 		body := &compute.TargetPoolsRemoveInstanceRequest{Instances: p.references(action.Members)}
 		return cloudapi.Write(ctx, p.api, api.RemoveInstance(project, region, pool.Name, body))
 	case model.AttachCheck:
-		body := &compute.TargetPoolsAddHealthCheckRequest{HealthChecks: []*compute.HealthCheckReference{{HealthCheck: pool.Check.URL()}}}
+		body := &compute.TargetPoolsAddHealthCheckRequest{
+			HealthChecks: []*compute.HealthCheckReference{{HealthCheck: pool.Check.URL()}},
+		}
 		return cloudapi.Write(ctx, p.api, api.AddHealthCheck(project, region, pool.Name, body))
 	case model.DetachCheck:
-		before, _ := action.Before.(model.Pool)
-		body := &compute.TargetPoolsRemoveHealthCheckRequest{HealthChecks: []*compute.HealthCheckReference{{HealthCheck: before.Check.URL()}}}
+		before, _ := action.Before.(model.TargetPool)
+		body := &compute.TargetPoolsRemoveHealthCheckRequest{
+			HealthChecks: []*compute.HealthCheckReference{{HealthCheck: before.Check.URL()}},
+		}
 		return cloudapi.Write(ctx, p.api, api.RemoveHealthCheck(project, region, pool.Name, body))
 	default:
-		body := &compute.TargetPool{Name: pool.Name, Description: pool.Owner.Description(), SessionAffinity: string(pool.Affinity)}
+		body := &compute.TargetPool{
+			Name: pool.Name, Description: pool.Owner.Description(), SessionAffinity: string(pool.Affinity),
+		}
 		if url := pool.Check.URL(); url != "" {
 			body.HealthChecks = []string{url}
 		}
@@ -121,7 +133,7 @@ func (p *Project) writePool(ctx context.Context, action model.Action, pool model
 	}
 }
 
-func (p *Project) writeGroup(ctx context.Context, action model.Action, group model.Group) error {
+func (p *Project) writeGroup(ctx context.Context, action model.Action, group model.InstanceGroup) error {
 	api, project := p.api.Compute.InstanceGroups, p.cfg.Project
 	switch action.Op {
 	case model.Delete:
@@ -137,7 +149,7 @@ func (p *Project) writeGroup(ctx context.Context, action model.Action, group mod
 	}
 }
 
-func (p *Project) writeBackend(ctx context.Context, action model.Action, backend model.Backend) error {
+func (p *Project) writeBackend(ctx context.Context, action model.Action, backend model.BackendService) error {
 	api, project, region := p.api.Compute.RegionBackendServices, p.cfg.Project, p.cfg.Region
 	switch action.Op {
 	case model.Delete:
@@ -148,7 +160,8 @@ func (p *Project) writeBackend(ctx context.Context, action model.Action, backend
 		return cloudapi.Write(ctx, p.api, api.Insert(project, region, body))
 	default:
 		return cloudapi.Rewrite(ctx, p.api, func(ctx context.Context) (*compute.RegionBackendServicesPatchCall, error) {
-			live, err := cloudapi.Read(ctx, p.api, api.Get(project, region, backend.Name).Fields("fingerprint,backends"))
+			live, err := cloudapi.Read(ctx, p.api,
+				api.Get(project, region, backend.Name).Fields("fingerprint,backends"))
 			if err != nil {
 				return nil, err
 			}
@@ -161,9 +174,11 @@ func (p *Project) writeBackend(ctx context.Context, action model.Action, backend
 
 // backendBody holds the managed fields. A patch replaces the list of groups
 // whole, so live entries are carried over with the operator's settings.
-func (p *Project) backendBody(backend model.Backend, live []*compute.Backend) *compute.BackendService {
+func (p *Project) backendBody(backend model.BackendService, live []*compute.Backend) *compute.BackendService {
 	body := &compute.BackendService{
-		Protocol: string(backend.Protocol), SessionAffinity: string(backend.Affinity), HealthChecks: []string{backend.Check.URL()},
+		Protocol:        string(backend.Protocol),
+		SessionAffinity: string(backend.Affinity),
+		HealthChecks:    []string{backend.Check.URL()},
 	}
 	n, missing := newNormaliser(p.cfg), slices.Clone(backend.Groups)
 	for _, attached := range live {
@@ -178,11 +193,14 @@ func (p *Project) backendBody(backend model.Backend, live []*compute.Backend) *c
 	return body
 }
 
-func (p *Project) writeLegacyCheck(ctx context.Context, action model.Action, check model.Check) error {
+func (p *Project) writeLegacyCheck(ctx context.Context, action model.Action, check model.HealthCheck) error {
 	api, project := p.api.Compute.HttpHealthChecks, p.cfg.Project
 	body := &compute.HttpHealthCheck{
 		Name: check.Name, Description: check.Description, Port: check.Port, RequestPath: check.Path,
-		CheckIntervalSec: check.Interval, TimeoutSec: check.Timeout, HealthyThreshold: check.Healthy, UnhealthyThreshold: check.Unhealthy,
+		CheckIntervalSec:   check.Interval,
+		TimeoutSec:         check.Timeout,
+		HealthyThreshold:   check.Healthy,
+		UnhealthyThreshold: check.Unhealthy,
 	}
 	switch action.Op {
 	case model.Delete:
@@ -194,12 +212,15 @@ func (p *Project) writeLegacyCheck(ctx context.Context, action model.Action, che
 	}
 }
 
-func (p *Project) writeCheck(ctx context.Context, action model.Action, check model.Check) error {
+func (p *Project) writeCheck(ctx context.Context, action model.Action, check model.HealthCheck) error {
 	api, project := p.api.Compute.HealthChecks, p.cfg.Project
 	body := &compute.HealthCheck{
 		Name: check.Name, Description: check.Description, Type: check.Type,
-		HttpHealthCheck:  &compute.HTTPHealthCheck{Port: check.Port, RequestPath: check.Path},
-		CheckIntervalSec: check.Interval, TimeoutSec: check.Timeout, HealthyThreshold: check.Healthy, UnhealthyThreshold: check.Unhealthy,
+		HttpHealthCheck:    &compute.HTTPHealthCheck{Port: check.Port, RequestPath: check.Path},
+		CheckIntervalSec:   check.Interval,
+		TimeoutSec:         check.Timeout,
+		HealthyThreshold:   check.Healthy,
+		UnhealthyThreshold: check.Unhealthy,
 	}
 	switch action.Op {
 	case model.Delete:
@@ -208,8 +229,11 @@ func (p *Project) writeCheck(ctx context.Context, action model.Action, check mod
 		return cloudapi.Write(ctx, p.api, api.Insert(project, body))
 	default:
 		body.ForceSendFields = []string{"Description"}
-		if before, _ := action.Before.(model.Check); before.Type != check.Type {
-			body.NullFields = []string{"TcpHealthCheck", "SslHealthCheck", "HttpsHealthCheck", "Http2HealthCheck", "GrpcHealthCheck", "GrpcTlsHealthCheck"}
+		if before, _ := action.Before.(model.HealthCheck); before.Type != check.Type {
+			body.NullFields = []string{
+				"TcpHealthCheck", "SslHealthCheck", "HttpsHealthCheck", "Http2HealthCheck", "GrpcHealthCheck",
+				"GrpcTlsHealthCheck",
+			}
 		}
 		return cloudapi.Write(ctx, p.api, api.Patch(project, check.Name, body))
 	}

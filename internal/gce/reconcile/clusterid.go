@@ -12,7 +12,9 @@ import (
 
 // RecoverClusterID returns the cluster ID that the Services' live resources were made with, or "".
 // If they differ, the one that most of the resources have wins, since that disturbs the fewest.
-func RecoverClusterID(ctx context.Context, cfg model.Config, api *cloudapi.Client, services []*v1.Service) (string, error) {
+func RecoverClusterID(
+	ctx context.Context, cfg model.Config, api *cloudapi.Client, services []*v1.Service,
+) (string, error) {
 	bases := map[model.Base]bool{}
 	for _, service := range services {
 		if service.Spec.Type == v1.ServiceTypeLoadBalancer || len(service.Finalizers) > 0 {

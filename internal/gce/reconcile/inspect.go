@@ -40,14 +40,18 @@ func (r *Reconciler) Rollback(ctx context.Context, service *v1.Service) (obstacl
 
 // Describe returns the Service's balancer from its IP down to the nodes. A
 // pool's health costs one read for each member, so it is left out beyond maxReads.
-func (r *Reconciler) Describe(ctx context.Context, service *v1.Service, maxReads int) (loadbalancer.Description, error) {
+func (r *Reconciler) Describe(
+	ctx context.Context, service *v1.Service, maxReads int,
+) (loadbalancer.Description, error) {
 	d := describer{Reconciler: r, maxReads: maxReads, healthy: map[model.Key][]model.VM{}}
 	_, err := r.look(ctx, Request{Service: service, Delete: true}, func(in planner.Input) (planner.Result, error) {
 		d.live = in.Observed.Resources
 		return planner.Result{}, nil
 	})
 	var description loadbalancer.Description
-	for _, rule := range model.All(d.live, func(rule model.Rule) bool { return rule.Key().Base() == model.BaseOf(service.UID) }) {
+	for _, rule := range model.All(d.live, func(rule model.ForwardingRule) bool {
+		return rule.Key().Base() == model.BaseOf(service.UID)
+	}) {
 		if err == nil {
 			err = d.readHealth(ctx, r.cfg.KeyOf(rule.Target))
 		}
@@ -75,7 +79,7 @@ type describer struct {
 
 func (d describer) members(target model.Key) []model.VM {
 	members := model.MembersOf(d.live[target])
-	backend, _ := model.Find[model.Backend](d.live, target)
+	backend, _ := model.Find[model.BackendService](d.live, target)
 	for _, group := range backend.Groups {
 		members = model.Set(members, model.MembersOf(d.live[group]))
 	}
@@ -86,13 +90,14 @@ func (d describer) readHealth(ctx context.Context, target model.Key) (err error)
 	if _, read := d.healthy[target]; read || !d.live.Has(target) || len(model.MembersOf(d.live[target])) > d.maxReads {
 		return nil
 	}
-	if d.healthy[target], err = d.project.Healthy(ctx, d.live[target]); err != nil {
+	d.healthy[target], err = d.project.Healthy(ctx, d.live[target])
+	if err != nil {
 		return fmt.Errorf("read the health of %s %s: %w", target.Kind, target, err)
 	}
 	return nil
 }
 
-func (d describer) ip(rule model.Rule) loadbalancer.Part {
+func (d describer) ip(rule model.ForwardingRule) loadbalancer.Part {
 	part := loadbalancer.Part{Kind: "IP", Name: rule.IP.String(), Detail: "ephemeral"}
 	for _, address := range model.All(d.live, func(a model.Address) bool { return a.IP == rule.IP }) {
 		part.Detail = "reserved as " + address.Name
@@ -105,19 +110,19 @@ func (d describer) ip(rule model.Rule) loadbalancer.Part {
 	return part
 }
 
-func (d describer) rule(rule model.Rule) loadbalancer.Part {
+func (d describer) rule(rule model.ForwardingRule) loadbalancer.Part {
 	key := d.cfg.KeyOf(rule.Target)
 	target := loadbalancer.Part{Kind: string(key.Kind), Name: rule.Target.Name}
 	var checkKey model.Key
 	switch t := d.live[key].(type) {
-	case model.Pool:
+	case model.TargetPool:
 		target.Detail, checkKey = "affinity "+string(t.Affinity), d.cfg.KeyOf(t.Check)
-	case model.Backend:
+	case model.BackendService:
 		target.Detail, checkKey = "affinity "+string(t.Affinity), d.cfg.KeyOf(t.Check)
 	default:
 		target.Kind, target.Detail, target.Fault = "target", "not this Service's", true
 	}
-	if check, found := model.Find[model.Check](d.live, checkKey); found {
+	if check, found := model.Find[model.HealthCheck](d.live, checkKey); found {
 		target.Parts = append(target.Parts, loadbalancer.Part{
 			Kind: string(checkKey.Kind), Name: check.Name, Detail: fmt.Sprintf("port %d, %s", check.Port, check.Path),
 		})
@@ -132,6 +137,9 @@ func (d describer) rule(rule model.Rule) loadbalancer.Part {
 		target.Parts = append(target.Parts, node)
 	}
 	return loadbalancer.Part{
-		Kind: string(model.KindRule), Name: rule.Name, Detail: fmt.Sprintf("%s %s", rule.Protocol, rule.Ports), Parts: []loadbalancer.Part{target},
+		Kind:   string(model.KindForwardingRule),
+		Name:   rule.Name,
+		Detail: fmt.Sprintf("%s %s", rule.Protocol, rule.Ports),
+		Parts:  []loadbalancer.Part{target},
 	}
 }

@@ -50,7 +50,8 @@ func (r *Reconciler) Orphans(ctx context.Context, services []*v1.Service) ([]Orp
 			continue
 		}
 		orphan := Orphan{Name: string(base), Service: traced.Service, Proven: traced.Proven()}
-		orphan.Evidence = slices.Concat([]string{"no Service of type LoadBalancer has the UID in these names"}, traced.Ours, traced.Theirs, traced.Doubts)
+		orphan.Evidence = slices.Concat([]string{"no Service of type LoadBalancer has the UID in these names"},
+			traced.Ours, traced.Theirs, traced.Doubts)
 		if len(traced.Ours) == 0 {
 			orphan.Evidence = append(orphan.Evidence, "nothing says which cluster made them")
 		}

@@ -26,16 +26,18 @@ type Preview struct {
 func (r *Reconciler) Preview(ctx context.Context, service *v1.Service, earlier ...Preview) (Preview, error) {
 	var preview Preview
 	err := planner.Paused(service.Annotations)
-	if refusal, refused := errors.AsType[*loadbalancer.RefusalError](err); refused && refusal.Reason == loadbalancer.ReasonPaused {
+	if refusal, refused := errors.AsType[*loadbalancer.RefusalError](err); refused &&
+		refusal.Reason == loadbalancer.ReasonPaused {
 		preview.Paused = refusal.Message
 	} else if err != nil {
 		return preview, err
 	}
 	deleting := !loadbalancer.WantedBy(service)
-	result, err := r.look(ctx, Request{Service: service, Delete: deleting}, func(in planner.Input) (planner.Result, error) {
-		in.Observed.Resources = after(earlier, in.Observed.Resources)
-		return planner.Plan(in)
-	})
+	result, err := r.look(ctx, Request{Service: service, Delete: deleting},
+		func(in planner.Input) (planner.Result, error) {
+			in.Observed.Resources = after(earlier, in.Observed.Resources)
+			return planner.Plan(in)
+		})
 	if refusal, refused := errors.AsType[*loadbalancer.RefusalError](err); refused {
 		return r.previewSafeParts(ctx, service, preview, refusal)
 	}
@@ -44,7 +46,7 @@ func (r *Reconciler) Preview(ctx context.Context, service *v1.Service, earlier .
 	}
 	preview.Steps, preview.Notices = result.Steps, result.Notices
 	for i, step := range result.Steps {
-		if _, isRule := step.Action.Resource.(model.Rule); !isRule {
+		if _, isRule := step.Action.Resource.(model.ForwardingRule); !isRule {
 			continue
 		}
 		// The planner does not count a deletion as an interruption, but whoever reads a preview does.
@@ -62,7 +64,9 @@ func (r *Reconciler) previewSafeParts(
 	s, _ := r.begin(Request{Service: service, Reloaded: true}) // Any error is the refusal.
 	s.readOnly = true
 	s.session.KeepToSafeParts()
-	result, err := s.plan(ctx, func(in planner.Input) (planner.Result, error) { return planner.PlanSafeParts(in, true), nil })
+	result, err := s.plan(ctx, func(in planner.Input) (planner.Result, error) {
+		return planner.PlanSafeParts(in, true), nil
+	})
 	if err != nil {
 		return preview, err
 	}
@@ -79,7 +83,7 @@ func after(previews []Preview, resources model.Resources) model.Resources {
 		}
 		for _, step := range preview.Steps {
 			switch key := step.Action.Resource.Key(); {
-			case key.Kind != model.KindRule && key.Kind != model.KindAddress:
+			case key.Kind != model.KindForwardingRule && key.Kind != model.KindAddress:
 			case step.Action.Op == model.Delete:
 				delete(resources, key)
 			default:

@@ -35,7 +35,7 @@ func (s *syncer) run(ctx context.Context, step Step) error {
 	case !applied:
 		s.leaveToAdministrator(step)
 	default:
-		if step.Action.Op == model.Delete && step.Kind == string(model.KindBackend) && !s.forTask {
+		if step.Action.Op == model.Delete && step.Kind == string(model.KindBackendService) && !s.forTask {
 			// The plan cannot remove a group in a zone that fails.
 			s.leave(Task{Do: DeleteUnusedGroups})
 		}
@@ -105,7 +105,7 @@ func (s *syncer) learnFrom(step Step, err error) bool {
 	case s.isCleanup(step):
 		s.leaveCleanup(step.Action)
 		return true
-	case key.Kind == model.KindGroup && !s.mayBeStale(step, err):
+	case key.Kind == model.KindInstanceGroup && !s.mayBeStale(step, err):
 		if s.failedZones == nil {
 			s.failedZones = map[string]error{}
 		}

@@ -114,7 +114,7 @@ func (s *syncer) prepare(ctx context.Context, plan planFunc) (drains []model.Key
 	s.result = result
 	if result.AwaitsMembers {
 		// A new rule would lead nowhere, and an old one must not make way for it.
-		waited, err := s.project.AwaitZones(ctx, s.spec.Members == model.KindGroup)
+		waited, err := s.project.AwaitZones(ctx, s.spec.Members == model.KindInstanceGroup)
 		if err := errors.Join(err, s.zoneErr(true)); err != nil {
 			return nil, false, fmt.Errorf("no node can be made a member: %w", err)
 		}
@@ -122,7 +122,8 @@ func (s *syncer) prepare(ctx context.Context, plan planFunc) (drains []model.Key
 			return nil, false, nil
 		}
 	}
-	if current, err = s.session.Claim(ctx, result.Shared); current {
+	current, err = s.session.Claim(ctx, result.Shared)
+	if current {
 		s.tell(result.Notices...)
 	}
 	return drains, current, err
@@ -208,13 +209,13 @@ func (s *syncer) outcome() Outcome {
 		}
 	}
 	own := s.session.Own()
-	rules := model.All(own, func(model.Rule) bool { return true })
+	rules := model.All(own, func(model.ForwardingRule) bool { return true })
 	if len(rules) == 0 {
 		return outcome
 	}
 	// During a move there are rules on two IPs, and the firewall shows which of them serves.
 	firewall, guarded := model.Find[model.Firewall](own, s.spec.Base.TrafficFirewall())
-	at := slices.IndexFunc(rules, func(rule model.Rule) bool { return rule.IP == model.IPOf(firewall) })
+	at := slices.IndexFunc(rules, func(rule model.ForwardingRule) bool { return rule.IP == model.IPOf(firewall) })
 	rule := rules[max(at, 0)]
 	outcome.IP, outcome.Serves = rule.IP, guarded && at >= 0 || s.cfg.UnmanagedFirewalls
 	if rule.Internal {

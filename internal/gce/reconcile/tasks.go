@@ -54,7 +54,8 @@ func (r *Reconciler) Do(ctx context.Context, task Task, onStep func(Step)) (Outc
 	switch task.Do {
 	case Drain:
 		var err error
-		if changed, err = r.project.AwaitGroup(ctx, task.Key); err != nil {
+		changed, err = r.project.AwaitGroup(ctx, task.Key)
+		if err != nil {
 			return Outcome{}, err
 		}
 		spec.Absent = false
@@ -111,9 +112,9 @@ func (s *syncer) leaveCleanup(action model.Action) {
 	switch key := action.Resource.Key(); key.Kind {
 	case model.KindAddress:
 		s.leave(Task{Release, key})
-	case model.KindGroup:
+	case model.KindInstanceGroup:
 		// The check stays with the group, as evidence for a later process.
-		s.project.LeaveToQueue(s.cfg.NodeCheck(model.KindCheck))
+		s.project.LeaveToQueue(s.cfg.NodeCheck(model.KindHealthCheck))
 		s.project.LeaveToQueue(key)
 		s.leave(Task{Do: DeleteUnusedGroups})
 	default:

@@ -165,7 +165,8 @@ func attempt[C Call[C, T], T any](ctx context.Context, c *Client, g *throttle, c
 		attemptCtx, cancel := context.WithTimeout(ctx, attemptTimeout)
 		defer cancel()
 		var err error
-		if result, err = call.Context(attemptCtx).Do(); err != nil {
+		result, err = call.Context(attemptCtx).Do()
+		if err != nil {
 			err = callError(ctx, method, err)
 		}
 		if c.onCall != nil && ctx.Err() == nil {
@@ -197,7 +198,8 @@ func retry(ctx context.Context, retryable func(Class) bool, try func(context.Con
 	}
 }
 
-var callTypeName = regexp.MustCompile(`^(\w+?s)((?:Get|List|Aggregated|Insert|Delete|Patch|Update|Set|Add|Remove|Wait)\w*)Call$`)
+var callTypeName = regexp.MustCompile(
+	`^(\w+?s)((?:Get|List|Aggregated|Insert|Delete|Patch|Update|Set|Add|Remove|Wait)\w*)Call$`)
 
 // methodOf derives "targetPools.addInstance" from TargetPoolsAddInstanceCall,
 // so that no name is typed by hand.

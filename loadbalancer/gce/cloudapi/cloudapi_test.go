@@ -25,7 +25,8 @@ func newClient(t *testing.T, httpClient *http.Client) *cloudapi.Client {
 
 func insertPool(t *testing.T, client *cloudapi.Client) error {
 	t.Helper()
-	return cloudapi.Write(t.Context(), client, client.Compute.TargetPools.Insert("acme", "us-central1", &compute.TargetPool{Name: "web"}))
+	return cloudapi.Write(t.Context(), client,
+		client.Compute.TargetPools.Insert("acme", "us-central1", &compute.TargetPool{Name: "web"}))
 }
 
 func TestErrorsHaveOneClassHoweverTheyArrive(t *testing.T) {
@@ -35,12 +36,20 @@ func TestErrorsHaveOneClassHoweverTheyArrive(t *testing.T) {
 		cloudapi.InUse:     {{Status: 400, Reason: "resourceInUseByAnotherResource"}},
 		cloudapi.Stale:     {{Status: 412, Reason: "conditionNotMet"}},
 		cloudapi.Throttled: {{Status: 403, Reason: "rateLimitExceeded"}, {Status: 429, Reason: "other"}},
-		cloudapi.Transient: {{Status: 400, Reason: "resourceNotReady"}, {Status: 502, Reason: "other"}, {Status: 401, Reason: "authError"}},
-		cloudapi.Quota:     {{Status: 403, Reason: "quotaExceeded"}},
-		cloudapi.Invalid:   {{Status: 400, Reason: "invalid"}},
+		cloudapi.Transient: {
+			{Status: 400, Reason: "resourceNotReady"},
+			{Status: 502, Reason: "other"},
+			{Status: 401, Reason: "authError"},
+		},
+		cloudapi.Quota:   {{Status: 403, Reason: "quotaExceeded"}},
+		cloudapi.Invalid: {{Status: 400, Reason: "invalid"}},
 		cloudapi.Forbidden: {
 			{Status: 403, Reason: "forbidden"},
-			{Status: 412, Reason: "conditionNotMet", Message: "Constraint constraints/compute.restrictLoadBalancerCreationForTypes violated"},
+			{
+				Status:  412,
+				Reason:  "conditionNotMet",
+				Message: "Constraint constraints/compute.restrictLoadBalancerCreationForTypes violated",
+			},
 		},
 	} {
 		for _, fault := range faults {
@@ -55,7 +64,8 @@ func TestErrorsHaveOneClassHoweverTheyArrive(t *testing.T) {
 						return nil
 					})
 					err := insertPool(t, newClient(t, cloud.Client()))
-					if got := cloudapi.ClassOf(err); got != want || !strings.Contains(err.Error(), "targetPools.insert: ") {
+					got := cloudapi.ClassOf(err)
+					if got != want || !strings.Contains(err.Error(), "targetPools.insert: ") {
 						t.Errorf("%+v: class %q of %v, want %q", fault, got, err, want)
 					}
 				})
@@ -74,7 +84,8 @@ func TestAWaitsErrorIsNotTheResources(t *testing.T) {
 			}
 			return nil
 		})
-		if err := insertPool(t, newClient(t, cloud.Client())); !errors.Is(err, cloudapi.ErrUnconfirmed) || cloudapi.ClassOf(err) != "" {
+		err := insertPool(t, newClient(t, cloud.Client()))
+		if !errors.Is(err, cloudapi.ErrUnconfirmed) || cloudapi.ClassOf(err) != "" {
 			t.Errorf("got %v of class %q", err, cloudapi.ClassOf(err))
 		}
 	})
@@ -87,9 +98,13 @@ func (c canned) RoundTrip(*http.Request) (*http.Response, error) {
 }
 
 func TestAPartialListIsAnError(t *testing.T) {
-	for body, partial := range map[canned]bool{`{"warning":{"code":"UNREACHABLE"}}`: true, `{"warning":{"code":"NO_RESULTS_ON_PAGE"}}`: false} {
+	for body, partial := range map[canned]bool{
+		`{"warning":{"code":"UNREACHABLE"}}`: true, `{"warning":{"code":"NO_RESULTS_ON_PAGE"}}`: false,
+	} {
 		client := newClient(t, &http.Client{Transport: body})
-		if err := cloudapi.Pages(t.Context(), client, client.Compute.Firewalls.List("acme"), func(*compute.FirewallList) {}); (err != nil) != partial {
+		err := cloudapi.Pages(t.Context(), client, client.Compute.Firewalls.List("acme"),
+			func(*compute.FirewallList) {})
+		if (err != nil) != partial {
 			t.Errorf("%s: %v", body, err)
 		}
 	}
@@ -97,12 +112,17 @@ func TestAPartialListIsAnError(t *testing.T) {
 
 func TestParseLink(t *testing.T) {
 	want := cloudapi.Link{Project: "acme", Scope: "zones/z", Collection: "instances", Name: "projects"}
-	for _, text := range []string{want.URL(), "http://127.0.0.1:1/compute/v1/projects/acme/zones/z/instances/projects", "projects/acme/zones/z/instances/projects/"} {
+	for _, text := range []string{
+		want.URL(),
+		"http://127.0.0.1:1/compute/v1/projects/acme/zones/z/instances/projects",
+		"projects/acme/zones/z/instances/projects/",
+	} {
 		if got, err := cloudapi.ParseLink(text); got != want {
 			t.Errorf("%s: %+v, %v", text, got, err)
 		}
 	}
-	if got, err := cloudapi.ParseLink("/zones/z/instances/n"); err != nil || got.Project != "" || got.Location() != "z" {
+	if got, err := cloudapi.ParseLink("/zones/z/instances/n"); err != nil || got.Project != "" ||
+		got.Location() != "z" {
 		t.Errorf("a relative link: %+v, %v", got, err)
 	}
 	for _, text := range []string{"", "name", "projects/acme/zones/z", "projects/acme/global//n"} {

@@ -132,7 +132,8 @@ func classify(status int, reasons []string, message string) Class {
 	}
 	switch {
 	case status == http.StatusTooManyRequests,
-		has("ratelimitexceeded", "userratelimitexceeded", "resourceoperationrateexceeded", "concurrentoperationsquotaexceeded"):
+		has("ratelimitexceeded", "userratelimitexceeded", "resourceoperationrateexceeded",
+			"concurrentoperationsquotaexceeded"):
 		return Throttled
 	case has("quotaexceeded"):
 		return Quota

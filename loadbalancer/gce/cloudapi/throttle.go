@@ -59,7 +59,8 @@ func (g *throttle) pass(ctx context.Context, precondition, call func() error) er
 	refill := func() {}
 	if g.perMinute != nil {
 		var err error
-		if refill, err = g.perMinute.acquire(ctx); err != nil {
+		refill, err = g.perMinute.acquire(ctx)
+		if err != nil {
 			return fmt.Errorf("wait for the rate limit: %w", err)
 		}
 	}

@@ -60,13 +60,17 @@ func Open(ctx context.Context, client kubernetes.Interface, all []*v1.Service, o
 	if err != nil {
 		return nil, err
 	}
-	cfg.DenyFirewalls, cfg.RemoveDenyFirewalls, cfg.HandOverExternal = opts.DenyFirewalls, opts.RemoveDenyFirewalls, opts.HandOverExternal
+	cfg.DenyFirewalls = opts.DenyFirewalls
+	cfg.RemoveDenyFirewalls = opts.RemoveDenyFirewalls
+	cfg.HandOverExternal = opts.HandOverExternal
 
 	var found bool
-	if cfg.ClusterID, found, err = services.StoredClusterID(ctx, client); err != nil {
+	cfg.ClusterID, found, err = services.StoredClusterID(ctx, client)
+	if err != nil {
 		return nil, err
 	} else if !found {
-		if cfg.ClusterID, err = reconcile.RecoverClusterID(ctx, model.Config(cfg), api, all); err != nil {
+		cfg.ClusterID, err = reconcile.RecoverClusterID(ctx, model.Config(cfg), api, all)
+		if err != nil {
 			return nil, err
 		}
 		cfg.ClusterID = cmp.Or(cfg.ClusterID, unknownClusterID)
@@ -92,7 +96,8 @@ func settings(opts Options, nodes []v1.Node) (*config.File, error) {
 	}
 	if opts.CloudConfig == "" {
 		file.MultiZone = true
-		opts.OnWarning("without --cloud-config, every zone counts and firewall tags come from the VMs; the controller's gce.conf may say otherwise")
+		opts.OnWarning("without --cloud-config, every zone counts and firewall tags come from the VMs; " +
+			"the controller's gce.conf may say otherwise")
 	}
 	file.TokenURL = config.DefaultCredentials
 
@@ -104,13 +109,18 @@ func settings(opts Options, nodes []v1.Node) (*config.File, error) {
 		}
 	}
 	var missing []string
-	for _, setting := range [][2]string{{"--project", file.Project}, {"--zone", file.Zone}, {"--network", file.Network.Name}} {
+	for _, setting := range [][2]string{
+		{"--project", file.Project},
+		{"--zone", file.Zone},
+		{"--network", file.Network.Name},
+	} {
 		if setting[1] == "" {
 			missing = append(missing, setting[0])
 		}
 	}
 	if len(missing) > 0 {
-		return nil, fmt.Errorf("the cluster's place in GCE is not known: give %s, or a --cloud-config that says so; on bare metal, give --cloud-provider=metal", strings.Join(missing, " and "))
+		return nil, fmt.Errorf("the cluster's place in GCE is not known: give %s, or a --cloud-config that says so; "+
+			"on bare metal, give --cloud-provider=metal", strings.Join(missing, " and "))
 	}
 	return file, nil
 }

@@ -33,8 +33,11 @@ func InSync(last *metav1.Condition, state loadbalancer.Notice) *metav1.Condition
 // Condition returns a condition that equals the last one if nothing has changed.
 func Condition(last *metav1.Condition, conditionType string, holds bool, state loadbalancer.Notice) *metav1.Condition {
 	condition := &metav1.Condition{
-		Type: conditionType, Status: metav1.ConditionFalse, Reason: string(state.Reason), LastTransitionTime: metav1.Now().Rfc3339Copy(),
-		Message: strings.ToValidUTF8(state.Message[:min(len(state.Message), maxConditionMessage)], ""),
+		Type:               conditionType,
+		Status:             metav1.ConditionFalse,
+		Reason:             string(state.Reason),
+		LastTransitionTime: metav1.Now().Rfc3339Copy(),
+		Message:            strings.ToValidUTF8(state.Message[:min(len(state.Message), maxConditionMessage)], ""),
 	}
 	if holds {
 		condition.Status = metav1.ConditionTrue
@@ -99,7 +102,8 @@ func (p *Patch) Send(ctx context.Context, client kubernetes.Interface, service *
 	if err != nil {
 		return fmt.Errorf("encode the Service's patch: %w", err)
 	}
-	_, err = client.CoreV1().Services(service.Namespace).Patch(ctx, service.Name, types.StrategicMergePatchType, body, metav1.PatchOptions{}, "status")
+	_, err = client.CoreV1().Services(service.Namespace).
+		Patch(ctx, service.Name, types.StrategicMergePatchType, body, metav1.PatchOptions{}, "status")
 	if err != nil && !apierrors.IsNotFound(err) {
 		return fmt.Errorf("patch the Service's status: %w", err)
 	}

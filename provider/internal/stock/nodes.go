@@ -25,7 +25,9 @@ func (n coalescedNodes) Informer() cache.SharedIndexInformer {
 
 type coalescedInformer struct{ cache.SharedIndexInformer }
 
-func (i coalescedInformer) AddEventHandlerWithResyncPeriod(handler cache.ResourceEventHandler, period time.Duration) (cache.ResourceEventHandlerRegistration, error) {
+func (i coalescedInformer) AddEventHandlerWithResyncPeriod(
+	handler cache.ResourceEventHandler, period time.Duration,
+) (cache.ResourceEventHandlerRegistration, error) {
 	nameOnly := &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: anyNode}}
 	return i.SharedIndexInformer.AddEventHandlerWithResyncPeriod(cache.ResourceEventHandlerFuncs{
 		AddFunc:    func(any) { handler.OnAdd(nameOnly, false) },

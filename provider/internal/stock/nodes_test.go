@@ -15,7 +15,9 @@ type recordingInformer struct {
 	handler cache.ResourceEventHandler
 }
 
-func (r *recordingInformer) AddEventHandlerWithResyncPeriod(handler cache.ResourceEventHandler, _ time.Duration) (cache.ResourceEventHandlerRegistration, error) {
+func (r *recordingInformer) AddEventHandlerWithResyncPeriod(
+	handler cache.ResourceEventHandler, _ time.Duration,
+) (cache.ResourceEventHandlerRegistration, error) {
 	r.handler = handler
 	return nil, nil
 }

@@ -25,9 +25,13 @@ const clientName = "cloud-provider"
 
 // ServiceController constructs the stock controller, but calls start first: on the
 // leader, before the informers run, and only if that controller is enabled.
-func ServiceController(fence *leader.Fence, start func(context.Context, kubernetes.Interface, informers.SharedInformerFactory) error) app.ControllerInitFuncConstructor {
-	construct := func(initContext app.ControllerInitContext, manager *config.CompletedConfig, cloud cloudprovider.Interface) app.InitFunc {
-		return func(ctx context.Context, controllerContext genericapp.ControllerContext) (controller.Interface, bool, error) {
+func ServiceController(
+	fence *leader.Fence, start func(context.Context, kubernetes.Interface, informers.SharedInformerFactory) error,
+) app.ControllerInitFuncConstructor {
+	construct := func(
+		initContext app.ControllerInitContext, manager *config.CompletedConfig, cloud cloudprovider.Interface,
+	) app.InitFunc {
+		return func(ctx context.Context, shared genericapp.ControllerContext) (controller.Interface, bool, error) {
 			ours, oursErr := fencedClient(manager, fence, clientName)
 			theirs, theirsErr := fencedClient(manager, fence, initContext.ClientName)
 			if err := errors.Join(oursErr, theirsErr); err != nil {
@@ -37,18 +41,23 @@ func ServiceController(fence *leader.Fence, start func(context.Context, kubernet
 				return nil, false, fmt.Errorf("start the load balancers: %w", err)
 			}
 			core, settings := manager.SharedInformers.Core().V1(), manager.ComponentConfig
-			stock, err := service.New(cloud, theirs, core.Services(), coalescedNodes{core.Nodes()}, settings.KubeCloudShared.ClusterName, feature.DefaultFeatureGate)
+			stock, err := service.New(cloud, theirs, core.Services(), coalescedNodes{core.Nodes()},
+				settings.KubeCloudShared.ClusterName, feature.DefaultFeatureGate)
 			if err != nil {
 				return nil, false, fmt.Errorf("create the service controller: %w", err)
 			}
-			go stock.Run(ctx, int(settings.ServiceController.ConcurrentServiceSyncs), controllerContext.ControllerManagerMetrics)
+			go stock.Run(ctx, int(settings.ServiceController.ConcurrentServiceSyncs),
+				shared.ControllerManagerMetrics)
 			return nil, true, nil
 		}
 	}
-	return app.ControllerInitFuncConstructor{InitContext: app.DefaultInitFuncConstructors[names.ServiceLBController].InitContext, Constructor: construct}
+	return app.ControllerInitFuncConstructor{
+		InitContext: app.DefaultInitFuncConstructors[names.ServiceLBController].InitContext, Constructor: construct,
+	}
 }
 
-// fencedClient also guards the clients of --use-service-account-credentials, which do not share the manager's transport.
+// fencedClient also guards the clients of --use-service-account-credentials, which do not
+// share the manager's transport.
 func fencedClient(manager *config.CompletedConfig, fence *leader.Fence, name string) (kubernetes.Interface, error) {
 	restConfig, err := manager.ClientBuilder.Config(name)
 	if err != nil {

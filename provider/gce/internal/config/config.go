@@ -74,7 +74,8 @@ func override[T any](field *T, flag, text string, parse func(string) (T, error))
 	if text == "" {
 		return nil
 	}
-	if *field, err = parse(text); err != nil {
+	*field, err = parse(text)
+	if err != nil {
 		return fmt.Errorf("%s: %w", flag, err)
 	}
 	return nil

@@ -72,14 +72,16 @@ func TestSpellingsGiveOneResult(t *testing.T) {
 		"no last newline":    strings.TrimSpace(plain),
 		"no-break spaces":    with(" = ", "\u00a0=\u00a0"),
 		"case of keys":       with("global", "Global", "project-id", "Project-ID"),
-		"case of values":     with("acme", "Acme", "IPV6", "IPv6", "ILBSubsets", "ilbsubsets", "true", "TRUE", "web", "Web"),
+		"case of values": with("acme", "Acme", "IPV6", "IPv6", "ILBSubsets", "ilbsubsets", "true", "TRUE",
+			"web", "Web"),
 		"quotes":             with("acme", `"acme"`, "host", "'host'", "default", "“default”", "web", "'web'"),
 		"comments":           "; ours\n" + with("acme", "acme # the project", "default", "default ; shared"),
 		"no trailing slash":  with("v1/", "v1"),
 		"only a host":        with("/compute/v1/", ""),
 		"a list on one line": with("web\nnode-tags = db", "web, db, web"),
 		"regional":           with("multizone = true", "regional"),
-		"links":              with("us-central1-a", "https://www.googleapis.com/compute/v1/projects/acme/zones/us-central1-a", "acme", "projects/acme"),
+		"links": with("us-central1-a",
+			"https://www.googleapis.com/compute/v1/projects/acme/zones/us-central1-a", "acme", "projects/acme"),
 	} {
 		t.Run(name, func(t *testing.T) {
 			got, err := load(t, text)
@@ -118,7 +120,8 @@ func TestIgnoredKeysAreNamedOnce(t *testing.T) {
 		if err != nil {
 			t.Fatalf("%q: %v", line, err)
 		}
-		if len(got.Warnings) != 1 || !strings.Contains(got.Warnings[0], want) || !strings.Contains(got.Warnings[0], got.Path) {
+		if len(got.Warnings) != 1 || !strings.Contains(got.Warnings[0], want) ||
+			!strings.Contains(got.Warnings[0], got.Path) {
 			t.Errorf("%q gave the warnings %q, want one with the file and %s", line, got.Warnings, want)
 		}
 	}

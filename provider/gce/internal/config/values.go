@@ -29,8 +29,11 @@ func bare(text string) string {
 // words splits a list, whether it repeats its key or shares a line.
 func words(lines []string) []string {
 	var found []string
-	for word := range strings.FieldsFuncSeq(strings.Join(lines, ","), func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
-		if word = bare(word); word != "" {
+	for word := range strings.FieldsFuncSeq(strings.Join(lines, ","), func(r rune) bool {
+		return r == ',' || unicode.IsSpace(r)
+	}) {
+		word = bare(word)
+		if word != "" {
 			found = append(found, word)
 		}
 	}

@@ -72,7 +72,11 @@ func TestCredentials(t *testing.T) {
 			}
 			t.Setenv("GOOGLE_APPLICATION_CREDENTIALS", credentials)
 
-			file := &config.File{Endpoint: url + "/compute/v1/", TokenURL: strings.Replace(tc.tokenURL, "SERVER", url, 1), TokenBody: "ticket"}
+			file := &config.File{
+				Endpoint:  url + "/compute/v1/",
+				TokenURL:  strings.Replace(tc.tokenURL, "SERVER", url, 1),
+				TokenBody: "ticket",
+			}
 			api, err := Client(t.Context(), file, cloudapi.Options{})
 			if err != nil {
 				t.Fatal(err)
@@ -92,7 +96,8 @@ func TestCredentials(t *testing.T) {
 func TestMissingDefaultCredentialsStopStartUp(t *testing.T) {
 	providertest.Serve(t, http.NotFoundHandler())
 	t.Setenv("GOOGLE_APPLICATION_CREDENTIALS", filepath.Join(t.TempDir(), "missing.json"))
-	_, err := Client(t.Context(), &config.File{Path: "gce.conf", TokenURL: config.DefaultCredentials}, cloudapi.Options{})
+	_, err := Client(t.Context(), &config.File{Path: "gce.conf", TokenURL: config.DefaultCredentials},
+		cloudapi.Options{})
 	providertest.WantError(t, err, "gce.conf: token-url", "missing.json")
 }
 

@@ -31,14 +31,17 @@ func Locate(ctx context.Context, file *config.File, api *cloudapi.Client) (gce.C
 	if err != nil {
 		return gce.Config{}, err
 	}
-	if cluster.Project, err = l.projectID(ctx, "project-id", project); err != nil {
+	cluster.Project, err = l.projectID(ctx, "project-id", project)
+	if err != nil {
 		return gce.Config{}, err
 	}
-	if cluster.Zone, err = l.orMetadata(ctx, "local-zone", file.Zone, "instance/zone"); err != nil {
+	cluster.Zone, err = l.orMetadata(ctx, "local-zone", file.Zone, "instance/zone")
+	if err != nil {
 		return gce.Config{}, err
 	}
 	cluster.Region = inventory.RegionOf(cluster.Zone)
-	if cluster.Network, err = l.network(ctx, cluster.Project); err != nil {
+	cluster.Network, err = l.network(ctx, cluster.Project)
+	if err != nil {
 		return gce.Config{}, err
 	}
 	if file.Subnetwork.Name != "" {
@@ -65,7 +68,8 @@ func (l locator) orMetadata(ctx context.Context, key, value, entry string) (stri
 		return value, nil
 	}
 	value, err := metadata.GetWithContext(ctx, entry)
-	if value = strings.TrimSpace(value); err == nil && value == "" {
+	value = strings.TrimSpace(value)
+	if err == nil && value == "" {
 		err = metadata.NotDefinedError(entry)
 	}
 	if err != nil {
@@ -105,9 +109,12 @@ func (l locator) network(ctx context.Context, project string) (cloudapi.Link, er
 		return cloudapi.Link{}, err
 	}
 	if host != "" && linked != "" && host != linked {
-		return cloudapi.Link{}, l.file.KeyError(key, fmt.Errorf("it is in project %s, but network-project-id is %s", linked, host))
+		return cloudapi.Link{}, l.file.KeyError(key,
+			fmt.Errorf("it is in project %s, but network-project-id is %s", linked, host))
 	}
-	return cloudapi.Link{Project: cmp.Or(linked, host, project), Scope: "global", Collection: "networks", Name: name}, nil
+	return cloudapi.Link{
+		Project: cmp.Or(linked, host, project), Scope: "global", Collection: "networks", Name: name,
+	}, nil
 }
 
 // subnetwork completes the link that the file gave.
@@ -121,7 +128,8 @@ func (l locator) subnetwork(ctx context.Context, network cloudapi.Link, region s
 	link.Project, link.Scope = cmp.Or(project, network.Project), cmp.Or(link.Scope, "regions/"+region)
 	switch {
 	case link.Project != network.Project:
-		err = fmt.Errorf("it is in project %s, but the network is in %s; check network-project-id", link.Project, network.Project)
+		err = fmt.Errorf("it is in project %s, but the network is in %s; check network-project-id",
+			link.Project, network.Project)
 	case link.Location() != region:
 		err = fmt.Errorf("it is in region %s, but the cluster is in %s", link.Location(), region)
 	default:

@@ -20,7 +20,9 @@ func network(name string) cloudapi.Link {
 }
 
 func subnetwork(name string) cloudapi.Link {
-	return cloudapi.Link{Project: providertest.Project, Scope: "regions/" + providertest.Region, Collection: "subnetworks", Name: name}
+	return cloudapi.Link{
+		Project: providertest.Project, Scope: "regions/" + providertest.Region, Collection: "subnetworks", Name: name,
+	}
 }
 
 // completeFile leaves nothing to look up.
@@ -79,7 +81,11 @@ func TestLocate(t *testing.T) {
 					Subnetworks: []*compute.Subnetwork{
 						{SelfLink: subnetwork("added").URL(), Network: auto, IpCidrRange: "10.1.0.0/20"},
 						{SelfLink: subnetwork("automatic").URL(), Network: auto, IpCidrRange: "10.128.0.0/20"},
-						{SelfLink: subnetwork("foreign").URL(), Network: network("default").URL(), IpCidrRange: "10.130.0.0/20"},
+						{
+							SelfLink:    subnetwork("foreign").URL(),
+							Network:     network("default").URL(),
+							IpCidrRange: "10.130.0.0/20",
+						},
 					},
 				})
 			},
@@ -89,7 +95,9 @@ func TestLocate(t *testing.T) {
 		"a legacy network": {
 			file: func(f *config.File) { f.Network.Name, f.Subnetwork = "old", cloudapi.Link{} },
 			cloud: func(c *providertest.Cloud) {
-				c.MustLoad(fake.State{Networks: []*compute.Network{{SelfLink: network("old").URL(), IPv4Range: "10.240.0.0/16"}}})
+				c.MustLoad(fake.State{
+					Networks: []*compute.Network{{SelfLink: network("old").URL(), IPv4Range: "10.240.0.0/16"}},
+				})
 			},
 			want:  func(c *gce.Config) { c.Network.Name, c.Subnetwork, c.LegacyNetwork = "old", cloudapi.Link{}, true },
 			reads: []string{"networks.get"},
@@ -138,10 +146,16 @@ func TestLocateBlamesTheKey(t *testing.T) {
 		"project-id: it is not set":              func(f *config.File) { f.Project = "" },
 		"local-zone: it is not set":              func(f *config.File) { f.Zone = "" },
 		"project-id: find the ID of project 404": func(f *config.File) { f.Project = "404" },
-		"network-name: read network typo":        func(f *config.File) { f.Network.Name, f.Subnetwork = "typo", cloudapi.Link{} },
-		"network-name: it is in project a":       func(f *config.File) { f.Network.Project, f.NetworkProject = "a", "b" },
-		"subnetwork-name: it is in project a":    func(f *config.File) { f.Subnetwork.Project = "a" },
-		"subnetwork-name: it is in region mars":  func(f *config.File) { f.Subnetwork.Scope = "regions/mars" },
+		"network-name: read network typo": func(f *config.File) {
+			f.Network.Name = "typo"
+			f.Subnetwork = cloudapi.Link{}
+		},
+		"network-name: it is in project a": func(f *config.File) {
+			f.Network.Project = "a"
+			f.NetworkProject = "b"
+		},
+		"subnetwork-name: it is in project a":   func(f *config.File) { f.Subnetwork.Project = "a" },
+		"subnetwork-name: it is in region mars": func(f *config.File) { f.Subnetwork.Scope = "regions/mars" },
 	} {
 		t.Run(want, func(t *testing.T) {
 			providertest.Serve(t, http.NotFoundHandler())

@@ -51,8 +51,16 @@ func TestMetadata(t *testing.T) {
 	cloud.EditVM("vm", func(vm *compute.Instance) {
 		vm.MachineType = "zones/us-central1-b/machineTypes/n2-standard-4"
 		vm.NetworkInterfaces = []*compute.NetworkInterface{
-			{NetworkIP: "10.0.0.2", Ipv6Address: "fd20:0:0:0:0:0:0:0", AccessConfigs: []*compute.AccessConfig{{NatIP: "203.0.113.2"}, {}}},
-			{NetworkIP: "10.1.0.2", Ipv6AccessType: "EXTERNAL", Ipv6AccessConfigs: []*compute.AccessConfig{{ExternalIpv6: "2001:db8::"}}},
+			{
+				NetworkIP:     "10.0.0.2",
+				Ipv6Address:   "fd20:0:0:0:0:0:0:0",
+				AccessConfigs: []*compute.AccessConfig{{NatIP: "203.0.113.2"}, {}},
+			},
+			{
+				NetworkIP:         "10.1.0.2",
+				Ipv6AccessType:    "EXTERNAL",
+				Ipv6AccessConfigs: []*compute.AccessConfig{{ExternalIpv6: "2001:db8::"}},
+			},
 		}
 	})
 	cluster := providertest.Cluster()
@@ -62,7 +70,10 @@ func TestMetadata(t *testing.T) {
 		{Type: v1.NodeExternalIP, Address: "203.0.113.2"},
 		{Type: v1.NodeInternalIP, Address: "10.1.0.2"},
 	}
-	ipv6 := []v1.NodeAddress{{Type: v1.NodeInternalIP, Address: "fd20::"}, {Type: v1.NodeInternalIP, Address: "2001:db8::"}}
+	ipv6 := []v1.NodeAddress{
+		{Type: v1.NodeInternalIP, Address: "fd20::"},
+		{Type: v1.NodeInternalIP, Address: "2001:db8::"},
+	}
 
 	for name, tc := range map[string]struct {
 		node      *v1.Node
@@ -82,7 +93,8 @@ func TestMetadata(t *testing.T) {
 			if tc.ipv6First {
 				want.NodeAddresses = slices.Concat(ipv6, ipv4)
 			}
-			got := metadata(t, NewInstances(inventory.New(cloud.API, model.Config(cluster), false), tc.ipv6First), tc.node)
+			got := metadata(t, NewInstances(inventory.New(cloud.API, model.Config(cluster), false), tc.ipv6First),
+				tc.node)
 			if diff := cmp.Diff(want, got); diff != "" {
 				t.Errorf("(-want +got):\n%s", diff)
 			}
@@ -95,7 +107,8 @@ func TestMultiProjectFollowsTheProviderID(t *testing.T) {
 	cloud.AddInstance(providertest.Zone, "vm")
 	cluster, node := providertest.Cluster(), providertest.Node("vm")
 	cluster.Project = "control-plane"
-	if got := metadata(t, NewInstances(inventory.New(cloud.API, model.Config(cluster), true), false), node); got.ProviderID != node.Spec.ProviderID {
+	got := metadata(t, NewInstances(inventory.New(cloud.API, model.Config(cluster), true), false), node)
+	if got.ProviderID != node.Spec.ProviderID {
 		t.Errorf("found %s, want %s", got.ProviderID, node.Spec.ProviderID)
 	}
 }
@@ -111,21 +124,31 @@ func TestOnlyCertaintyDeletesANode(t *testing.T) {
 		exists       bool
 		err          string
 	}{
-		"running":                  {node: providertest.Node("vm"), exists: true},
-		"listing forbidden":        {node: providertest.Node("vm"), failing: "instances.list", fault: forbidden, exists: true},
+		"running": {node: providertest.Node("vm"), exists: true},
+		"listing forbidden": {
+			node: providertest.Node("vm"), failing: "instances.list", fault: forbidden, exists: true,
+		},
 		"deleted":                  {node: providertest.Node("gone")},
 		"deleted, by name":         {node: newNode("gone")},
 		"deleted, a name's prefix": {node: providertest.Node("v")},
-		"read forbidden":           {node: providertest.Node("gone"), failing: "instances.get", fault: forbidden, err: "no permission"},
-		"read fails":               {node: providertest.Node("gone"), failing: "instances.get", err: "instances.get"},
-		"404 unconfirmed":          {node: providertest.Node("gone"), failing: "instances.list", fault: forbidden, err: "no permission"},
-		"zones unknown":            {node: newNode("gone"), failing: "regions.get", fault: forbidden, err: "no permission"},
-		"in a zone not searched":   {node: newNode("far"), err: "set multizone"},
-		"no such project":          {node: withProviderID("gce://typo/us-central1-a/vm"), project: "typo", err: "typo"},
-		"no such zone":             {node: withProviderID("gce://acme/mars-north1-a/vm"), err: "mars-north1-a"},
-		"another project's":        {node: withProviderID("gce://other/us-central1-a/gone"), err: "--enable-multi-project"},
-		"maybe another project's":  {node: newNode("gone"), multiProject: true, err: "no provider ID"},
-		"another cloud's":          {node: withProviderID("aws:///eu-west-1a/i-1"), err: "gce://PROJECT/ZONE/NAME"},
+		"read forbidden": {
+			node: providertest.Node("gone"), failing: "instances.get", fault: forbidden, err: "no permission",
+		},
+		"read fails": {node: providertest.Node("gone"), failing: "instances.get", err: "instances.get"},
+		"404 unconfirmed": {
+			node: providertest.Node("gone"), failing: "instances.list", fault: forbidden, err: "no permission",
+		},
+		"zones unknown": {
+			node: newNode("gone"), failing: "regions.get", fault: forbidden, err: "no permission",
+		},
+		"in a zone not searched": {node: newNode("far"), err: "set multizone"},
+		"no such project":        {node: withProviderID("gce://typo/us-central1-a/vm"), project: "typo", err: "typo"},
+		"no such zone":           {node: withProviderID("gce://acme/mars-north1-a/vm"), err: "mars-north1-a"},
+		"another project's": {
+			node: withProviderID("gce://other/us-central1-a/gone"), err: "--enable-multi-project",
+		},
+		"maybe another project's": {node: newNode("gone"), multiProject: true, err: "no provider ID"},
+		"another cloud's":         {node: withProviderID("aws:///eu-west-1a/i-1"), err: "gce://PROJECT/ZONE/NAME"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -137,7 +160,8 @@ func TestOnlyCertaintyDeletesANode(t *testing.T) {
 				if tc.project != "" {
 					cluster.Project = tc.project
 				}
-				exists, err := NewInstances(inventory.New(cloud.API, model.Config(cluster), tc.multiProject), false).InstanceExists(t.Context(), tc.node)
+				exists, err := NewInstances(inventory.New(cloud.API, model.Config(cluster), tc.multiProject), false).
+					InstanceExists(t.Context(), tc.node)
 				if tc.err != "" {
 					providertest.WantError(t, err, tc.err)
 				} else if err != nil || exists != tc.exists {
@@ -149,7 +173,9 @@ func TestOnlyCertaintyDeletesANode(t *testing.T) {
 }
 
 func TestShutdown(t *testing.T) {
-	for status, want := range map[string]bool{"RUNNING": false, "STAGING": false, "STOPPING": false, "TERMINATED": true, "SUSPENDED": true} {
+	for status, want := range map[string]bool{
+		"RUNNING": false, "STAGING": false, "STOPPING": false, "TERMINATED": true, "SUSPENDED": true,
+	} {
 		cloud := providertest.NewCloud(t, fake.Options{})
 		cloud.AddInstance(providertest.Zone, "vm")
 		cloud.EditVM("vm", func(vm *compute.Instance) { vm.Status = status })
@@ -200,7 +226,8 @@ func TestAPassOverNodesCostsOneListing(t *testing.T) {
 		var pass sync.WaitGroup
 		for i := range 50 {
 			pass.Go(func() {
-				if _, err := instances.InstanceMetadata(t.Context(), providertest.Node(fmt.Sprint("node-", i))); err != nil {
+				_, err := instances.InstanceMetadata(t.Context(), providertest.Node(fmt.Sprint("node-", i)))
+				if err != nil {
 					t.Error(err)
 				}
 			})

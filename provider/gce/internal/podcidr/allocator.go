@@ -94,7 +94,8 @@ func (a *Allocator) Run(ctx context.Context) {
 // needsWork is false for a finished Node, so a restart reads no VM. A Node
 // without a provider ID comes back when the node controller has given it one.
 func needsWork(node *v1.Node) bool {
-	return !inventory.Unmanaged(node) && node.Spec.ProviderID != "" && (len(node.Spec.PodCIDRs) == 0 || !networkAvailable(node))
+	return !inventory.Unmanaged(node) && node.Spec.ProviderID != "" &&
+		(len(node.Spec.PodCIDRs) == 0 || !networkAvailable(node))
 }
 
 func networkAvailable(node *v1.Node) bool {
@@ -157,7 +158,8 @@ func (a *Allocator) assign(ctx context.Context, node *v1.Node, cidrs []string) e
 	}
 	for _, cidr := range node.Spec.PodCIDRs {
 		if !slices.Contains(cidrs, cidr) {
-			return fmt.Errorf("the Node has %s but its VM has %v; delete the Node so that it registers again", cidr, cidrs)
+			return fmt.Errorf("the Node has %s but its VM has %v; delete the Node so that it registers again",
+				cidr, cidrs)
 		}
 	}
 	return nil

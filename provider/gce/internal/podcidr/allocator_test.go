@@ -75,7 +75,9 @@ func (f *fixture) warnings() string {
 
 func TestAllocation(t *testing.T) {
 	twoAliases := func(f *fixture) {
-		f.setInterface("", &compute.AliasIpRange{IpCidrRange: "10.9.0.1/32"}, &compute.AliasIpRange{IpCidrRange: alias, SubnetworkRangeName: "pods"})
+		f.setInterface("", &compute.AliasIpRange{IpCidrRange: "10.9.0.1/32"}, &compute.AliasIpRange{
+			IpCidrRange: alias, SubnetworkRangeName: "pods",
+		})
 	}
 	for name, tc := range map[string]struct {
 		services, rangeName string
@@ -83,16 +85,22 @@ func TestAllocation(t *testing.T) {
 		want                []string
 		warning             string
 	}{
-		"IPv4 by default":      {want: []string{alias}},
-		"dual stack":           {services: "10.0.0.0/16,fd00::/112", want: []string{alias, "fd20:1::/112"}},
-		"IPv6 first":           {services: "fd00::/112, 10.0.0.0/16", want: []string{"fd20:1::/112", alias}},
-		"IPv6 only":            {services: "fd00::/112", want: []string{"fd20:1::/112"}},
-		"a named range":        {setUp: twoAliases, rangeName: "pods", want: []string{alias}},
-		"only the condition":   {setUp: func(f *fixture) { f.node.Spec.PodCIDRs = []string{alias} }, want: []string{alias}},
-		"several ranges":       {setUp: twoAliases, warning: "secondary-range-name"},
-		"no range":             {setUp: func(f *fixture) { f.setInterface("") }, warning: "no alias IP range"},
-		"half of a dual stack": {setUp: twoAliases, rangeName: "pods", services: "10.0.0.0/16,fd00::/112", warning: "no IPv6 address"},
-		"no VM":                {setUp: func(f *fixture) { f.cloud.RemoveInstance(providertest.Zone, "vm") }, warning: reasonNotAvailable},
+		"IPv4 by default": {want: []string{alias}},
+		"dual stack":      {services: "10.0.0.0/16,fd00::/112", want: []string{alias, "fd20:1::/112"}},
+		"IPv6 first":      {services: "fd00::/112, 10.0.0.0/16", want: []string{"fd20:1::/112", alias}},
+		"IPv6 only":       {services: "fd00::/112", want: []string{"fd20:1::/112"}},
+		"a named range":   {setUp: twoAliases, rangeName: "pods", want: []string{alias}},
+		"only the condition": {
+			setUp: func(f *fixture) { f.node.Spec.PodCIDRs = []string{alias} }, want: []string{alias},
+		},
+		"several ranges": {setUp: twoAliases, warning: "secondary-range-name"},
+		"no range":       {setUp: func(f *fixture) { f.setInterface("") }, warning: "no alias IP range"},
+		"half of a dual stack": {
+			setUp: twoAliases, rangeName: "pods", services: "10.0.0.0/16,fd00::/112", warning: "no IPv6 address",
+		},
+		"no VM": {
+			setUp: func(f *fixture) { f.cloud.RemoveInstance(providertest.Zone, "vm") }, warning: reasonNotAvailable,
+		},
 		"an earlier VM's range": {
 			setUp: func(f *fixture) { f.node.Spec.PodCIDRs = []string{"10.64.2.0/24"} },
 			want:  []string{"10.64.2.0/24"}, warning: "delete the Node",
@@ -145,7 +153,8 @@ func TestALateProviderIDIsPickedUp(t *testing.T) {
 		if got := f.settled().Spec.PodCIDR; got != "" {
 			t.Fatalf("the pod CIDR is %s before the Node has a provider ID", got)
 		}
-		if _, err := f.Client.CoreV1().Nodes().Update(t.Context(), providertest.Node("vm"), metav1.UpdateOptions{}); err != nil {
+		_, err := f.Client.CoreV1().Nodes().Update(t.Context(), providertest.Node("vm"), metav1.UpdateOptions{})
+		if err != nil {
 			t.Fatal(err)
 		}
 		if got := f.settled().Spec.PodCIDR; got != alias {
@@ -160,7 +169,9 @@ func TestFinishedAndUnmanagedNodesCostNoRead(t *testing.T) {
 			node.Spec.PodCIDRs = []string{alias}
 			node.Status.Conditions = []v1.NodeCondition{{Type: v1.NodeNetworkUnavailable, Status: v1.ConditionFalse}}
 		},
-		"unmanaged": func(node *v1.Node) { node.Labels = map[string]string{"components.gke.io/gke-unmanaged-node": "true"} },
+		"unmanaged": func(node *v1.Node) {
+			node.Labels = map[string]string{"components.gke.io/gke-unmanaged-node": "true"}
+		},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			f := newFixture(t)

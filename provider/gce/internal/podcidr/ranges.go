@@ -25,7 +25,9 @@ func (f *Families) Set(text string) error {
 		if err != nil {
 			return fmt.Errorf("%q is not a CIDR", part)
 		}
-		if slices.ContainsFunc(ranges, func(other netip.Prefix) bool { return other.Addr().Is4() == cidr.Addr().Is4() }) {
+		if slices.ContainsFunc(ranges, func(other netip.Prefix) bool {
+			return other.Addr().Is4() == cidr.Addr().Is4()
+		}) {
 			return errors.New("give at most one range of each IP family")
 		}
 		ranges = append(ranges, cidr)
@@ -66,15 +68,20 @@ func (f *Families) podCIDRs(vm inventory.VM, rangeName string) ([]string, error)
 
 // ipv4Range does not guess among several aliases: a pod CIDR is for good.
 func ipv4Range(nic inventory.Interface, rangeName string) (netip.Prefix, error) {
-	aliases := slices.DeleteFunc(slices.Clone(nic.Aliases), func(alias inventory.Alias) bool { return !alias.Range.Addr().Is4() })
+	aliases := slices.DeleteFunc(slices.Clone(nic.Aliases), func(alias inventory.Alias) bool {
+		return !alias.Range.Addr().Is4()
+	})
 	if len(aliases) == 0 {
 		return netip.Prefix{}, errors.New("has no alias IP range")
 	}
 	if len(aliases) > 1 {
-		aliases = slices.DeleteFunc(aliases, func(alias inventory.Alias) bool { return rangeName == "" || alias.RangeName != rangeName })
+		aliases = slices.DeleteFunc(aliases, func(alias inventory.Alias) bool {
+			return rangeName == "" || alias.RangeName != rangeName
+		})
 	}
 	if len(aliases) != 1 {
-		return netip.Prefix{}, errors.New("has several alias IP ranges; set secondary-range-name in gce.conf to select one")
+		return netip.Prefix{}, errors.New(
+			"has several alias IP ranges; set secondary-range-name in gce.conf to select one")
 	}
 	return aliases[0].Range, nil
 }

@@ -27,7 +27,9 @@ func (r *rig) expectIP(name, want string) {
 func TestWithoutAddressQuota(t *testing.T) {
 	for name, edits := range map[string][]edit{"external": nil, "local": {local(30000)}, "internal": {internal}} {
 		t.Run(name, func(t *testing.T) {
-			inRig(t, fake.Options{Quotas: map[fake.Quota]int{fake.QuotaAddresses: 0, fake.QuotaInternalAddresses: 0}}, func(r *rig) {
+			inRig(t, fake.Options{
+				Quotas: map[fake.Quota]int{fake.QuotaAddresses: 0, fake.QuotaInternalAddresses: 0},
+			}, func(r *rig) {
 				r.serve("web", edits...)
 				ip := r.ip("web").String()
 				r.expectEvent(loadbalancer.ReasonEphemeralIP)
@@ -101,7 +103,9 @@ func TestAnUnreservedInternalIPIsTakenBack(t *testing.T) {
 func TestABadAddressIsRefusedBeforeAnyWrite(t *testing.T) {
 	inRig(t, fake.Options{}, func(r *rig) {
 		standard := r.reserve(compute.Address{Name: "users-standard", NetworkTier: "STANDARD"})
-		inside := r.reserve(compute.Address{Name: "users-inside", AddressType: "INTERNAL", Subnetwork: r.opts.Cloud.Subnetwork.URL()})
+		inside := r.reserve(compute.Address{
+			Name: "users-inside", AddressType: "INTERNAL", Subnetwork: r.opts.Cloud.Subnetwork.URL(),
+		})
 		r.serve("web")
 		r.serve("inside", internal)
 		for _, bad := range []struct{ service, ip, says string }{
@@ -234,14 +238,17 @@ func (l lendingTransport) RoundTrip(request *http.Request) (*http.Response, erro
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
 	name := `"name":"` + l.address + `"`
-	lent := strings.ReplaceAll(string(body), name, name+`,"users":["projects/acme/zones/us-central1-a/instances/bastion"]`)
+	lent := strings.ReplaceAll(string(body), name,
+		name+`,"users":["projects/acme/zones/us-central1-a/instances/bastion"]`)
 	response.Body = io.NopCloser(strings.NewReader(lent))
 	return response, err
 }
 
 func (r *rig) restartWithAddressOnAVM(name string) {
 	r.restart()
-	api, err := cloudapi.New(r.ctx, cloudapi.Options{HTTPClient: &http.Client{Transport: lendingTransport{r.cloud.Client().Transport, name}}})
+	api, err := cloudapi.New(r.ctx, cloudapi.Options{
+		HTTPClient: &http.Client{Transport: lendingTransport{r.cloud.Client().Transport, name}},
+	})
 	r.must(err)
 	r.Balancers.opts.API = api
 }

@@ -54,7 +54,9 @@ func readUpstreamState(r *rig) upstreamState {
 }
 
 func upstreamRanges() fake.Options {
-	return fake.Options{ExternalRange: netip.MustParsePrefix("198.18.0.0/16"), InternalRange: netip.MustParsePrefix("10.128.0.0/16")}
+	return fake.Options{
+		ExternalRange: netip.MustParsePrefix("198.18.0.0/16"), InternalRange: netip.MustParsePrefix("10.128.0.0/16"),
+	}
 }
 
 // inUpstreamCluster starts on upstream's state, with its one known fault mended.
@@ -82,7 +84,10 @@ func inUpstreamCluster(t *testing.T, mend bool, test func(*rig)) {
 func (r *rig) guardAll() {
 	for _, name := range r.serviceNames() {
 		g := r.guard(name)
-		g.flows = slices.DeleteFunc(g.flows, func(flow fake.Flow) bool { _, err := r.cloud.Route(flow); return err != nil })
+		g.flows = slices.DeleteFunc(g.flows, func(flow fake.Flow) bool {
+			_, err := r.cloud.Route(flow)
+			return err != nil
+		})
 	}
 }
 
@@ -128,10 +133,13 @@ func (w world) denyMode() {
 		}
 		deny := *w.traffic(name)
 		deny.Name, deny.SelfLink, deny.Id = deny.Name+"-deny", deny.SelfLink+"-deny", 0
-		deny.Allowed, deny.Denied, deny.SourceRanges = nil, []*compute.FirewallDenied{{IPProtocol: "all"}}, []string{"0.0.0.0/0"}
+		deny.Allowed = nil
+		deny.Denied = []*compute.FirewallDenied{{IPProtocol: "all"}}
+		deny.SourceRanges = []string{"0.0.0.0/0"}
 		w.Firewalls, w.traffic(name).Priority = append(w.Firewalls, &deny), 999
 	}
-	firewallIn(*w.State, sharedProbes).Priority, firewallIn(*w.State, "k8s-"+w.r.base("local")+"-http-hc").Priority = 999, 999
+	firewallIn(*w.State, sharedProbes).Priority = 999
+	firewallIn(*w.State, "k8s-"+w.r.base("local")+"-http-hc").Priority = 999
 }
 
 func TestVariantsThatAdoptionMeets(t *testing.T) {
@@ -144,35 +152,71 @@ func TestVariantsThatAdoptionMeets(t *testing.T) {
 		{"no upstream finalizer", func(w world) {
 			w.r.edit("plain", func(s *v1.Service) { s.Finalizers = s.Finalizers[1:] })
 		}, nil},
-		{"single ports", func(w world) { w.traffic("ports").Allowed[0].Ports = []string{"443", "80", "81", "82"} }, nil},
+		{
+			"single ports",
+			func(w world) { w.traffic("ports").Allowed[0].Ports = []string{"443", "80", "81", "82"} },
+			nil,
+		},
 		{"probe firewall without destination", func(w world) {
 			firewallIn(*w.State, "k8s-"+w.r.base("local")+"-http-hc").DestinationRanges = nil
 		}, nil},
-		{"shared probes pinned to a deleted Service", func(w world) { firewallIn(*w.State, sharedProbes).DestinationRanges = []string{"198.18.9.9"} }, patch},
-		{"shared probes on a Local port", func(w world) { firewallIn(*w.State, sharedProbes).Allowed[0].Ports = []string{"31316"} }, patch},
-		{"outdated tags that still work", func(w world) { w.traffic("plain").TargetTags = []string{nodeTag, "old-pool"} }, nil},
+		{
+			"shared probes pinned to a deleted Service",
+			func(w world) { firewallIn(*w.State, sharedProbes).DestinationRanges = []string{"198.18.9.9"} },
+			patch,
+		},
+		{
+			"shared probes on a Local port",
+			func(w world) { firewallIn(*w.State, sharedProbes).Allowed[0].Ports = []string{"31316"} },
+			patch,
+		},
+		{
+			"outdated tags that still work",
+			func(w world) { w.traffic("plain").TargetTags = []string{nodeTag, "old-pool"} },
+			nil,
+		},
 		{"outdated tags that do not", func(w world) { w.traffic("plain").TargetTags = []string{"old-pool"} }, patch},
 		{"wrong protocol", func(w world) { w.traffic("udp").Allowed[0].IPProtocol = "tcp" }, patch},
 		{"pool without a check", func(w world) { w.pool("plain").HealthChecks = nil }, nil},
-		{"Local pool without a check", func(w world) { w.pool("local").HealthChecks = nil }, []string{"targetPools.addHealthCheck"}},
+		{
+			"Local pool without a check",
+			func(w world) { w.pool("local").HealthChecks = nil },
+			[]string{"targetPools.addHealthCheck"},
+		},
 		{"pool without affinity", func(w world) { w.pool("plain").SessionAffinity = "" }, nil},
 		{"discrete ports", func(w world) {
 			w.rule("ports").PortRange, w.rule("ports").Ports = "", []string{"443", "80", "81", "82"}
 		}, nil},
 		{"API version in a description", func(w world) {
-			w.rule("internal").Description = `{"kubernetes.io/service-name":"default/internal","kubernetes.io/api-version":"ga"}`
+			w.rule("internal").
+				Description = `{"kubernetes.io/service-name":"default/internal","kubernetes.io/api-version":"ga"}`
 		}, nil},
 		{"address still reserved", func(w world) {
 			w.Addresses = append(w.Addresses, &compute.Address{
-				SelfLink: strings.Replace(w.rule("plain").SelfLink, "forwardingRules", "addresses", 1), Address: w.rule("plain").IPAddress,
+				SelfLink: strings.Replace(w.rule("plain").SelfLink, "forwardingRules", "addresses", 1),
+				Address:  w.rule("plain").IPAddress,
 			})
 		}, nil},
 		{"deny mode", world.denyMode, nil},
-		{"allow rule that lost to its deny rule", func(w world) { w.denyMode(); w.traffic("plain").Priority = 1000 }, patch},
-		{"tuned timings", func(w world) { w.HTTPHealthChecks[0].CheckIntervalSec, w.HealthChecks[0].UnhealthyThreshold = 30, 9 }, nil},
-		{"timings below the floor", func(w world) { w.HTTPHealthChecks[0].CheckIntervalSec = 2 }, []string{"httpHealthChecks.patch"}},
+		{
+			"allow rule that lost to its deny rule",
+			func(w world) { w.denyMode(); w.traffic("plain").Priority = 1000 },
+			patch,
+		},
+		{"tuned timings", func(w world) {
+			w.HTTPHealthChecks[0].CheckIntervalSec = 30
+			w.HealthChecks[0].UnhealthyThreshold = 9
+		}, nil},
+		{
+			"timings below the floor",
+			func(w world) { w.HTTPHealthChecks[0].CheckIntervalSec = 2 },
+			[]string{"httpHealthChecks.patch"},
+		},
 		{"links on the other host", func(w world) {
-			for _, link := range []*string{&w.rule("plain").Target, &w.rule("internal").Subnetwork, &w.pool("plain").Instances[0], &w.pool("plain").HealthChecks[0]} {
+			for _, link := range []*string{
+				&w.rule("plain").Target, &w.rule("internal").Subnetwork, &w.pool("plain").Instances[0],
+				&w.pool("plain").HealthChecks[0],
+			} {
 				*link = strings.Replace(*link, "www.", "compute.", 1)
 			}
 		}, nil},
@@ -228,7 +272,8 @@ func TestDenyMode(t *testing.T) {
 		r.opts.Cloud.DenyFirewalls = true
 		r.restart()
 		r.converge()
-		if allow, deny := priorities(); !slices.Equal(allow, slices.Repeat([]int64{999}, 9)) || !slices.Equal(deny, slices.Repeat([]int64{1000}, 7)) {
+		if allow, deny := priorities(); !slices.Equal(allow, slices.Repeat([]int64{999}, 9)) ||
+			!slices.Equal(deny, slices.Repeat([]int64{1000}, 7)) {
 			r.t.Fatalf("allow rules at %v, deny rules at %v", allow, deny)
 		}
 
@@ -285,7 +330,10 @@ func TestEditingAdoptedBalancers(t *testing.T) {
 	t.Run("upstream's complaint about mixed protocols is cleared", func(t *testing.T) {
 		inUpstreamCluster(t, true, func(r *rig) {
 			r.edit("udp", ports("53", "53/UDP"), func(s *v1.Service) {
-				s.Status.Conditions = []metav1.Condition{{Type: conditionMixedPorts, Status: "True"}, {Type: "someone-elses", Status: "True"}}
+				s.Status.Conditions = []metav1.Condition{
+					{Type: conditionMixedPorts, Status: "True"},
+					{Type: "someone-elses", Status: "True"},
+				}
 			})
 			r.converge()
 			if conditions := r.service("udp").Status.Conditions; len(conditions) != 2 {
@@ -313,13 +361,16 @@ func TestHandOver(t *testing.T) {
 		"rule on a backend service": {setUp: func(r *rig) {
 			const regional = "https://www.googleapis.com/compute/v1/projects/acme/regions/us-central1/"
 			r.must(r.cloud.Load(fake.State{ForwardingRules: []*compute.ForwardingRule{{
-				SelfLink: regional + "forwardingRules/" + r.base("web"), IPAddress: "192.0.2.9", BackendService: regional + "backendServices/k8s2-web",
+				SelfLink:       regional + "forwardingRules/" + r.base("web"),
+				IPAddress:      "192.0.2.9",
+				BackendService: regional + "backendServices/k8s2-web",
 			}}}))
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			inRig(t, fake.Options{}, func(r *rig) {
-				if r.add("web", c.edits...); c.setUp != nil {
+				r.add("web", c.edits...)
+				if c.setUp != nil {
 					c.setUp(r)
 				}
 				r.restart()

@@ -79,7 +79,9 @@ func New(opts Options) *Balancers {
 
 // Start connects to the cluster and starts the queue. It does not block,
 // and must come before the informers are started. All work ends with ctx.
-func (b *Balancers) Start(ctx context.Context, client kubernetes.Interface, factory informers.SharedInformerFactory) error {
+func (b *Balancers) Start(
+	ctx context.Context, client kubernetes.Interface, factory informers.SharedInformerFactory,
+) error {
 	services, nodes := factory.Core().V1().Services().Informer(), factory.Core().V1().Nodes().Informer()
 	if err := services.AddIndexers(cache.Indexers{indexByIP: ipsOf}); err != nil {
 		return fmt.Errorf("index Services by IP: %w", err)
@@ -110,7 +112,9 @@ func (*Balancers) GetLoadBalancerName(_ context.Context, _ string, service *v1.S
 // GetLoadBalancer implements cloudprovider.LoadBalancer. The caller skips the
 // deletion on "absent", so a Service with a finalizer is never reported so:
 // only a deletion's own fresh read can tell that no part remains.
-func (b *Balancers) GetLoadBalancer(ctx context.Context, _ string, service *v1.Service) (*v1.LoadBalancerStatus, bool, error) {
+func (b *Balancers) GetLoadBalancer(
+	ctx context.Context, _ string, service *v1.Service,
+) (*v1.LoadBalancerStatus, bool, error) {
 	core, err := b.reconciler(ctx)
 	if err != nil {
 		return nil, false, err

@@ -31,7 +31,9 @@ const (
 // StoredClusterID returns the cluster's ID, if it has one yet.
 func StoredClusterID(ctx context.Context, client kubernetes.Interface) (id string, found bool, err error) {
 	// Upstream watches the map, so its roles allow a list where they allow no get.
-	byName := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, clusterIDMap).String()}
+	byName := metav1.ListOptions{
+		FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, clusterIDMap).String(),
+	}
 	list, err := client.CoreV1().ConfigMaps(metav1.NamespaceSystem).List(ctx, byName)
 	if err != nil {
 		return "", false, fmt.Errorf("read the cluster ID from ConfigMap kube-system/%s: %w", clusterIDMap, err)
@@ -52,7 +54,8 @@ func (b *Balancers) reconciler(ctx context.Context) (*reconcile.Reconciler, erro
 func (b *Balancers) startReconciler(ctx context.Context) error {
 	cfg, vms := b.cfg, b.opts.VMs
 	var err error
-	if cfg.ClusterID, err = b.clusterID(ctx); err != nil {
+	cfg.ClusterID, err = b.clusterID(ctx)
+	if err != nil {
 		return err
 	}
 	if vms == nil {
@@ -81,12 +84,14 @@ func (b *Balancers) clusterID(ctx context.Context) (string, error) {
 		ObjectMeta: metav1.ObjectMeta{Name: clusterIDMap}, Data: map[string]string{keyUID: id, keyProviderID: id},
 	}
 	// If ingress-gce is first, this fails and the next sync reads its ID.
-	if _, err := b.client.CoreV1().ConfigMaps(metav1.NamespaceSystem).Create(ctx, stored, metav1.CreateOptions{}); err != nil {
+	if _, err := b.client.CoreV1().ConfigMaps(metav1.NamespaceSystem).
+		Create(ctx, stored, metav1.CreateOptions{}); err != nil {
 		return "", fmt.Errorf("store the cluster ID in ConfigMap kube-system/%s: %w", clusterIDMap, err)
 	}
 	if recovered {
 		notice := loadbalancer.Noticef(loadbalancer.ReasonClusterIDRecovered,
-			"ConfigMap kube-system/%s was missing. It was made again with the cluster ID %s from the balancers' resources",
+			"ConfigMap kube-system/%s was missing. "+
+				"It was made again with the cluster ID %s from the balancers' resources",
 			clusterIDMap, id)
 		for _, service := range b.served() {
 			report.Emit(klog.FromContext(ctx).WithValues("service", klog.KObj(service)), b.recorder, service, notice)
@@ -104,7 +109,8 @@ func clusterIDIn(stored *v1.ConfigMap) (string, error) {
 		id = provider
 	}
 	if len(validation.IsDNS1035Label("k8s-"+id+"-node")) > 0 {
-		return "", fmt.Errorf("ConfigMap kube-system/%s holds the cluster ID %q, which cannot be part of a GCE name", clusterIDMap, id)
+		return "", fmt.Errorf("ConfigMap kube-system/%s holds the cluster ID %q, which cannot be part of a GCE name",
+			clusterIDMap, id)
 	}
 	return id, nil
 }

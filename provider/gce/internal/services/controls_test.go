@@ -19,13 +19,15 @@ func TestEventsNameTheResourceAndTheField(t *testing.T) {
 	inRig(t, fake.Options{}, func(r *rig) {
 		r.serve("web", ports("80", "443"))
 		base := r.base("web")
-		r.expectEvent(loadbalancer.ReasonCreated, "create forwarding rule "+base, "IPAddress "+r.ip("web").String(), "ports [80-443]")
+		r.expectEvent(loadbalancer.ReasonCreated, "create forwarding rule "+base, "IPAddress "+r.ip("web").String(),
+			"ports [80-443]")
 		r.edit("web", ports("80"), sticky)
 		r.converge()
 		r.expectEvent(loadbalancer.ReasonUpdated, "update firewall k8s-fw-"+base+": allowed TCP:80,443 -> TCP:80")
 		r.expectEvent(loadbalancer.ReasonPortStillForwarded, "TCP 443", "another allow rule")
 		r.expectEvent(loadbalancer.ReasonDeleted, "delete target pool "+base+": sessionAffinity NONE -> CLIENT_IP")
-		r.expectEvent(loadbalancer.ReasonUpdated, fmt.Sprintf("update forwarding rule %[1]s: target %[1]s-swap -> %[1]s", base))
+		r.expectEvent(loadbalancer.ReasonUpdated,
+			fmt.Sprintf("update forwarding rule %[1]s: target %[1]s-swap -> %[1]s", base))
 	})
 }
 
@@ -34,8 +36,10 @@ func TestOtherSpellingsAreNoDifference(t *testing.T) {
 		r.serve("one")
 		r.serve("many", ports("443", "80", "81"), sources("192.0.2.0/24", "198.51.100.0/24"))
 		r.alter(func(s *fake.State) { s.ForwardingRules[0].PortRange = "80" })
-		r.edit("one", unsticky, clusterPolicy, sources("0.0.0.0/0"), annotation(keyTier, "Premium"), onIP(r.ip("one").String()))
-		r.edit("many", ports("81", "443", "80"), sources(), annotation(v1.AnnotationLoadBalancerSourceRangesKey, " 198.51.100.7/24, 192.0.2.0/24,192.0.2.0/24,"))
+		r.edit("one", unsticky, clusterPolicy, sources("0.0.0.0/0"), annotation(keyTier, "Premium"),
+			onIP(r.ip("one").String()))
+		r.edit("many", ports("81", "443", "80"), sources(),
+			annotation(v1.AnnotationLoadBalancerSourceRangesKey, " 198.51.100.7/24, 192.0.2.0/24,192.0.2.0/24,"))
 		r.restart()
 		r.expectWrites(r.converge)
 	})
@@ -66,7 +70,8 @@ func TestABadServiceSaysWhatToChangeAndDisturbsNoOther(t *testing.T) {
 				r.refused("new", loadbalancer.ReasonInvalidService, says)
 				r.refused("live", loadbalancer.ReasonInvalidService, says)
 				r.must(r.reconcile("good"))
-				if events := len(r.said(loadbalancer.ReasonInvalidService)); r.reconcile("new") == nil || len(r.said(loadbalancer.ReasonInvalidService)) != events {
+				events := len(r.said(loadbalancer.ReasonInvalidService))
+				if r.reconcile("new") == nil || len(r.said(loadbalancer.ReasonInvalidService)) != events {
 					r.t.Errorf("the Warning was repeated")
 				}
 			})
@@ -76,7 +81,8 @@ func TestABadServiceSaysWhatToChangeAndDisturbsNoOther(t *testing.T) {
 
 func TestSpellingsThatUpstreamReadsAsOffAreOffWithAWarning(t *testing.T) {
 	inRig(t, fake.Options{}, func(r *rig) {
-		r.serve("outside", annotation(keyType, "INTERNAL"), annotation("holdfast-lb.io/pause", "true"), sources("192.0.2.0/24", "2001:db8::/32"))
+		r.serve("outside", annotation(keyType, "INTERNAL"), annotation("holdfast-lb.io/pause", "true"),
+			sources("192.0.2.0/24", "2001:db8::/32"))
 		r.serve("inside", internal, annotation(keyGlobal, "True"), annotation(keyShare, "yes"),
 			annotation(keySubnet, " Other\n"), annotation(keyInterruptions, " Never "))
 		r.serve("older", annotation("cloud.google.com/load-balancer-type", "internal"))
@@ -84,7 +90,8 @@ func TestSpellingsThatUpstreamReadsAsOffAreOffWithAWarning(t *testing.T) {
 			r.expectEvent(loadbalancer.ReasonSettingIgnored, says)
 		}
 		outside, inside, older := r.rulesOf("outside")[0], r.rulesOf("inside")[0], r.rulesOf("older")[0]
-		if outside.Target == "" || inside.AllowGlobalAccess || inside.Subnetwork == older.Subnetwork || older.BackendService == "" {
+		if outside.Target == "" || inside.AllowGlobalAccess || inside.Subnetwork == older.Subnetwork ||
+			older.BackendService == "" {
 			r.t.Errorf("rules: %+v, %+v, %+v", outside, inside, older)
 		}
 	})
@@ -110,7 +117,8 @@ func TestInterruptions(t *testing.T) {
 			r.dropGuards()
 			r.edit("web", annotation(keyTier, "Standard"))
 			writes := r.calls(fake.Write, r.converge)
-			if warned := r.expectEvent(loadbalancer.ReasonInterrupting).calls; warned > slices.Index(r.cloud.Calls(), writes[0]) {
+			warned := r.expectEvent(loadbalancer.ReasonInterrupting).calls
+			if warned > slices.Index(r.cloud.Calls(), writes[0]) {
 				r.t.Errorf("the Warning came after call %d", warned)
 			}
 		})
@@ -119,11 +127,14 @@ func TestInterruptions(t *testing.T) {
 		inRig(t, fake.Options{}, func(r *rig) {
 			r.serve("web")
 			r.dropGuards()
-			for _, step := range []edit{ports("80", "443", "8080"), ports("443"), annotation(keyInterruptions, "allowed")} {
+			for _, step := range []edit{
+				ports("80", "443", "8080"), ports("443"), annotation(keyInterruptions, "allowed"),
+			} {
 				r.edit("web", step)
 				r.converge()
 			}
-			if rules := r.rulesOf("web"); len(rules) != 1 || rules[0].Name != r.base("web") || rules[0].PortRange != "443-443" {
+			rules := r.rulesOf("web")
+			if len(rules) != 1 || rules[0].Name != r.base("web") || rules[0].PortRange != "443-443" {
 				r.t.Errorf("rules: %+v", rules)
 			}
 			r.expectAtRest()
@@ -138,7 +149,11 @@ func TestPausedStopsEveryWrite(t *testing.T) {
 		byHand(r, r.api().Firewalls.Delete(project, "k8s-fw-"+r.base("web")))
 		r.addNodes(1)
 		ip := r.ip("web").String()
-		r.expectWrites(func() { r.converge(); r.drift(); r.must(r.UpdateLoadBalancer(r.ctx, "", r.service("web"), nil)) })
+		r.expectWrites(func() {
+			r.converge()
+			r.drift()
+			r.must(r.UpdateLoadBalancer(r.ctx, "", r.service("web"), nil))
+		})
 		r.expectCondition("web", loadbalancer.ReasonPaused)
 		r.expectIP("web", ip)
 
@@ -219,7 +234,8 @@ func TestTheConditionIsWrittenOnlyWhenItChanges(t *testing.T) {
 		}
 		r.edit("web", clusterIP)
 		r.converge()
-		if condition := meta.FindStatusCondition(r.service("web").Status.Conditions, report.ConditionInSync); condition != nil {
+		condition := meta.FindStatusCondition(r.service("web").Status.Conditions, report.ConditionInSync)
+		if condition != nil {
 			r.t.Errorf("a ClusterIP Service has %+v", condition)
 		}
 	})
@@ -236,7 +252,8 @@ func TestResourceAnnotations(t *testing.T) {
 		}{{external, r.base("web"), ""}, {internal, "", r.base("web")}, {clusterIP, "", ""}} {
 			r.edit("web", step.edit)
 			r.converge()
-			if got := r.service("web").Annotations; got[annotationTargetPool] != step.pool || got[annotationBackendService] != step.backend {
+			got := r.service("web").Annotations
+			if got[annotationTargetPool] != step.pool || got[annotationBackendService] != step.backend {
 				r.t.Errorf("annotations: %v", got)
 			}
 			r.expectAtRest()
@@ -272,7 +289,8 @@ func TestAffinityChangeKeepsTrafficOnNodesWithPodsThroughAnyCrash(t *testing.T) 
 					r.edit("web", sticky)
 					happened = r.syncWith(what, nth)
 					r.converge()
-					if pools := r.cloud.Dump().TargetPools; r.t.Failed() || len(pools) != 1 || len(pools[0].Instances) != 3 {
+					pools := r.cloud.Dump().TargetPools
+					if r.t.Failed() || len(pools) != 1 || len(pools[0].Instances) != 3 {
 						r.t.Errorf("after mishap %d at write %d, the pools are %+v", what, nth, pools)
 					}
 				})
@@ -289,9 +307,13 @@ func TestDriftIsRepairedInPlace(t *testing.T) {
 	}
 	vm := []*compute.InstanceReference{{Instance: "projects/acme/zones/us-central1-a/instances/node-0"}}
 	detachCheck := func(r *rig) {
-		byHand(r, r.api().TargetPools.RemoveHealthCheck(project, region, r.base("web"), &compute.TargetPoolsRemoveHealthCheckRequest{
-			HealthChecks: []*compute.HealthCheckReference{{HealthCheck: "global/httpHealthChecks/" + nodeCheck}},
-		}))
+		byHand(r,
+			r.api().TargetPools.RemoveHealthCheck(project, region, r.base("web"),
+				&compute.TargetPoolsRemoveHealthCheckRequest{
+					HealthChecks: []*compute.HealthCheckReference{
+						{HealthCheck: "global/httpHealthChecks/" + nodeCheck},
+					},
+				}))
 	}
 	patched := []string{"firewalls.patch"}
 	for _, drift := range []struct {
@@ -300,15 +322,29 @@ func TestDriftIsRepairedInPlace(t *testing.T) {
 		tamper func(*rig)
 		writes []string
 	}{
-		{"create firewall", external, func(r *rig) { byHand(r, r.api().Firewalls.Delete(project, traffic(r))) }, []string{"firewalls.insert"}},
-		{"-http-hc", external, func(r *rig) { byHand(r, r.api().Firewalls.Delete(project, nodeCheck+"-http-hc")) }, []string{"firewalls.insert"}},
+		{
+			"create firewall", external, func(r *rig) { byHand(r, r.api().Firewalls.Delete(project, traffic(r))) },
+			[]string{"firewalls.insert"},
+		},
+		{
+			"-http-hc", external, func(r *rig) { byHand(r, r.api().Firewalls.Delete(project, nodeCheck+"-http-hc")) },
+			[]string{"firewalls.insert"},
+		},
 		{"sourceRanges", external, editFirewall(compute.Firewall{SourceRanges: []string{"10.0.0.0/8"}}), patched},
 		{"disabled true -> false", external, editFirewall(compute.Firewall{Disabled: true}), patched},
 		{"priority 2000 -> 1000", external, editFirewall(compute.Firewall{Priority: 2000}), patched},
-		{"targetTags (none)", external, func(r *rig) { r.alter(func(s *fake.State) { firewallIn(*s, traffic(r)).TargetTags = nil }) }, patched},
-		{"allowed ALL", external, editFirewall(compute.Firewall{Allowed: []*compute.FirewallAllowed{{IPProtocol: "all"}}}), patched},
+		{
+			"targetTags (none)", external,
+			func(r *rig) { r.alter(func(s *fake.State) { firewallIn(*s, traffic(r)).TargetTags = nil }) }, patched,
+		},
+		{
+			"allowed ALL", external,
+			editFirewall(compute.Firewall{Allowed: []*compute.FirewallAllowed{{IPProtocol: "all"}}}), patched,
+		},
 		{"instances added [us-central1-a/node-0]", external, func(r *rig) {
-			byHand(r, r.api().TargetPools.RemoveInstance(project, region, r.base("web"), &compute.TargetPoolsRemoveInstanceRequest{Instances: vm}))
+			byHand(r,
+				r.api().TargetPools.RemoveInstance(project, region, r.base("web"),
+					&compute.TargetPoolsRemoveInstanceRequest{Instances: vm}))
 		}, []string{"targetPools.addInstance"}},
 		{"port 9 -> 10256", external, func(r *rig) {
 			byHand(r, r.api().HttpHealthChecks.Patch(project, nodeCheck, &compute.HttpHealthCheck{Port: 9}))
@@ -317,15 +353,29 @@ func TestDriftIsRepairedInPlace(t *testing.T) {
 			detachCheck(r)
 			byHand(r, r.api().HttpHealthChecks.Delete(project, nodeCheck))
 		}, []string{"httpHealthChecks.insert", "targetPools.addHealthCheck"}},
-		{"create forwarding rule", external, func(r *rig) { r.deleteRuleByHand("web") }, []string{"forwardingRules.insert"}},
+		{
+			"create forwarding rule", external, func(r *rig) { r.deleteRuleByHand("web") },
+			[]string{"forwardingRules.insert"},
+		},
 		{"target elsewhere ->", external, func(r *rig) {
 			byHand(r, r.api().TargetPools.Insert(project, region, &compute.TargetPool{Name: "elsewhere"}))
-			byHand(r, r.api().ForwardingRules.SetTarget(project, region, r.base("web"), &compute.TargetReference{Target: "regions/us-central1/targetPools/elsewhere"}))
+			byHand(r, r.api().ForwardingRules.SetTarget(project, region, r.base("web"), &compute.TargetReference{
+				Target: "regions/us-central1/targetPools/elsewhere",
+			}))
 		}, []string{"forwardingRules.setTarget"}},
-		{"create forwarding rule", internal, func(r *rig) { r.deleteRuleByHand("web") }, []string{"forwardingRules.insert"}},
-		{"instances added", internal, func(r *rig) { r.dropGuards(); r.cloud.AddInstance(region+"-a", "node-0", nodeTag) }, []string{"instanceGroups.addInstances"}},
+		{
+			"create forwarding rule", internal, func(r *rig) { r.deleteRuleByHand("web") },
+			[]string{"forwardingRules.insert"},
+		},
+		{
+			"instances added", internal,
+			func(r *rig) { r.dropGuards(); r.cloud.AddInstance(region+"-a", "node-0", nodeTag) },
+			[]string{"instanceGroups.addInstances"},
+		},
 		{"type TCP -> HTTP", internal, func(r *rig) {
-			byHand(r, r.api().HealthChecks.Update(project, nodeCheck, &compute.HealthCheck{Name: nodeCheck, Type: "TCP", TcpHealthCheck: &compute.TCPHealthCheck{Port: 9}}))
+			byHand(r, r.api().HealthChecks.Update(project, nodeCheck, &compute.HealthCheck{
+				Name: nodeCheck, Type: "TCP", TcpHealthCheck: &compute.TCPHealthCheck{Port: 9},
+			}))
 		}, []string{"healthChecks.patch"}},
 	} {
 		t.Run(drift.says, func(t *testing.T) {

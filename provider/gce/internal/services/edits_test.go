@@ -39,7 +39,8 @@ func ports(specs ...string) edit {
 // annotation sets a key, or removes it for "".
 func annotation(key, value string) edit {
 	return func(s *v1.Service) {
-		if metav1.SetMetaDataAnnotation(&s.ObjectMeta, key, value); value == "" {
+		metav1.SetMetaDataAnnotation(&s.ObjectMeta, key, value)
+		if value == "" {
 			delete(s.Annotations, key)
 		}
 	}

@@ -39,7 +39,8 @@ func (r *rig) failing(method string, times int, fault fake.Fault) {
 	r.cloud.Intercept(func(call fake.Call) *fake.Fault {
 		mu.Lock()
 		defer mu.Unlock()
-		if seen[call.Method+call.Resource]++; (method == "" || call.Method == method) && seen[call.Method+call.Resource] <= times {
+		seen[call.Method+call.Resource]++
+		if (method == "" || call.Method == method) && seen[call.Method+call.Resource] <= times {
 			return &fault
 		}
 		return nil
@@ -68,9 +69,13 @@ func TestStaleFingerprintIsReadAgain(t *testing.T) {
 	for _, inOperation := range []bool{false, true} {
 		inRig(t, fake.Options{}, func(r *rig) {
 			r.serve("web", internal)
-			r.failing("regionBackendServices.patch", 2, fake.Fault{Status: http.StatusPreconditionFailed, Reason: "conditionNotMet", InOperation: inOperation})
+			r.failing("regionBackendServices.patch", 2, fake.Fault{
+				Status: http.StatusPreconditionFailed, Reason: "conditionNotMet", InOperation: inOperation,
+			})
 			r.edit("web", sticky)
-			reads := slices.DeleteFunc(methods(r.calls(fake.Read, r.converge)), func(m string) bool { return m != "regionBackendServices.get" })
+			reads := slices.DeleteFunc(methods(r.calls(fake.Read, r.converge)), func(m string) bool {
+				return m != "regionBackendServices.get"
+			})
 			if len(reads) != 3 {
 				r.t.Errorf("the fingerprint was read %d times, want 3", len(reads))
 			}
@@ -81,9 +86,18 @@ func TestStaleFingerprintIsReadAgain(t *testing.T) {
 
 func TestLastingFaultsBecomeWarnings(t *testing.T) {
 	for reason, fault := range map[loadbalancer.Reason]fake.Fault{
-		loadbalancer.ReasonQuotaExceeded:    {Status: http.StatusForbidden, Reason: "quotaExceeded", Message: "Quota 'TARGET_POOLS' exceeded.", InOperation: true},
-		loadbalancer.ReasonPermissionDenied: {Status: http.StatusForbidden, Reason: "forbidden", Message: "Required 'compute.targetPools.create' permission"},
-		loadbalancer.ReasonCloudError:       {Status: http.StatusInternalServerError, Message: "Internal error"},
+		loadbalancer.ReasonQuotaExceeded: {
+			Status:      http.StatusForbidden,
+			Reason:      "quotaExceeded",
+			Message:     "Quota 'TARGET_POOLS' exceeded.",
+			InOperation: true,
+		},
+		loadbalancer.ReasonPermissionDenied: {
+			Status:  http.StatusForbidden,
+			Reason:  "forbidden",
+			Message: "Required 'compute.targetPools.create' permission",
+		},
+		loadbalancer.ReasonCloudError: {Status: http.StatusInternalServerError, Message: "Internal error"},
 	} {
 		inRig(t, fake.Options{}, func(r *rig) {
 			r.failing("targetPools.insert", 1000, fault)
@@ -101,7 +115,9 @@ func TestLastingFaultsBecomeWarnings(t *testing.T) {
 }
 
 func TestFailedReadsRemoveNothing(t *testing.T) {
-	for _, method := range []string{"forwardingRules.list", "targetPools.list", "addresses.list", "instances.list", "regions.get"} {
+	for _, method := range []string{
+		"forwardingRules.list", "targetPools.list", "addresses.list", "instances.list", "regions.get",
+	} {
 		inRig(t, fake.Options{PageSize: 1}, func(r *rig) {
 			r.serve("one")
 			r.serve("two")
@@ -205,11 +221,13 @@ func TestStoppingEndsANodeUpdate(t *testing.T) {
 		r.serve("web")
 		r.addNodes(1)
 		r.must(r.UpdateLoadBalancer(context.TODO(), "", r.service("web"), nil))
-		if synctest.Wait(); r.queue.Idle() {
+		synctest.Wait()
+		if r.queue.Idle() {
 			r.t.Fatalf("no round is under way")
 		}
 		r.kill()
-		if synctest.Wait(); !r.queue.Idle() {
+		synctest.Wait()
+		if !r.queue.Idle() {
 			r.t.Errorf("the round outlived the process's context")
 		}
 	})
@@ -237,18 +255,25 @@ func TestSharedVPC(t *testing.T) {
 			r.deleteAll()
 		})
 	})
-	for name, kinds := range map[string][]fake.CallKind{"writes denied": {fake.Write}, "reads denied too": {fake.Write, fake.Read}} {
+	for name, kinds := range map[string][]fake.CallKind{
+		"writes denied": {fake.Write}, "reads denied too": {fake.Write, fake.Read},
+	} {
 		t.Run(name, func(t *testing.T) {
 			inRig(t, hosted, func(r *rig) {
 				denyFirewalls(r, kinds...)
 				r.add("web", ports("80", "81", "53/UDP"), sources("192.0.2.0/24"))
 				r.converge()
 				r.expectWrites(r.drift)
-				command := fmt.Sprintf("gcloud compute firewall-rules create k8s-fw-%s --project=host --network=default --action=ALLOW "+
-					"--rules=tcp:80-81,udp:53 --source-ranges=192.0.2.0/24 --destination-ranges=%[2]s --target-tags=acme-node --priority=1000 "+
-					`--description='{"kubernetes.io/service-name":"default/web", "kubernetes.io/service-ip":"%[2]s"}'`, r.base("web"), r.ip("web"))
-				if events := r.said(loadbalancer.ReasonManualChange, command); len(events) != 1 || len(r.rulesOf("web")) != 2 {
-					r.t.Errorf("%d Events carry %s, and there are %d rules", len(events), command, len(r.rulesOf("web")))
+				command := fmt.Sprintf(
+					"gcloud compute firewall-rules create k8s-fw-%s --project=host --network=default --action=ALLOW "+
+						"--rules=tcp:80-81,udp:53 --source-ranges=192.0.2.0/24 --destination-ranges=%[2]s "+
+						"--target-tags=acme-node --priority=1000 "+
+						`--description='{"kubernetes.io/service-name":"default/web", `+
+						`"kubernetes.io/service-ip":"%[2]s"}'`, r.base("web"), r.ip("web"))
+				events := r.said(loadbalancer.ReasonManualChange, command)
+				if len(events) != 1 || len(r.rulesOf("web")) != 2 {
+					r.t.Errorf("%d Events carry %s, and there are %d rules",
+						len(events), command, len(r.rulesOf("web")))
 				}
 				r.expectCondition("web", loadbalancer.ReasonManualChange)
 
@@ -277,7 +302,8 @@ func TestSharedVPC(t *testing.T) {
 			r.converge()
 			r.expectCondition("web", loadbalancer.ReasonInSync)
 			r.deleteAll()
-			if called := methods(r.cloud.Calls()); slices.ContainsFunc(called, func(m string) bool { return strings.HasPrefix(m, "firewalls.") }) {
+			called := methods(r.cloud.Calls())
+			if slices.ContainsFunc(called, func(m string) bool { return strings.HasPrefix(m, "firewalls.") }) {
 				r.t.Errorf("calls %v", called)
 			}
 		})

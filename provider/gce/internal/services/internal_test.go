@@ -31,14 +31,19 @@ func TestANodeLeavesItsGroupBeforeTheGroupIsDetached(t *testing.T) {
 func TestOthersSettingsAreKept(t *testing.T) {
 	inRig(t, fake.Options{}, func(r *rig) {
 		r.serve("web", internal)
-		byHand(r, r.api().InstanceGroups.SetNamedPorts(project, region+"-a", groupName, &compute.InstanceGroupsSetNamedPortsRequest{
-			NamedPorts: []*compute.NamedPort{{Name: "port30001", Port: 30001}},
-		}))
+		byHand(r,
+			r.api().InstanceGroups.SetNamedPorts(project, region+"-a", groupName,
+				&compute.InstanceGroupsSetNamedPortsRequest{
+					NamedPorts: []*compute.NamedPort{{Name: "port30001", Port: 30001}},
+				}))
 		byHand(r, r.api().InstanceGroups.Insert(project, region+"-a", &compute.InstanceGroup{Name: "users-group"}))
 		r.alter(func(s *fake.State) {
 			backend := s.BackendServices[0]
-			backend.ConnectionDraining, backend.LogConfig = &compute.ConnectionDraining{DrainingTimeoutSec: 7}, &compute.BackendServiceLogConfig{Enable: true}
-			backend.Backends = append(backend.Backends, &compute.Backend{Group: s.InstanceGroups[1].SelfLink, BalancingMode: "CONNECTION"})
+			backend.ConnectionDraining = &compute.ConnectionDraining{DrainingTimeoutSec: 7}
+			backend.LogConfig = &compute.BackendServiceLogConfig{Enable: true}
+			backend.Backends = append(backend.Backends, &compute.Backend{
+				Group: s.InstanceGroups[1].SelfLink, BalancingMode: "CONNECTION",
+			})
 			for _, attached := range backend.Backends {
 				attached.Description = "by hand"
 			}
@@ -96,7 +101,9 @@ func TestWhichNodesGetTraffic(t *testing.T) {
 	inRig(t, fake.Options{}, func(r *rig) {
 		r.addNode("excluded", region+"-a", nodeTag).Labels = map[string]string{labelExcludedNodes: ""}
 		r.addNode("not-excluded", region+"-a", nodeTag).Labels = map[string]string{labelExcludedNodes: "false"}
-		r.addNode("other-subnet", region+"-a", nodeTag).Labels = map[string]string{"cloud.google.com/gke-node-pool-subnet": "other"}
+		r.addNode("other-subnet", region+"-a", nodeTag).Labels = map[string]string{
+			"cloud.google.com/gke-node-pool-subnet": "other",
+		}
 		r.serve("outside")
 		r.serve("inside", internal)
 		for name, want := range map[string][]string{
@@ -157,7 +164,8 @@ func TestWithUnmanagedFirewallsNodesNeedNoTag(t *testing.T) {
 		r.restart()
 		r.add("web")
 		r.converge()
-		if members := r.cloud.Dump().TargetPools[0].Instances; len(members) != 3 || len(r.said(loadbalancer.ReasonNodesLeftOut)) > 0 {
+		members := r.cloud.Dump().TargetPools[0].Instances
+		if len(members) != 3 || len(r.said(loadbalancer.ReasonNodesLeftOut)) > 0 {
 			r.t.Errorf("the pool has %v, want every node and no Warning", members)
 		}
 	})

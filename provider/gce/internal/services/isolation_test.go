@@ -100,7 +100,9 @@ func TestASlowOperationHoldsUpOnlyItsService(t *testing.T) {
 		inRig(t, fake.Options{}, func(r *rig) {
 			r.serve("slow")
 			r.serve("other")
-			r.cloud.Break(fake.Outage{Resource: r.base("slow"), Kind: fake.Write, Fault: fake.Fault{OperationLatency: time.Hour}})
+			r.cloud.Break(fake.Outage{
+				Resource: r.base("slow"), Kind: fake.Write, Fault: fake.Fault{OperationLatency: time.Hour},
+			})
 			r.addNodes(1)
 			r.nodesChanged()
 			time.Sleep(5 * time.Second)
@@ -190,9 +192,12 @@ func TestManyDeletionsCostOneCallEachAndLetAnEditPass(t *testing.T) {
 		r.awaitQueue()
 
 		called := methods(r.cloud.Calls()[before:])
-		deletes := slices.DeleteFunc(slices.Clone(called), func(m string) bool { return !strings.HasSuffix(m, ".delete") })
+		deletes := slices.DeleteFunc(slices.Clone(called), func(m string) bool {
+			return !strings.HasSuffix(m, ".delete")
+		})
 		if len(deletes) != 60*4 || slices.Contains(called, "globalOperations.aggregatedList") {
-			r.t.Errorf("%d deletes of 240 resources, among %v", len(deletes), slices.Compact(slices.Sorted(slices.Values(called))))
+			r.t.Errorf("%d deletes of 240 resources, among %v",
+				len(deletes), slices.Compact(slices.Sorted(slices.Values(called))))
 		}
 	})
 }
@@ -246,7 +251,8 @@ func TestAVMInAnotherBalancersGroupIsLeftOut(t *testing.T) {
 	for _, opts := range bothReadings() {
 		for _, exists := range []bool{false, true} {
 			inRig(t, opts, func(r *rig) {
-				if r.add("web", internal); exists {
+				r.add("web", internal)
+				if exists {
 					r.converge()
 				}
 				r.addNode("good", region+"-a", nodeTag)

@@ -25,7 +25,8 @@ func newInstruments(register func(...metrics.Registerable)) *instruments {
 		}, []string{"reason"}),
 		syncs: metrics.NewCounterVec(&metrics.CounterOpts{
 			Name: "holdfast_syncs_total",
-			Help: "Finished syncs of one Service, by trigger (ensure, nodes, drift, delete, retry) and resulting reason.",
+			Help: "Finished syncs of one Service, by trigger (ensure, nodes, drift, delete, retry) " +
+				"and resulting reason.",
 		}, []string{"trigger", "reason"}),
 		steps: metrics.NewCounterVec(&metrics.CounterOpts{
 			Name: "holdfast_plan_steps_total",

@@ -24,7 +24,9 @@ const usersPrefix = "users-"
 
 // clients are inside and outside the source ranges that tests use.
 func clients() []netip.Addr {
-	return []netip.Addr{netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("198.51.100.1"), netip.MustParseAddr("203.0.113.1")}
+	return []netip.Addr{
+		netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("198.51.100.1"), netip.MustParseAddr("203.0.113.1"),
+	}
 }
 
 // A guard is what must stay true of a Service after every single write.
@@ -109,8 +111,12 @@ func (r *rig) checkGuards(call fake.Call) {
 				break
 			}
 		}
-		held := slices.ContainsFunc(state.Addresses, func(a *compute.Address) bool { return a.Address == g.ip.String() }) ||
-			slices.ContainsFunc(state.ForwardingRules, func(f *compute.ForwardingRule) bool { return f.IPAddress == g.ip.String() })
+		held := slices.ContainsFunc(state.Addresses, func(a *compute.Address) bool {
+			return a.Address == g.ip.String()
+		}) ||
+			slices.ContainsFunc(state.ForwardingRules, func(f *compute.ForwardingRule) bool {
+				return f.IPAddress == g.ip.String()
+			})
 		if g.ip.IsValid() && !held {
 			r.t.Errorf("after %s %s, nothing holds %s's IP %s", call.Method, call.Resource, name, g.ip)
 		}
@@ -123,7 +129,9 @@ func (r *rig) checkGuards(call fake.Call) {
 }
 
 func (r *rig) rulesOf(name string) []*compute.ForwardingRule {
-	return slices.DeleteFunc(r.cloud.Dump().ForwardingRules, func(f *compute.ForwardingRule) bool { return !strings.HasPrefix(f.Name, r.base(name)) })
+	return slices.DeleteFunc(r.cloud.Dump().ForwardingRules, func(f *compute.ForwardingRule) bool {
+		return !strings.HasPrefix(f.Name, r.base(name))
+	})
 }
 
 func (r *rig) firewall(name string) *compute.Firewall { return firewallIn(r.cloud.Dump(), name) }
@@ -142,7 +150,8 @@ func find[T any](items []*T, match func(*T) bool) *T {
 func (r *rig) expectCondition(name string, reason loadbalancer.Reason) {
 	r.t.Helper()
 	condition := meta.FindStatusCondition(r.service(name).Status.Conditions, report.ConditionInSync)
-	if condition == nil || condition.Reason != string(reason) || (condition.Status == "True") != (reason == loadbalancer.ReasonInSync) {
+	if condition == nil || condition.Reason != string(reason) ||
+		(condition.Status == "True") != (reason == loadbalancer.ReasonInSync) {
 		r.t.Fatalf("%s has condition %+v, want reason %s", name, condition, reason)
 	}
 }
@@ -177,8 +186,19 @@ func (r *rig) expectRule(state fake.State, service *v1.Service, rule *compute.Fo
 		internal, global   bool
 		checkPort          int64
 	}
-	got := shape{ip: rule.IPAddress, tier: rule.NetworkTier, internal: rule.LoadBalancingScheme == "INTERNAL", global: rule.AllowGlobalAccess}
-	want := shape{ip: r.ip(service.Name).String(), tier: got.tier, internal: isInternal(service), affinity: "NONE", checkPort: 10256}
+	got := shape{
+		ip:       rule.IPAddress,
+		tier:     rule.NetworkTier,
+		internal: rule.LoadBalancingScheme == "INTERNAL",
+		global:   rule.AllowGlobalAccess,
+	}
+	want := shape{
+		ip:        r.ip(service.Name).String(),
+		tier:      got.tier,
+		internal:  isInternal(service),
+		affinity:  "NONE",
+		checkPort: 10256,
+	}
 	if service.Spec.SessionAffinity == v1.ServiceAffinityClientIP {
 		want.affinity = "CLIENT_IP"
 	}
@@ -187,9 +207,13 @@ func (r *rig) expectRule(state fake.State, service *v1.Service, rule *compute.Fo
 	}
 	if want.internal {
 		want.global = service.Annotations[keyGlobal] == "true"
-		backend := find(state.BackendServices, func(b *compute.BackendService) bool { return b.SelfLink == rule.BackendService })
+		backend := find(state.BackendServices, func(b *compute.BackendService) bool {
+			return b.SelfLink == rule.BackendService
+		})
 		got.affinity = backend.SessionAffinity
-		got.checkPort = find(state.HealthChecks, func(c *compute.HealthCheck) bool { return c.SelfLink == backend.HealthChecks[0] }).HttpHealthCheck.Port
+		got.checkPort = find(state.HealthChecks, func(c *compute.HealthCheck) bool {
+			return c.SelfLink == backend.HealthChecks[0]
+		}).HttpHealthCheck.Port
 	} else {
 		want.tier = cmp.Or(strings.ToUpper(service.Annotations[keyTier]), got.tier)
 		pool := find(state.TargetPools, func(p *compute.TargetPool) bool { return p.SelfLink == rule.Target })
@@ -197,7 +221,10 @@ func (r *rig) expectRule(state fake.State, service *v1.Service, rule *compute.Fo
 			r.t.Fatalf("%s ends on pool %s", service.Name, pool.Name)
 		}
 		got.affinity = cmp.Or(pool.SessionAffinity, "NONE")
-		if check := find(state.HTTPHealthChecks, func(c *compute.HttpHealthCheck) bool { return slices.Contains(pool.HealthChecks, c.SelfLink) }); check != nil {
+		check := find(state.HTTPHealthChecks, func(c *compute.HttpHealthCheck) bool {
+			return slices.Contains(pool.HealthChecks, c.SelfLink)
+		})
+		if check != nil {
 			got.checkPort = check.Port
 		}
 	}

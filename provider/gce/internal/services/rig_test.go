@@ -121,8 +121,15 @@ func newRig(t testingT, opts fake.Options) *rig {
 			nodes:    cache.NewStore(cache.MetaNamespaceKeyFunc),
 		},
 		opts: Options{Register: func(...metrics.Registerable) {}, Cloud: gce.Config{
-			Project: project, Region: region, Zone: region + "-a", MultiZone: true, Network: network, NodeTags: []string{nodeTag},
-			Subnetwork: cloudapi.Link{Project: network.Project, Scope: "regions/" + region, Collection: "subnetworks", Name: "default"},
+			Project:   project,
+			Region:    region,
+			Zone:      region + "-a",
+			MultiZone: true,
+			Network:   network,
+			NodeTags:  []string{nodeTag},
+			Subnetwork: cloudapi.Link{
+				Project: network.Project, Scope: "regions/" + region, Collection: "subnetworks", Name: "default",
+			},
 		}},
 	}
 	r.operator = r.newAPI(cloudapi.Limits{})
@@ -235,7 +242,9 @@ func (r *rig) patchService(action kubetesting.Action) (bool, runtime.Object, err
 // Event implements record.EventRecorder.
 func (r *rig) Event(object runtime.Object, _, reason, message string) {
 	service, _ := object.(*v1.Service)
-	e := event{service: service.Name, Notice: loadbalancer.Notice{Reason: loadbalancer.Reason(reason), Message: message}}
+	e := event{
+		service: service.Name, Notice: loadbalancer.Notice{Reason: loadbalancer.Reason(reason), Message: message},
+	}
 	if e.Reason == loadbalancer.ReasonInterrupting {
 		e.calls = len(r.cloud.Calls())
 	}
@@ -255,7 +264,8 @@ func (r *rig) said(reason loadbalancer.Reason, parts ...string) []event {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return slices.DeleteFunc(slices.Clone(r.events), func(e event) bool {
-		return e.Reason != reason || slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(e.Message, part) })
+		return e.Reason != reason ||
+			slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(e.Message, part) })
 	})
 }
 
@@ -368,9 +378,12 @@ func (r *rig) reconcile(name string) error {
 		return err
 	}
 	r.edit(name, func(s *v1.Service) {
-		s.Finalizers = slices.DeleteFunc(s.Finalizers, func(f string) bool { return f == servicehelpers.LoadBalancerCleanupFinalizer })
+		s.Finalizers = slices.DeleteFunc(s.Finalizers, func(f string) bool {
+			return f == servicehelpers.LoadBalancerCleanupFinalizer
+		})
 	})
-	if service = r.service(name); service.DeletionTimestamp != nil && len(service.Finalizers) == 0 {
+	service = r.service(name)
+	if service.DeletionTimestamp != nil && len(service.Finalizers) == 0 {
 		return r.store(service, nil)
 	}
 	return nil
@@ -449,7 +462,8 @@ func methods(calls []fake.Call) []string {
 // expectWrites checks the methods that an action writes with, in any order.
 func (r *rig) expectWrites(action func(), want ...string) {
 	r.t.Helper()
-	if got := methods(r.calls(fake.Write, action)); !slices.Equal(slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want))) {
+	got := methods(r.calls(fake.Write, action))
+	if !slices.Equal(slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want))) {
 		r.t.Fatalf("writes %v, want %v", got, want)
 	}
 }

@@ -48,12 +48,17 @@ func TestWhatWeCreatePassesUpstreamsComparisons(t *testing.T) {
 
 		// Upstream does not compare this firewall's destination.
 		firewallIn(upstream.cloud, sharedProbes).DestinationRanges = nil
-		serverSide := []string{"Id", "Kind", "CreationTimestamp", "Fingerprint", "LabelFingerprint", "ForceSendFields", "Size", "ProxyHeader"}
+		serverSide := []string{
+			"Id", "Kind", "CreationTimestamp", "Fingerprint", "LabelFingerprint", "ForceSendFields", "Size",
+			"ProxyHeader",
+		}
 		options := []cmp.Option{
 			cmpopts.EquateEmpty(),
 			cmpopts.SortSlices(strings.Compare),
 			cmpopts.SortSlices(func(a, b *compute.Backend) bool { return a.Group < b.Group }),
-			cmp.FilterPath(func(p cmp.Path) bool { return slices.Contains(serverSide, strings.TrimPrefix(p.Last().String(), ".")) }, cmp.Ignore()),
+			cmp.FilterPath(func(p cmp.Path) bool {
+				return slices.Contains(serverSide, strings.TrimPrefix(p.Last().String(), "."))
+			}, cmp.Ignore()),
 			cmpopts.IgnoreFields(fake.State{}, "Addresses", "Networks", "Subnetworks"),
 			cmpopts.IgnoreFields(compute.InstanceGroup{}, "Network", "Subnetwork"),
 			cmpopts.IgnoreFields(compute.BackendService{}, "Port"),
@@ -101,7 +106,10 @@ func TestGoingBackIsClearedOnlyWhenNothingIsPending(t *testing.T) {
 		prepare       func(*rig)
 	}{
 		{"between two rules", "no forwarding rule", false, func(r *rig) { r.deleteRuleByHand("web") }},
-		{"a refused move", "changes its IP", false, func(r *rig) { r.edit("web", annotation(keyInterruptions, "never"), standard) }},
+		{
+			"a refused move", "changes its IP", false,
+			func(r *rig) { r.edit("web", annotation(keyInterruptions, "never"), standard) },
+		},
 		{"a finished move", "never releases", true, func(r *rig) { r.edit("web", standard); r.converge() }},
 	} {
 		inRig(t, fake.Options{}, func(r *rig) {
@@ -111,7 +119,8 @@ func TestGoingBackIsClearedOnlyWhenNothingIsPending(t *testing.T) {
 			}
 			r.converge()
 			c.prepare(r)
-			if found := r.obstacles("web"); len(found) != 1 || !strings.Contains(found[0].Problem, c.problem) || found[0].Later != c.later {
+			if found := r.obstacles("web"); len(found) != 1 || !strings.Contains(found[0].Problem, c.problem) ||
+				found[0].Later != c.later {
 				r.t.Errorf("%s: %+v", c.name, found)
 			}
 		})

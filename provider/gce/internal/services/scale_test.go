@@ -25,7 +25,8 @@ func (r *rig) expectCost(what string, maxReads, wantWrites int, action func()) {
 	writes := r.calls(fake.Write, func() { reads = r.calls(fake.Read, action) })
 	if len(reads) > maxReads || len(writes) != wantWrites {
 		r.t.Errorf("%s cost %d reads and %d writes, want at most %d and exactly %d: %v",
-			what, len(reads), len(writes), maxReads, wantWrites, slices.Compact(slices.Sorted(slices.Values(methods(reads)))))
+			what, len(reads), len(writes), maxReads, wantWrites,
+			slices.Compact(slices.Sorted(slices.Values(methods(reads)))))
 	}
 }
 
@@ -69,7 +70,8 @@ func TestAFailingAffinityChangeReadsEachMembersHealthOnce(t *testing.T) {
 		r.failing("targetPools.insert", 1000, fake.Fault{Status: http.StatusForbidden, Reason: "forbidden"})
 		r.edit("web", sticky)
 		reads := methods(r.calls(fake.Read, func() { r.reconcileAll() }))
-		if health := slices.DeleteFunc(reads, func(m string) bool { return m != "targetPools.getHealth" }); len(health) != 3 {
+		health := slices.DeleteFunc(reads, func(m string) bool { return m != "targetPools.getHealth" })
+		if len(health) != 3 {
 			r.t.Errorf("%d reads of the health of 3 members", len(health))
 		}
 	})
@@ -90,7 +92,10 @@ func TestMembersGoInBatches(t *testing.T) {
 		r.cloud.OnChange(nil)
 		r.addNodes(1300)
 		r.add("web")
-		if adds := slices.DeleteFunc(methods(r.calls(fake.Write, r.converge)), func(m string) bool { return m != "targetPools.addInstance" }); len(adds) != 2 {
+		adds := slices.DeleteFunc(methods(r.calls(fake.Write, r.converge)), func(m string) bool {
+			return m != "targetPools.addInstance"
+		})
+		if len(adds) != 2 {
 			r.t.Errorf("%d calls added 1,103 members", len(adds))
 		}
 		for _, name := range r.nodeNames()[1:] {
@@ -125,7 +130,8 @@ func TestANewServiceDoesNotWaitForAListing(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			inRig(t, fake.Options{}, func(r *rig) {
-				if r.serve("old"); name == "restart" {
+				r.serve("old")
+				if name == "restart" {
 					r.restart()
 				}
 				release := r.holdFirst("targetPools.list")
@@ -150,13 +156,18 @@ func TestANewServiceDoesNotWaitForAListing(t *testing.T) {
 }
 
 func TestALowQuotaSlowsButCausesNoStorm(t *testing.T) {
-	inRig(t, fake.Options{CallLatency: 20 * time.Millisecond, ReadsPerMinute: 60, WritesPerMinute: 40, ConcurrentOperations: 20}, func(r *rig) {
+	inRig(t, fake.Options{
+		CallLatency: 20 * time.Millisecond, ReadsPerMinute: 60, WritesPerMinute: 40, ConcurrentOperations: 20,
+	}, func(r *rig) {
 		r.cloud.OnChange(nil)
 		r.addServices(100)
 		r.converge()
 		calls := r.cloud.Calls()
-		refused := slices.DeleteFunc(slices.Clone(calls), func(call fake.Call) bool { return call.Status != http.StatusForbidden })
-		if r.t.Logf("%d of %d calls were refused", len(refused), len(calls)); len(refused)*2 > len(calls)-len(refused) {
+		refused := slices.DeleteFunc(slices.Clone(calls), func(call fake.Call) bool {
+			return call.Status != http.StatusForbidden
+		})
+		r.t.Logf("%d of %d calls were refused", len(refused), len(calls))
+		if len(refused)*2 > len(calls)-len(refused) {
 			r.t.Errorf("more than one call was refused for every two that passed")
 		}
 		r.expectAtRest()
@@ -169,7 +180,10 @@ func TestClientSideLimitsKeepUnderTheQuota(t *testing.T) {
 		r.restart()
 		r.addServices(40)
 		r.converge()
-		if at := slices.IndexFunc(r.cloud.Calls(), func(call fake.Call) bool { return call.Status == http.StatusForbidden }); at >= 0 {
+		at := slices.IndexFunc(r.cloud.Calls(), func(call fake.Call) bool {
+			return call.Status == http.StatusForbidden
+		})
+		if at >= 0 {
 			r.t.Errorf("refused: %+v", r.cloud.Calls()[at])
 		}
 	})

@@ -44,7 +44,8 @@ func TestANodeThatIsScaledDownStaysUntilItGoes(t *testing.T) {
 				node := r.addNode("old", region+"-a", nodeTag)
 				r.serve("web", scheme)
 				node = node.DeepCopy()
-				node.Spec.Taints, node.DeletionTimestamp = []v1.Taint{{Key: "ToBeDeletedByClusterAutoscaler"}}, new(metav1.Now())
+				node.Spec.Taints = []v1.Taint{{Key: "ToBeDeletedByClusterAutoscaler"}}
+				node.DeletionTimestamp = new(metav1.Now())
 				r.must(r.cluster.nodes.Update(node))
 				r.expectWrites(r.drift)
 				r.edit("web", sticky)
@@ -72,7 +73,9 @@ func TestTheProviderIDDecidesAndNodesThatAreLeftOutAreNamed(t *testing.T) {
 			"alias": "gce://acme/us-central1-b/vm", "gone": "gce://acme/us-central1-b/gone",
 			"abroad": "gce://acme/europe-west1-b/vm", "odd": "aws:///i-1",
 		} {
-			r.must(r.cluster.nodes.Add(&v1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1.NodeSpec{ProviderID: id}}))
+			r.must(r.cluster.nodes.Add(&v1.Node{
+				ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: v1.NodeSpec{ProviderID: id},
+			}))
 		}
 		r.serve("web")
 		r.expectNodes("web", "node-0", "node-1", "node-2", "vm")
@@ -118,20 +121,25 @@ func TestALostClusterIDIsRecovered(t *testing.T) {
 		r.must(r.cluster.services.Delete(r.service("theirs")))
 		r.storedID = ""
 		r.restart()
-		if r.serve("web"); r.storedID == testID {
+		r.serve("web")
+		if r.storedID == testID {
 			r.t.Errorf("the other cluster's ID was taken")
 		}
 	})
 }
 
 func TestARuleThatIsPointedAtABackendServiceStaysOurs(t *testing.T) {
-	for _, name := range []func(*rig) string{func(*rig) string { return "theirs" }, func(r *rig) string { return r.base("web") }} {
+	for _, name := range []func(*rig) string{
+		func(*rig) string { return "theirs" }, func(r *rig) string { return r.base("web") },
+	} {
 		inRig(t, fake.Options{}, func(r *rig) {
 			r.serve("web")
 			byHand(r, r.api().HealthChecks.Insert(project,
 				&compute.HealthCheck{Name: "theirs", Type: "TCP", TcpHealthCheck: &compute.TCPHealthCheck{Port: 9}}))
 			byHand(r, r.api().RegionBackendServices.Insert(project, region,
-				&compute.BackendService{Name: name(r), HealthChecks: []string{acmeLinks + "global/healthChecks/theirs"}}))
+				&compute.BackendService{
+					Name: name(r), HealthChecks: []string{acmeLinks + "global/healthChecks/theirs"},
+				}))
 			byHand(r, r.api().ForwardingRules.SetTarget(project, region, r.base("web"),
 				&compute.TargetReference{Target: acmeLinks + "regions/us-central1/backendServices/" + name(r)}))
 			r.restart()
@@ -196,7 +204,9 @@ func TestADeniedListOfFirewallsDoesNotMeanThatThereAreNone(t *testing.T) {
 }
 
 func TestFirewallWritesAreConfirmedWithoutTheirOperations(t *testing.T) {
-	inRig(t, fake.Options{NetworkProject: "host", DenyHostOperations: true, OperationLatency: 5 * time.Second}, func(r *rig) {
+	inRig(t, fake.Options{
+		NetworkProject: "host", DenyHostOperations: true, OperationLatency: 5 * time.Second,
+	}, func(r *rig) {
 		r.serve("web")
 		r.edit("web", sources("192.0.2.0/24"))
 		r.expectWrites(r.converge, "firewalls.patch")
@@ -213,7 +223,10 @@ func TestAnotherNetworksResourcesAreNoClash(t *testing.T) {
 				Subnetwork: regional + "subnetworks/far",
 			}},
 			ForwardingRules: []*compute.ForwardingRule{{
-				SelfLink: regional + "forwardingRules/users-far", IPAddress: ip, LoadBalancingScheme: "INTERNAL", AllPorts: true,
+				SelfLink:            regional + "forwardingRules/users-far",
+				IPAddress:           ip,
+				LoadBalancingScheme: "INTERNAL",
+				AllPorts:            true,
 				// The network has our network's name, in another project.
 				Network:    "https://www.googleapis.com/compute/v1/projects/far/global/networks/default",
 				Subnetwork: regional + "subnetworks/far", BackendService: regional + "backendServices/far",
@@ -221,7 +234,9 @@ func TestAnotherNetworksResourcesAreNoClash(t *testing.T) {
 		}))
 		r.serve("web", internal, onIP(ip))
 		r.expectAtRest()
-		if !slices.ContainsFunc(r.cloud.Dump().Addresses, func(a *compute.Address) bool { return a.Name == r.base("web") }) {
+		if !slices.ContainsFunc(r.cloud.Dump().Addresses, func(a *compute.Address) bool {
+			return a.Name == r.base("web")
+		}) {
 			r.t.Errorf("%s is not reserved in our network", ip)
 		}
 		r.deleteAll()

@@ -26,7 +26,9 @@ const (
 
 func annotate(p *report.Patch, service *v1.Service, outcome reconcile.Outcome) {
 	p.Metadata.Annotations = map[string]*string{}
-	for key, name := range map[string]string{annotationTargetPool: outcome.TargetPool, annotationBackendService: outcome.BackendService} {
+	for key, name := range map[string]string{
+		annotationTargetPool: outcome.TargetPool, annotationBackendService: outcome.BackendService,
+	} {
 		switch {
 		case service.Annotations[key] == name:
 		case name == "":
@@ -115,7 +117,8 @@ func (b *Balancers) release(ctx context.Context, state *serviceState, service *v
 	var patch report.Patch
 	patch.Metadata.DropFinalizers = planner.UpstreamFinalizersOn(service)
 	if service.DeletionTimestamp == nil {
-		if state.condition != nil || meta.FindStatusCondition(service.Status.Conditions, report.ConditionInSync) != nil {
+		if state.condition != nil ||
+			meta.FindStatusCondition(service.Status.Conditions, report.ConditionInSync) != nil {
 			patch.DropCondition(report.ConditionInSync)
 		}
 		if b.opts.AnnotateServices {

@@ -50,9 +50,14 @@ func changes() []change {
 	replaceNode := func(r *rig) { r.removeNode("node-0"); r.addNode("node-new", region+"-b", nodeTag) }
 	return []change{
 		{name: "create", creates: true, writes: []string{
-			"addresses.insert", "httpHealthChecks.insert", "firewalls.insert", "firewalls.insert", "targetPools.insert", "forwardingRules.insert",
+			"addresses.insert", "httpHealthChecks.insert", "firewalls.insert", "firewalls.insert", "targetPools.insert",
+			"forwardingRules.insert",
 		}},
-		{name: "create local mixed", creates: true, edits: []edit{local(30000), sticky, ports("53", "53/UDP"), annotation(keyTier, "Standard")}},
+		{
+			name:    "create local mixed",
+			creates: true,
+			edits:   []edit{local(30000), sticky, ports("53", "53/UDP"), annotation(keyTier, "Standard")},
+		},
 		{name: "affinity", edits: []edit{sticky}, writes: slices.Concat(poolSwap, poolSwap)},
 		{name: "affinity with two rules", before: []edit{sticky, ports("53", "53/UDP")}, edits: []edit{unsticky}},
 		{name: "to local", edits: []edit{local(30000)}, writes: checkSwap},
@@ -60,12 +65,27 @@ func changes() []change {
 		{name: "check port", before: []edit{local(30000)}, edits: []edit{local(30001)},
 			writes: []string{"firewalls.patch", "httpHealthChecks.patch", "firewalls.patch"}},
 		{name: "port removed", before: []edit{ports("80", "443")}, edits: []edit{ports("80")}, writes: firewallOnly},
-		{name: "port added inside", before: []edit{ports("80", "443")}, edits: []edit{ports("80", "100", "443")}, writes: firewallOnly},
+		{
+			name:   "port added inside",
+			before: []edit{ports("80", "443")},
+			edits:  []edit{ports("80", "100", "443")},
+			writes: firewallOnly,
+		},
 		{name: "port added outside", edits: []edit{ports("80", "443")}, writes: furtherRule},
 		{name: "second protocol", edits: []edit{ports("80", "80/UDP")}, writes: furtherRule},
-		{name: "protocol removed", before: []edit{ports("80", "53/UDP")}, edits: []edit{ports("53/UDP")}, effect: reshapes},
+		{
+			name:   "protocol removed",
+			before: []edit{ports("80", "53/UDP")},
+			edits:  []edit{ports("53/UDP")},
+			effect: reshapes,
+		},
 		{name: "port replaced", edits: []edit{ports("81")}, effect: reshapes},
-		{name: "sources", before: []edit{sources("192.0.2.0/24")}, edits: []edit{sources("198.51.100.0/24", "192.0.2.0/25")}, writes: firewallOnly},
+		{
+			name:   "sources",
+			before: []edit{sources("192.0.2.0/24")},
+			edits:  []edit{sources("198.51.100.0/24", "192.0.2.0/25")},
+			writes: firewallOnly,
+		},
 		{name: "nodes", apply: replaceNode, writes: []string{"targetPools.addInstance", "targetPools.removeInstance"}},
 		{name: "node tags", apply: func(r *rig) {
 			for _, name := range r.nodeNames() {
@@ -75,32 +95,85 @@ func changes() []change {
 			r.opts.Cloud.NodeTags = nil
 			r.restart()
 		}},
-		{name: "everything at once", edits: []edit{sticky, local(30000), ports("80", "443", "53/UDP"), sources("192.0.2.0/24")}},
-		{name: "exact shape", before: []edit{ports("80", "443")}, edits: []edit{ports("80"), annotation(keyInterruptions, "allowed")}, effect: interrupts},
+		{
+			name:  "everything at once",
+			edits: []edit{sticky, local(30000), ports("80", "443", "53/UDP"), sources("192.0.2.0/24")},
+		},
+		{
+			name:   "exact shape",
+			before: []edit{ports("80", "443")},
+			edits:  []edit{ports("80"), annotation(keyInterruptions, "allowed")},
+			effect: interrupts,
+		},
 		{name: "tier", before: []edit{local(30000)}, edits: []edit{annotation(keyTier, "Standard")}, effect: moves},
-		{name: "another IP", effect: moves, apply: func(r *rig) { r.edit("web", onIP(r.reserve(compute.Address{Name: "users-ip"}))) }},
+		{
+			name:   "another IP",
+			effect: moves,
+			apply:  func(r *rig) { r.edit("web", onIP(r.reserve(compute.Address{Name: "users-ip"}))) },
+		},
 		{name: "delete", edits: []edit{deleted}, effect: reshapes},
-		{name: "change of type", before: []edit{local(30000), ports("80", "53/UDP")}, edits: []edit{clusterIP}, effect: reshapes},
+		{
+			name:   "change of type",
+			before: []edit{local(30000), ports("80", "53/UDP")},
+			edits:  []edit{clusterIP},
+			effect: reshapes,
+		},
 
 		{name: "internal create", creates: true, edits: []edit{internal}},
-		{name: "internal create many mixed", creates: true, edits: []edit{internal, local(30000), ports("1", "2", "3", "10", "20", "30", "53/UDP")}},
+		{
+			name:    "internal create many mixed",
+			creates: true,
+			edits:   []edit{internal, local(30000), ports("1", "2", "3", "10", "20", "30", "53/UDP")},
+		},
 		{name: "internal create shared", creates: true, edits: []edit{internal, annotation(keyShare, "true")}},
-		{name: "internal affinity", before: []edit{internal}, edits: []edit{sticky}, writes: []string{"regionBackendServices.patch"}},
+		{
+			name:   "internal affinity",
+			before: []edit{internal},
+			edits:  []edit{sticky},
+			writes: []string{"regionBackendServices.patch"},
+		},
 		{name: "internal to local", before: []edit{internal}, edits: []edit{local(30000)}},
 		{name: "internal to cluster", before: []edit{internal, local(30000)}, edits: []edit{clusterPolicy}},
-		{name: "internal global access", before: []edit{internal}, edits: []edit{annotation(keyGlobal, "true")}, writes: []string{"forwardingRules.patch"}},
-		{name: "internal port removed", before: []edit{internal, ports("80", "443")}, edits: []edit{ports("80")}, writes: firewallOnly},
+		{
+			name:   "internal global access",
+			before: []edit{internal},
+			edits:  []edit{annotation(keyGlobal, "true")},
+			writes: []string{"forwardingRules.patch"},
+		},
+		{
+			name:   "internal port removed",
+			before: []edit{internal, ports("80", "443")},
+			edits:  []edit{ports("80")},
+			writes: firewallOnly,
+		},
 		{name: "internal port added", before: []edit{internal}, edits: []edit{ports("80", "443")}, writes: furtherRule},
 		{name: "internal second protocol", before: []edit{internal}, edits: []edit{ports("80", "53/UDP")}},
 		{name: "internal other protocol", before: []edit{internal}, edits: []edit{ports("53/UDP")}, effect: reshapes},
 		{name: "internal nodes", before: []edit{internal}, apply: replaceNode,
-			writes: []string{"instanceGroups.addInstances", "instanceGroups.removeInstances", "regionBackendServices.patch"}},
-		{name: "internal shared affinity", before: []edit{internal, annotation(keyShare, "true")}, edits: []edit{sticky}, effect: interrupts},
-		{name: "internal subnet", before: []edit{internal}, edits: []edit{annotation(keySubnet, "other")}, effect: moves},
+			writes: []string{
+				"instanceGroups.addInstances", "instanceGroups.removeInstances", "regionBackendServices.patch",
+			}},
+		{
+			name:   "internal shared affinity",
+			before: []edit{internal, annotation(keyShare, "true")},
+			edits:  []edit{sticky},
+			effect: interrupts,
+		},
+		{
+			name:   "internal subnet",
+			before: []edit{internal},
+			edits:  []edit{annotation(keySubnet, "other")},
+			effect: moves,
+		},
 		{name: "to internal", edits: []edit{internal}, effect: moves},
 		{name: "to external", before: []edit{internal}, edits: []edit{external}, effect: moves},
 		{name: "to external, local", before: []edit{internal, local(30000)}, edits: []edit{external}, effect: moves},
-		{name: "internal delete", before: []edit{internal, ports("80", "53/UDP")}, edits: []edit{deleted}, effect: reshapes},
+		{
+			name:   "internal delete",
+			before: []edit{internal, ports("80", "53/UDP")},
+			edits:  []edit{deleted},
+			effect: reshapes,
+		},
 	}
 }
 
@@ -114,11 +187,13 @@ func (c change) begin(r *rig) (check func()) {
 		r.serve("web", c.before...)
 		ip, rules = r.ip("web"), r.rulesOf("web")
 		guard := r.guard("web")
-		if guard.mayInterrupt = c.effect >= interrupts; c.effect == moves {
+		guard.mayInterrupt = c.effect >= interrupts
+		if c.effect == moves {
 			guard.ip = netip.Addr{}
 		}
 	}
-	if r.edit("web", c.edits...); c.apply != nil {
+	r.edit("web", c.edits...)
+	if c.apply != nil {
 		c.apply(r)
 	}
 	return func() {
@@ -131,7 +206,8 @@ func (c change) begin(r *rig) (check func()) {
 			r.t.Fatalf("the IP went from %s to %s", ip, r.ip("web"))
 		}
 		for _, rule := range rules {
-			if c.effect == hitless && find(r.rulesOf("web"), func(f *compute.ForwardingRule) bool { return f.Id == rule.Id }) == nil {
+			if c.effect == hitless &&
+				find(r.rulesOf("web"), func(f *compute.ForwardingRule) bool { return f.Id == rule.Id }) == nil {
 				r.t.Fatalf("rule %s was replaced", rule.Name)
 			}
 		}
@@ -142,7 +218,13 @@ func (c change) begin(r *rig) (check func()) {
 func bothReadings() []fake.Options {
 	return []fake.Options{
 		{PageSize: 2},
-		{RefuseInUseAddressDelete: true, ErrorsInOperations: true, OmitDefaultAffinity: true, EarlyWait: true, ProbeIdlePools: true},
+		{
+			RefuseInUseAddressDelete: true,
+			ErrorsInOperations:       true,
+			OmitDefaultAffinity:      true,
+			EarlyWait:                true,
+			ProbeIdlePools:           true,
+		},
 	}
 }
 
@@ -154,11 +236,15 @@ func TestChanges(t *testing.T) {
 					check := c.begin(r)
 					earlier := len(r.events)
 					writes := r.calls(fake.Write, r.converge)
-					if got := methods(writes); c.writes != nil && !slices.Equal(slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(c.writes))) {
+					got := methods(writes)
+					if c.writes != nil &&
+						!slices.Equal(slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(c.writes))) {
 						r.t.Errorf("writes %v, want %v", got, c.writes)
 					}
 					steps := slices.DeleteFunc(slices.Clone(r.events[earlier:]), func(e event) bool {
-						return !slices.Contains([]loadbalancer.Reason{loadbalancer.ReasonCreated, loadbalancer.ReasonUpdated, loadbalancer.ReasonDeleted}, e.Reason)
+						return !slices.Contains([]loadbalancer.Reason{
+							loadbalancer.ReasonCreated, loadbalancer.ReasonUpdated, loadbalancer.ReasonDeleted,
+						}, e.Reason)
 					})
 					if len(steps) != len(writes) {
 						r.t.Errorf("%d Events for %d writes: %v", len(steps), len(writes), methods(writes))
@@ -229,7 +315,8 @@ func TestCrashSweep(t *testing.T) {
 							}
 						}()
 						check := c.begin(r)
-						if happened = r.syncWith(what, nth); !happened && nth == 1 {
+						happened = r.syncWith(what, nth)
+						if !happened && nth == 1 {
 							r.t.Fatalf("the change made no write")
 						}
 						r.converge()
@@ -264,7 +351,8 @@ func TestGuardsNoticeADarkPortAndALostIP(t *testing.T) {
 		complaints := &countingT{testingT: r.t}
 		r.t = complaints
 		r.must(cloudapi.Write(r.ctx, r.operator, r.api().ForwardingRules.Delete(project, region, r.base("web"))))
-		if r.t = complaints.testingT; complaints.errors != 2 {
+		r.t = complaints.testingT
+		if complaints.errors != 2 {
 			r.t.Errorf("%d complaints, want one of the port and one of the IP", complaints.errors)
 		}
 	})

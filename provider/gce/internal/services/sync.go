@@ -112,6 +112,11 @@ func (b *Balancers) sync(ctx context.Context, service *v1.Service, why trigger) 
 	r.unchanged, r.state.deleted = r.state.syncedAs(service), false
 	r.ingress = service.Status.LoadBalancer.Ingress
 
+	if r.state.condition == nil {
+		// A Service's first sync may be the first to list the project, where the last process may have left work.
+		defer b.queue.Add(queue.Background, key{job: jobFindTasks})
+	}
+
 	began := time.Now()
 	outcome, err := core.Sync(klog.NewContext(ctx, r.logger), reconcile.Request{
 		Service: service, Delete: why == onDelete, Reloaded: why == onDrift,
@@ -158,10 +163,6 @@ func (r *run) reportStep(step reconcile.Step, serving reconcile.Outcome) {
 
 func (r *run) queueRest(outcome reconcile.Outcome) {
 	r.enqueueTasks(outcome.Tasks, r.service)
-	if r.state.condition == nil {
-		// This process has only now listed the project, where the last one may have left work.
-		r.queue.Add(queue.Background, key{job: jobFindTasks})
-	}
 	if r.why != onDelete && outcome.More {
 		r.enqueue(queue.Background, r.service, request{trigger: onNodes})
 	} else if r.why != onDelete && outcome.RetryAfter > 0 {

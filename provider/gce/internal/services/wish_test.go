@@ -95,7 +95,8 @@ func TestANodeThatComesBackIsNotRemoved(t *testing.T) {
 func TestTheSafePartsOfARefusedEditGoAhead(t *testing.T) {
 	for name, scheme := range schemes() {
 		for refusal, refused := range map[loadbalancer.Reason]edit{
-			loadbalancer.ReasonAddressUnavailable: onIP("192.0.2.7"), loadbalancer.ReasonInvalidService: onIP("192.0.2"),
+			loadbalancer.ReasonAddressUnavailable: onIP("192.0.2.7"),
+			loadbalancer.ReasonInvalidService:     onIP("192.0.2"),
 		} {
 			t.Run(name+"/"+string(refusal), func(t *testing.T) {
 				inRig(t, fake.Options{}, func(r *rig) {
@@ -159,7 +160,9 @@ func TestADroppedFinalizer(t *testing.T) {
 		"is put back":    {func(r *rig) { r.edit("web", noFinalizers) }, true},
 		"and a deletion": {func(r *rig) { r.must(r.store(r.service("web"), nil)) }, false},
 		"and a new type": {func(r *rig) { r.edit("web", noFinalizers, clusterIP) }, false},
-		"beside another": {func(r *rig) { r.edit("web", noFinalizers, finalizer("example.com/other"), deleted) }, false},
+		"beside another": {
+			func(r *rig) { r.edit("web", noFinalizers, finalizer("example.com/other"), deleted) }, false,
+		},
 	} {
 		inRig(t, fake.Options{}, func(r *rig) {
 			r.serve("web")

@@ -132,7 +132,9 @@ func (b *Balancers) nodeChanged(before, after any) {
 	b.allocator.poolsChanged()
 }
 
-func (b *Balancers) enqueue(service *v1.Service) { b.queue.Add(queue.Urgent, cache.MetaObjectToName(service)) }
+func (b *Balancers) enqueue(service *v1.Service) {
+	b.queue.Add(queue.Urgent, cache.MetaObjectToName(service))
+}
 
 func (b *Balancers) round(ctx context.Context, name cache.ObjectName) error {
 	service, err := b.services.Services(name.Namespace).Get(name.Name)
