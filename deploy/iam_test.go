@@ -34,7 +34,8 @@ func computeCalls(t *testing.T) []string {
 		Mode:    packages.NeedTypes | packages.NeedTypesInfo | packages.NeedSyntax | packages.NeedName,
 		Context: t.Context(),
 	}
-	loaded, err := packages.Load(config, module+"/loadbalancer/...", module+"/provider/...", module+"/cmd/...")
+	loaded, err := packages.Load(config, module+"/loadbalancer/...", module+"/provider/...", module+"/cmd/...",
+		module+"/internal/...")
 	if err != nil || packages.PrintErrors(loaded) > 0 {
 		t.Fatalf("load the packages: %v", err)
 	}

@@ -30,6 +30,8 @@ func TestFaults(t *testing.T) {
 	web, inside := r.serve(t, "web"), r.serve(t, "inside", internal())
 
 	t.Run("status and plan work during a zone outage", func(t *testing.T) {
+		// The next case must not begin until the controller has seen the zone come back.
+		defer r.awaitDriftPass(t)
 		defer r.Cloud.Break(fake.Outage{Zone: gce.NodeZone(1)})()
 		l.run(t, "", "status", 0, "default/web", web.ip.String(), "default/inside", inside.ip.String())
 		l.run(t, "", "plan --detailed-exitcode", 0)
