@@ -194,3 +194,67 @@ func TestInterruptionsNeverRefusesAMove(t *testing.T) {
 		}
 	}
 }
+
+func TestWhatIsAtRestIsWhatIsBuilt(t *testing.T) {
+	const local = "externalTrafficPolicy: Local, healthCheckNodePort: 30000"
+	for _, m := range []manifest{{}, {"", sticky}, {"", local}, {internal, twoPorts}, {internal, local}} {
+		in := atRest(t, m)
+		chosen, err := resolve(*in)
+		if err != nil {
+			t.Fatal(err)
+		}
+		// A reservation that exists is only kept, so it is not built.
+		live := maps.Clone(in.Observed.Resources)
+		delete(live, in.Spec.Base.Key(model.KindAddress))
+		if built := build(chosen); fmt.Sprint(built) != fmt.Sprint(live) {
+			t.Errorf("%v builds\n%v\nand is at rest with\n%v", m, built, live)
+		}
+	}
+}
+
+func TestTheSafePartsOfARefusedEdit(t *testing.T) {
+	const badIP, narrow = "loadBalancerIP: 192.0.2.7, ", "loadBalancerSourceRanges: [10.0.0.0/8]"
+	for name, c := range map[string]struct {
+		before, after manifest
+		nodes         []string
+		steps, waits  string
+	}{
+		"narrower ranges": {manifest{}, manifest{"", badIP + narrow}, nil, "update firewall", "the IP"},
+		"wider ranges":    {manifest{"", narrow}, manifest{"", badIP}, nil, "", "the IP, the source ranges"},
+		"a port":          {manifest{}, manifest{"", badIP + twoPorts}, nil, "", "the IP, the ports"},
+		"the type":        {manifest{}, manifest{internal, sticky}, nil, "", "the type, the session affinity"},
+		"other nodes": {
+			manifest{}, manifest{"", badIP}, []string{"node-2"}, "update target pool, update target pool", "the IP",
+		},
+	} {
+		in := atRest(t, c.before)
+		in.ask(t, c.after)
+		if c.nodes != nil {
+			in.Nodes = nodeSetOf(c.nodes...)
+		}
+		result := PlanSafeParts(*in, true)
+		var steps []string
+		for _, step := range result.Steps {
+			steps = append(steps, fmt.Sprint(step.Verb, " ", step.Kind))
+		}
+		if strings.Join(steps, ", ") != c.steps || strings.Join(result.Waits, ", ") != c.waits {
+			t.Errorf("%s: the steps are %q, and %q wait", name, steps, result.Waits)
+		}
+	}
+}
+
+func TestAFilterDropsWhatDependsOnADroppedStep(t *testing.T) {
+	in := atRest(t, manifest{})
+	in.ask(t, manifest{"", twoPorts})
+	in.Nodes = nodeSetOf("node-0", "node-1", "node-2")
+	result, err := Plan(*in)
+	if err != nil || len(result.Steps) != 3 {
+		t.Fatalf("%v: %v", result.Steps, err)
+	}
+	// The steps add a node, add a rule, and open its port. Only the last needs another.
+	for failed, want := range []int{2, 1, 2} {
+		if left := result.WithoutFailed(result.Steps[failed : failed+1]).Steps; len(left) != want {
+			t.Errorf("without %s there are %v", result.Steps[failed], left)
+		}
+	}
+}
