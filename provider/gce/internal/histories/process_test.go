@@ -62,7 +62,7 @@ func (h *history) startLeader(tag string) {
 	h.leader, h.processes = p, append(h.processes, p)
 
 	api, err := cloudapi.New(p.ctx, cloudapi.Options{
-		HTTPClient: &http.Client{Transport: p}, Limits: cloudapi.DefaultLimits(),
+		HTTPClient: &http.Client{Transport: p}, Limits: cloudapi.DefaultLimits(), BeforeWrite: p.checkLease,
 	})
 	must(err)
 	balancers := services.New(services.Options{
@@ -105,6 +105,15 @@ func (p *process) awaitThaw() {
 		case <-p.ctx.Done():
 		}
 	}
+}
+
+// checkLease plays the lease. A stopped process gets no further than asking.
+func (p *process) checkLease() error {
+	p.awaitThaw()
+	if !p.leads.Load() {
+		return errNoLease
+	}
+	return nil
 }
 
 // RoundTrip is the process's way to the cloud.
