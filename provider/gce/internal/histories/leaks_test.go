@@ -38,12 +38,11 @@ func (h *history) checkLeaks() {
 	}
 	for _, s := range v.BackendServices {
 		visit(s.SelfLink, used[s.SelfLink], s.HealthChecks...)
-		for _, backend := range s.Backends {
-			used[backend.Group] = true
-		}
 	}
+	// The groups go with the last internal balancer, even those of zones without nodes.
+	hasInternal := slices.ContainsFunc(v.BackendServices, func(s *compute.BackendService) bool { return used[s.SelfLink] })
 	for _, g := range v.InstanceGroups {
-		visit(g.SelfLink, used[g.SelfLink])
+		visit(g.SelfLink, hasInternal)
 	}
 	for _, c := range v.HTTPHealthChecks {
 		visit(c.SelfLink, used[c.SelfLink], c.Name+"-http-hc", "k8s-"+c.Name+"-http-hc")

@@ -41,7 +41,11 @@ func (w *write) String() string { return w.Method + " " + path.Base(w.Resource) 
 func (h *history) beforeWrite(p *process, r *http.Request) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.lastWrite = time.Now()
+	// Only trying shows whether a VM is still in another balancer's group. If it works, it counts after all.
+	isTaken := func(n *node) bool { return n.inUsersGroup && n.leftAt.IsZero() && strings.Contains(r.URL.Path, n.zone) }
+	if path.Base(r.URL.Path) != "addInstances" || !slices.ContainsFunc(h.nodes, isTaken) {
+		h.lastWrite = time.Now()
+	}
 	switch {
 	case !p.leads.Load():
 		h.failf("a write without the lease", "%s %s", r.Method, r.URL.Path)
@@ -60,6 +64,7 @@ func (h *history) afterWrite(call fake.Call) {
 		h.review(nil)
 		return
 	}
+	h.lastWrite = time.Now()
 	w := &write{Call: call, before: h.view, knownAt: call.Time.Add(-reactionTime)}
 	w.cachedAt = h.cachedAt(call.Time).Add(-reactionTime)
 	// Only the first attempt to remove something must ask the API server.
