@@ -112,6 +112,11 @@ func (b *Balancers) sync(ctx context.Context, service *v1.Service, why trigger) 
 	r.unchanged, r.state.deleted = r.state.syncedAs(service), false
 	r.ingress = service.Status.LoadBalancer.Ingress
 
+	if r.state.condition == nil {
+		// A Service's first sync may be the first to list the project, where the last process may have left work.
+		defer b.queue.Add(queue.Background, key{job: jobFindTasks})
+	}
+
 	began := time.Now()
 	outcome, err := core.Sync(klog.NewContext(ctx, r.logger), reconcile.Request{
 		Service: service, Delete: why == onDelete, Reloaded: why == onDrift,
