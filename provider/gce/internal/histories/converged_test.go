@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"google.golang.org/api/compute/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/holdfast-lb/holdfast/fake"
@@ -83,18 +82,28 @@ func (h *history) checkServed(rec *record) {
 }
 
 func (h *history) checkClosed(rec *record, flow fake.Flow) {
-	isAnothers := func(f *compute.Firewall) bool {
-		return !rec.owns(f.Name) && anyRangeHolds(f.DestinationRanges, flow.IP)
-	}
-	_, err := h.cloud.Route(flow)
-	if h.view.admits(rec, flow) || (err == nil && !slices.ContainsFunc(h.view.Firewalls, isAnothers)) {
+	if h.view.admits(rec, flow) {
 		h.failf("unwanted traffic gets in", "%s: %s", rec, describeFlow(flow))
+	}
+	if _, err := h.cloud.Route(flow); err != nil || h.view.ruleFor(rec, flow) == nil {
+		return
+	}
+	// An orphan's firewall stays, and a Service on the same IP may have yet to narrow its own.
+	if !slices.ContainsFunc(h.records, func(other *record) bool {
+		return h.view.admits(other, flow) && (other.mayBeOrphan || time.Now().Before(h.dueAt(other)))
+	}) {
+		h.failf("another firewall lets unwanted traffic in", "%s: %s", rec, describeFlow(flow))
 	}
 }
 
 // checkRefused checks the parts that a refusal must not hold back.
 func (h *history) checkRefused(rec *record) {
 	for _, flow := range slices.SortedFunc(maps.Keys(rec.promises), compareFlows) {
+		// If the firewall is lost, ranges that are meant for an internal balancer must not open an external IP.
+		turnsInternal := rec.wish().internal && !siteOf(rec.promises[flow].rule).internal
+		if turnsInternal && rec.tampered && !h.view.admits(rec, flow) {
+			continue
+		}
 		if h.serves(rec, flow) == nil {
 			_, why := h.cloud.Route(flow)
 			h.failf("a refused Service was not repaired", "%s: %s: %v", rec, describeFlow(flow), why)

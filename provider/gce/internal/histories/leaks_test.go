@@ -40,7 +40,7 @@ func (h *history) checkLeaks() {
 		visit(s.SelfLink, used[s.SelfLink], s.HealthChecks...)
 	}
 	// The groups go with the last internal balancer, even those of zones without nodes.
-	hasInternal := slices.ContainsFunc(v.BackendServices, func(s *compute.BackendService) bool { return used[s.SelfLink] })
+	hasInternal := find(v.BackendServices, func(s *compute.BackendService) bool { return used[s.SelfLink] }) != nil
 	for _, g := range v.InstanceGroups {
 		visit(g.SelfLink, hasInternal)
 	}

@@ -25,7 +25,7 @@ type record struct {
 	warnings []*v1.Event
 
 	promises    map[fake.Flow]*promise
-	connections []connection
+	connections []*connection
 	// previousIP is what its predecessor had, if it was restored without a word of that.
 	previousIP string
 
