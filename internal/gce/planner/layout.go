@@ -134,13 +134,14 @@ func (c choices) checkClashes(others []model.ForwardingRule) error {
 // swappedAway returns the ports that the Service owes to peers whose ports it is
 // taking in return. Neither could go first if each kept its rules as they are.
 func (c choices) swappedAway() model.Traffic {
-	owed, surplus := model.Traffic{}, model.Forwarded(c.ownRules()...).Without(c.Spec.Traffic)
+	owed, has := model.Traffic{}, model.Forwarded(c.ownRules()...)
+	lacks, surplus := c.Spec.Traffic.Without(has), has.Without(c.Spec.Traffic)
 	for _, peer := range c.Observed.Peers[c.front.ip] {
 		// The peer's firewall still shows what it had once its rule has gone.
 		firewall, _ := c.firewall(peer.Base.TrafficFirewall())
 		had := model.Forwarded(model.All(c.live().Of(peer.Base), func(model.ForwardingRule) bool { return true })...)
 		givesUp := had.Union(firewall.Allowed).Without(peer.Traffic)
-		if givesUp.Overlaps(c.Spec.Traffic) && (surplus.Overlaps(peer.Traffic) || !had.Overlaps(peer.Traffic)) {
+		if givesUp.Overlaps(lacks) && (surplus.Overlaps(peer.Traffic) || !had.Overlaps(peer.Traffic)) {
 			owed = owed.Union(peer.Traffic.Without(c.Spec.Traffic))
 		}
 	}

@@ -145,6 +145,10 @@ func (p *Project) execute(ctx context.Context, action model.Action) (bool, error
 		return false, nil
 	case err != nil:
 		p.operations.noteFailure(action, err)
+		if key.Kind == model.KindInstanceGroup && class == cloudapi.Transient {
+			// The listing shows other Services that the zone is failing, or else what the write has done.
+			p.groupList(key.Zone).Start(ctx)
+		}
 		return false, p.rejected.learn(action, err)
 	case action.Op == model.Insert && leavesIPToServer(action.Resource):
 		return true, p.readOne(ctx, key)

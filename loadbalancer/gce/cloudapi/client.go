@@ -25,8 +25,10 @@ const (
 	maxFailures = 8
 	patience    = time.Hour
 	// attemptTimeout outlasts the two minutes for which the server holds a wait.
-	attemptTimeout  = 150 * time.Second
-	concurrentCalls = 100
+	attemptTimeout = 150 * time.Second
+	// A caller with a retry limit can do without the answer, so a call that hangs is given up sooner.
+	impatientRead, impatientWrite = 20 * time.Second, 5 * time.Second
+	concurrentCalls               = 100
 )
 
 // Limits caps the use of the project's API quota. Zero means no limit.
@@ -162,7 +164,7 @@ func attempt[C Call[C, T], T any](ctx context.Context, c *Client, g *throttle, c
 		return c.beforeWrite()
 	}
 	err := g.pass(ctx, precondition, func() error {
-		attemptCtx, cancel := context.WithTimeout(ctx, attemptTimeout)
+		attemptCtx, cancel := context.WithTimeout(ctx, c.timeout(ctx, g))
 		defer cancel()
 		var err error
 		result, err = call.Context(attemptCtx).Do()
@@ -175,6 +177,17 @@ func attempt[C Call[C, T], T any](ctx context.Context, c *Client, g *throttle, c
 		return err
 	})
 	return result, err
+}
+
+func (c *Client) timeout(ctx context.Context, g *throttle) time.Duration {
+	switch _, limited := apicall.RetryLimit(ctx); {
+	case limited && g == c.reads:
+		return impatientRead
+	case limited && g == c.writes:
+		return impatientWrite
+	default:
+		return attemptTimeout
+	}
 }
 
 func retry(ctx context.Context, retryable func(Class) bool, try func(context.Context) error) error {

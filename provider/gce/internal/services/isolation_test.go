@@ -84,6 +84,16 @@ func TestAFailingZoneStopsNothingElse(t *testing.T) {
 	}
 }
 
+func TestAZoneThatBeginsToHangDelaysTheFirstInternalServiceOnlyBriefly(t *testing.T) {
+	inRig(t, fake.Options{}, func(r *rig) {
+		r.serve("outside")
+		r.cloud.Break(fake.Outage{Zone: region + "-c", Hang: true})
+		r.add("inside", internal)
+		r.within(12*time.Second, "inside")
+		r.expectNodes("inside", "node-0", "node-1")
+	})
+}
+
 func TestTheLastInternalServiceGoesDuringAnOutage(t *testing.T) {
 	inRig(t, fake.Options{}, func(r *rig) {
 		r.serve("web", internal)

@@ -308,3 +308,21 @@ func TestARemovedPortDoesNotInterruptForAServiceThatWantsIt(t *testing.T) {
 		r.expectCondition("second", loadbalancer.ReasonPortClash)
 	})
 }
+
+func TestARefusedServiceClosesAPortThatItHasGivenUp(t *testing.T) {
+	for _, scheme := range schemes() {
+		inRig(t, fake.Options{}, func(r *rig) {
+			r.serve("open", scheme, ports("81"))
+			ip := r.ip("open")
+			r.serve("holder", scheme, onIP(ip.String()), ports("443"))
+			r.edit("open", ports("443"))
+			r.add("narrow", scheme, onIP(ip.String()), ports("81"), sources("192.0.2.0/24"))
+			r.reconcileAll()
+			time.Sleep(2 * probeDelay)
+			r.expectCondition("open", loadbalancer.ReasonPortClash)
+			if got := r.admitted(ip, 81); got != "[192.0.2.1]" {
+				r.t.Errorf("the admitted clients are %s", got)
+			}
+		})
+	}
+}
