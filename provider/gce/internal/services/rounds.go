@@ -95,7 +95,7 @@ func (b *Balancers) handle(ctx context.Context, k key) error {
 	case jobNodes:
 		b.enqueueServed(onNodes, func(*v1.Service) bool { return true })
 	case jobDrift:
-		b.queue.AddAfter(queue.Urgent, k, b.opts.DriftInterval)
+		defer b.queue.AddAfter(queue.Urgent, k, b.opts.DriftInterval)
 		if err := b.driftPass(ctx); err != nil && ctx.Err() == nil {
 			klog.FromContext(ctx).Error(err, "Could not look for drift")
 		}
