@@ -72,6 +72,8 @@ type Observed struct {
 
 	// Unreadable holds the zones whose instance groups cannot be read or written now.
 	Unreadable []string
+	// NeverRead holds those among them whose groups are not known at all.
+	NeverRead []string
 	// Busy holds the instance groups that have a long operation running, such as a drain.
 	Busy map[Key]bool
 	// EmptyFor says for how long each instance group without members has been seen so.
@@ -83,8 +85,12 @@ type Observed struct {
 // Peer is another Service on the same IP.
 type Peer struct {
 	Base Base
-	// Traffic is what it asks for on that IP. It is nil if the Service is paused or invalid.
+	// Traffic is what it asks for on that IP. It is nil if the Service cannot be served there.
 	Traffic Traffic
+	// NeverInterrupts says that it will not replace a rule that has a port it wants.
+	NeverInterrupts bool
+	// Successor says that it has the name of the Service that is being deleted.
+	Successor bool
 }
 
 // Op is the API method that a step needs.

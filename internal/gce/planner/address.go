@@ -235,9 +235,14 @@ func (t *transition) reserveIPs() {
 			continue
 		}
 		held = append(held, rule.IP)
-		create(t, model.Address{
-			Name: t.freeName(t.state, model.KindAddress), Owner: t.Spec.Owner, IP: rule.IP, Internal: rule.Internal,
-			Tier: rule.Tier, Subnetwork: rule.Subnetwork,
-		}, t.stepsOnKinds(model.KindAddress)...).Why = "to hold the old IP until the new one serves"
+		t.holdIP(rule).Why = "to hold the old IP until the new one serves"
 	}
+}
+
+// holdIP reserves a rule's ephemeral IP.
+func (t *transition) holdIP(rule model.ForwardingRule) *step {
+	return create(t, model.Address{
+		Name: t.freeName(t.state, model.KindAddress), Owner: t.Spec.Owner, IP: rule.IP, Internal: rule.Internal,
+		Tier: rule.Tier, Subnetwork: rule.Subnetwork,
+	}, t.stepsOnKinds(model.KindAddress)...)
 }

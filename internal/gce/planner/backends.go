@@ -89,9 +89,13 @@ func (backendServices) prepare(t *transition) {
 		}
 		onlyGroups := exists && live.Affinity == backend.Affinity && live.Check == backend.Check
 		// A group must exist before it is attached, even where nothing waits for its members.
-		created := stepsWhere(t.last, func(group model.Key) bool {
-			return slices.Contains(backend.Groups, group) && !t.live().Has(group)
-		})
+		var created []stepID
+		for id, s := range t.steps {
+			group := s.Action.Resource.Key()
+			if s.Action.Op == model.Insert && slices.Contains(backend.Groups, group) && len(t.stepsOn(group)) == 0 {
+				created = append(created, stepID(id))
+			}
+		}
 		t.optionally(onlyGroups && t.hasStayingMember(live.Groups), func() {
 			ensure(t, backend, slices.Concat(ready, created)...)
 		})
@@ -104,7 +108,7 @@ func (backendServices) finish(t *transition) {
 	added := t.memberSteps()
 	t.optionally(true, func() {
 		for _, group := range model.All(t.wanted, func(model.InstanceGroup) bool { return true }) {
-			t.drains = append(t.drains, t.removeMembers(group.Key(), group.Members, added...)...)
+			t.groupMembers = append(t.groupMembers, t.removeMembers(group.Key(), group.Members, added...)...)
 		}
 		for _, key := range t.targets {
 			wanted, _ := model.Find[model.BackendService](t.wanted, key)

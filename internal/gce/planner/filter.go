@@ -22,14 +22,14 @@ func refuseInterruptions(result Result, policy Interruptions) error {
 	return nil
 }
 
-// WithoutDrains leaves out the removal of nodes from instance groups, and returns
-// those groups. A drain can take an hour, so it is done apart from any one Service.
-func (r Result) WithoutDrains() (Result, []model.Key) {
+// WithoutGroupMembers leaves out changes to the members of instance groups that serve
+// already, and returns those groups. Such a change is made once for all Services, and a drain can take an hour.
+func (r Result) WithoutGroupMembers() (Result, []model.Key) {
 	var groups []model.Key
-	for _, id := range r.drains {
+	for _, id := range r.groupMembers {
 		groups = append(groups, r.Steps[id].Action.Resource.Key())
 	}
-	return r.without(func(id stepID) bool { return slices.Contains(r.drains, id) }), model.KeySet(groups)
+	return r.without(func(id stepID) bool { return slices.Contains(r.groupMembers, id) }), model.KeySet(groups)
 }
 
 // WithoutFailed leaves out the steps that have just failed, so that the others can go on.
@@ -42,7 +42,7 @@ func (r Result) WithoutFailed(failed []step) Result {
 // without returns the plan without some steps, and without those that need them.
 func (r Result) without(drop func(stepID) bool) Result {
 	filtered := r
-	filtered.Steps, filtered.drains = nil, nil
+	filtered.Steps, filtered.groupMembers = nil, nil
 	moved := map[stepID]stepID{}
 	for n, s := range r.Steps {
 		id, possible := stepID(n), true
@@ -58,8 +58,8 @@ func (r Result) without(drop func(stepID) bool) Result {
 			continue
 		}
 		moved[id] = filtered.Steps.Add(s, after...)
-		if slices.Contains(r.drains, id) {
-			filtered.drains = append(filtered.drains, moved[id])
+		if slices.Contains(r.groupMembers, id) {
+			filtered.groupMembers = append(filtered.groupMembers, moved[id])
 		}
 	}
 	return filtered

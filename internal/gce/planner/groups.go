@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -35,6 +36,10 @@ func (in Input) eligibleByZone() (byZone map[string][]model.VM, surplus []model.
 	return byZone, surplus
 }
 
+func (in Input) groupIn(zone string) model.Key {
+	return model.Key{Kind: model.KindInstanceGroup, Zone: zone, Name: in.Config.GroupName()}
+}
+
 func (in Input) liveGroups() []model.InstanceGroup {
 	return model.All(in.live(), func(model.InstanceGroup) bool { return true })
 }
@@ -46,26 +51,25 @@ func (in Input) planGroups() groupPlan {
 		plan.serves = len(plan.eligible) > 0
 		return plan
 	}
-	for zone := range plan.eligible {
-		group := model.InstanceGroup{Zone: zone, Name: in.Config.GroupName()}
-		if !in.live().Has(group.Key()) && !in.unreadable(zone) {
-			plan.wanted = append(plan.wanted, group)
-		}
-	}
-	set, servesNow := model.Resources{}, false
-	for _, group := range plan.wanted {
-		set.Add(group)
-		servesNow = servesNow || len(model.Common(group.Members, plan.eligible[group.Zone])) > 0
-	}
-	plan.wanted = model.All(set, func(model.InstanceGroup) bool { return true })
-
+	servesNow := slices.ContainsFunc(plan.wanted, func(group model.InstanceGroup) bool {
+		return len(model.Common(group.Members, plan.eligible[group.Zone])) > 0
+	})
 	// A busy group is waited for only if there is no other way to get a member.
 	fixed := func(group model.InstanceGroup) bool {
 		return in.unreadable(group.Zone) || in.Observed.Busy[group.Key()] && servesNow
 	}
+	for zone := range plan.eligible {
+		group := model.InstanceGroup{Zone: zone, Name: in.Config.GroupName()}
+		if !in.live().Has(group.Key()) && !fixed(group) {
+			plan.wanted = append(plan.wanted, group)
+		}
+	}
+	slices.SortStableFunc(plan.wanted, func(a, b model.InstanceGroup) int { return cmp.Compare(a.Zone, b.Zone) })
+
 	plan.serves = servesNow || slices.ContainsFunc(plan.wanted, func(group model.InstanceGroup) bool {
 		return !fixed(group) && len(in.withoutRejected(plan.eligible[group.Zone])) > 0
 	})
+	plan.serves = plan.serves && !in.firewallAdmitsNoNode()
 	for i, group := range plan.wanted {
 		if plan.serves && !fixed(group) {
 			plan.wanted[i].Members = in.Nodes.atRest(group.Members, in.withoutRejected(plan.eligible[group.Zone]))
@@ -119,7 +123,7 @@ func (c choices) groupsRetryAfter() time.Duration {
 		}
 	}
 	for zone := range eligible {
-		if c.unreadable(zone) {
+		if c.unreadable(zone) || c.Observed.Busy[c.groupIn(zone)] {
 			delays = append(delays, RetryInterval)
 		}
 	}
@@ -134,7 +138,7 @@ func (c choices) nodesLeftOutOfGroups(add func(cause string, names ...string)) {
 	add(fmt.Sprintf("do not fit in their zone's instance group of %d", maxGroupSize), c.Nodes.namesOf(surplus)...)
 	add("are in another subnetwork than the instance groups", c.Nodes.namesOf(c.Nodes.otherSubnet)...)
 	for _, zone := range c.Observed.Unreadable {
-		key := model.Key{Kind: model.KindInstanceGroup, Zone: zone, Name: c.Config.GroupName()}
+		key := c.groupIn(zone)
 		if !c.Config.UnmanagedGroups {
 			missing := model.Without(eligible[zone], model.MembersOf(c.live()[key]))
 			add("cannot join their instance group while zone "+zone+" fails", c.Nodes.namesOf(missing)...)
@@ -160,7 +164,9 @@ func (t *transition) fillGroups() []model.Key {
 				create(t, model.InstanceGroup{Zone: group.Zone, Name: group.Name}, t.stepsOn(t.check)...).
 					Why = "the zone has nodes"
 			}
-			t.addMembers(key, group.Members)
+			if added := t.addMembers(key, group.Members); serves {
+				t.groupMembers = append(t.groupMembers, added...)
+			}
 		})
 	}
 	return keys
@@ -173,9 +179,9 @@ func (t *transition) hasStayingMember(groups []model.Key) bool {
 	})
 }
 
-// PlanDrain removes old nodes from one group, for all the backend services that
-// use it. It waits while any of those would be left without a member.
-func PlanDrain(in Input, key model.Key, users []model.BackendService) Result {
+// PlanGroup brings the members of one live group in line, for all the backend services
+// that use it. No node is removed while any of those would be left without a member.
+func PlanGroup(in Input, key model.Key, users []model.BackendService) Result {
 	in.Spec.setScheme(Internal)
 	wanted := model.Resources{}
 	for _, group := range in.planGroups().wanted {
@@ -183,7 +189,11 @@ func PlanDrain(in Input, key model.Key, users []model.BackendService) Result {
 	}
 	t := newTransition(choices{Input: in}, wanted)
 	stranded := func(backend model.BackendService) bool { return !t.hasStayingMember(backend.Groups) }
-	if wanted.Has(key) && !slices.ContainsFunc(users, stranded) {
+	if !in.live().Has(key) {
+		return Result{}
+	}
+	t.addMembers(key, model.MembersOf(wanted[key]))
+	if !slices.ContainsFunc(users, stranded) {
 		t.removeMembers(key, model.MembersOf(wanted[key]))
 	}
 	return Result{Steps: t.steps}

@@ -135,11 +135,17 @@ func (c choices) checkClashes(others []model.ForwardingRule) error {
 // taking in return. Neither could go first if each kept its rules as they are.
 func (c choices) swappedAway() model.Traffic {
 	owed, has := model.Traffic{}, model.Forwarded(c.ownRules()...)
-	lacks, surplus := c.Spec.Traffic.Without(has), has.Without(c.Spec.Traffic)
+	// A firewall still shows what its Service had once the rule has gone.
+	own, _ := c.firewall(c.Spec.Base.TrafficFirewall())
+	lacks, surplus := c.Spec.Traffic.Without(has), has.Union(own.Allowed).Without(c.Spec.Traffic)
 	for _, peer := range c.Observed.Peers[c.front.ip] {
-		// The peer's firewall still shows what it had once its rule has gone.
 		firewall, _ := c.firewall(peer.Base.TrafficFirewall())
-		had := model.Forwarded(model.All(c.live().Of(peer.Base), func(model.ForwardingRule) bool { return true })...)
+		rules := model.All(c.live().Of(peer.Base), func(model.ForwardingRule) bool { return true })
+		cannotGo := func(rule model.ForwardingRule) bool { return rule.Forwards(lacks) && rule.Forwards(peer.Traffic) }
+		if peer.NeverInterrupts && slices.ContainsFunc(rules, cannotGo) {
+			continue
+		}
+		had := model.Forwarded(rules...)
 		givesUp := had.Union(firewall.Allowed).Without(peer.Traffic)
 		if givesUp.Overlaps(lacks) && (surplus.Overlaps(peer.Traffic) || !had.Overlaps(peer.Traffic)) {
 			owed = owed.Union(peer.Traffic.Without(c.Spec.Traffic))

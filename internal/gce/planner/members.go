@@ -30,7 +30,7 @@ func (in Input) withoutRejected(vms []model.VM) []model.VM {
 }
 
 // addMembers adds to a pool or group those of the VMs that it lacks, once the firewalls admit them.
-func (t *transition) addMembers(key model.Key, wanted []model.VM) {
+func (t *transition) addMembers(key model.Key, wanted []model.VM) (ids []stepID) {
 	var admitted []stepID
 	for id, s := range t.steps {
 		admits := s.Action.Op == model.Insert || changesField(s, "targetTags")
@@ -40,7 +40,9 @@ func (t *transition) addMembers(key model.Key, wanted []model.VM) {
 	}
 	for batch := range slices.Chunk(model.Without(wanted, model.MembersOf(t.state[key])), maxMembersPerCall) {
 		t.changeMembers(key, model.AddMembers, batch, admitted)
+		ids = append(ids, t.last[key])
 	}
+	return ids
 }
 
 // removeMembers takes out of a pool or group the VMs that are not wanted, and returns its steps.

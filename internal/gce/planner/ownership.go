@@ -44,8 +44,10 @@ const (
 // OwnershipOf is the one test of whether a Service is ours. Only the live
 // resources can show that one is Elsewhere, so with nil the answer is never that.
 func OwnershipOf(cfg model.Config, service *v1.Service, live model.Resources) Ownership {
+	// A Service can lose its finalizer and be deleted before it has any status.
+	terminating := service.Spec.Type == v1.ServiceTypeLoadBalancer && service.DeletionTimestamp != nil
 	begun := servicehelpers.HasLBFinalizer(service) || hasOurCondition(service) ||
-		service.Spec.LoadBalancerClass == nil && len(service.Status.LoadBalancer.Ingress) > 0
+		service.Spec.LoadBalancerClass == nil && (terminating || len(service.Status.LoadBalancer.Ingress) > 0)
 	switch wanted := loadbalancer.WantedBy(service); {
 	case live != nil && belongsElsewhere(cfg, service, live):
 		return Elsewhere

@@ -47,8 +47,8 @@ type Result struct {
 	// RetryAfter, unless zero, is when a later plan may have more to do.
 	RetryAfter time.Duration
 
-	// drains are the steps that remove members from a group which is in use.
-	drains []stepID
+	// groupMembers are the steps that change the members of instance groups, and that no edit needs.
+	groupMembers []stepID
 }
 
 // Plan returns the steps from what is observed to what is wanted, or a
@@ -67,6 +67,7 @@ func Plan(in Input) (Result, error) {
 
 func planDeletion(in Input) Result {
 	t := newTransition(resolveDeletion(in), model.Resources{})
+	t.reserveForSuccessor()
 	t.sweep()
 	return Result{Steps: t.steps}
 }
@@ -77,8 +78,12 @@ func planFor(c choices) Result {
 	t.run()
 
 	result := Result{
-		Steps: t.steps, IP: c.front.ip, ChangesIP: c.changesIP(), RetryAfter: c.retryAfter(), drains: t.drains,
-		Notices: slices.Concat(c.Spec.Notices, c.notices, c.nodesLeftOut(), c.portsStillForwarded()),
+		Steps:        t.steps,
+		IP:           c.front.ip,
+		ChangesIP:    c.changesIP(),
+		RetryAfter:   c.retryAfter(),
+		groupMembers: t.groupMembers,
+		Notices:      slices.Concat(c.Spec.Notices, c.notices, c.nodesLeftOut(), c.portsStillForwarded()),
 	}
 	for _, step := range t.steps.Interruptions() {
 		notice := loadbalancer.Noticef(loadbalancer.ReasonInterrupting, "Traffic will be interrupted: %s", step)

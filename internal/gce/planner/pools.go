@@ -40,8 +40,8 @@ func (targetPools) build(c choices, wanted model.Resources) {
 	if eligible := c.withoutRejected(members); len(eligible) < len(members) {
 		members = model.Set(eligible, model.Common(members, serving))
 	}
-	if len(members) == 0 {
-		// The last members stay: having no node at all is more likely a fault than a wish.
+	if len(members) == 0 || len(serving) > 0 && c.firewallAdmitsNoNode() {
+		// The last members stay: having no usable node is more likely a fault than a wish.
 		members = serving
 	}
 	wanted.Add(model.TargetPool{

@@ -2,7 +2,6 @@ package planner
 
 import (
 	"cmp"
-	"maps"
 	"net/netip"
 	"slices"
 
@@ -16,7 +15,7 @@ import (
 // Rules are touched only for a refusal. After a failure, a missing rule may be
 // one that the edit has deleted, and putting it back would undo the edit at every retry.
 func PlanSafeParts(in Input, refused bool) Result {
-	c := choices{Input: in, partial: true}
+	c := choices{Input: in.withClaimedBalancer(), partial: true}
 	rule, served := c.servingRule()
 	if !served || len(c.rulesOn(rule.IP)) == 0 && !refused {
 		return Result{}
@@ -25,7 +24,8 @@ func PlanSafeParts(in Input, refused bool) Result {
 	c.Spec = c.servedSpec(rule)
 	c.front = c.frontEndOn(rule.IP)
 	c.front.rules.keep = slices.DeleteFunc(c.rulesOn(rule.IP), func(r model.ForwardingRule) bool { return !c.owns(r) })
-	c.narrowToWish(wish)
+	c.admitted = c.admittedPorts(wish)
+	c.narrowSources(wish)
 	if refused && wish.Traffic != nil {
 		c.front.rules = c.repairRules(wish)
 	}
@@ -38,6 +38,20 @@ func PlanSafeParts(in Input, refused bool) Result {
 	result := planFor(c)
 	result.Waits = c.waits(wish)
 	return result
+}
+
+// withClaimedBalancer lets a restored Service that cannot take over yet look after its predecessor's balancer.
+func (in Input) withClaimedBalancer() Input {
+	if len(in.ownRules()) > 0 {
+		return in
+	}
+	predecessors := in.findPredecessors()
+	for _, rule := range in.rulesOn(cmp.Or(in.Spec.Published, in.Spec.Requested)) {
+		if base := rule.Key().Base(); slices.Contains(predecessors, base) {
+			in.Spec.Base, in.Spec.Owner = base, rule.Owner
+		}
+	}
+	return in
 }
 
 // servingRule returns a rule that shows what the balancer is, or what its lost rule was.
@@ -89,25 +103,40 @@ func (c choices) servedSpec(rule model.ForwardingRule) Spec {
 	return spec
 }
 
-// narrowToWish sets the ports and sources: those that the firewall admits now, less what is no longer wanted.
-func (c *choices) narrowToWish(wish Spec) {
-	live, exists := c.firewall(c.Spec.Base.TrafficFirewall())
-	forwarded, others := model.Forwarded(c.front.rules.keep...), model.Forwarded(c.othersRulesOn(c.front.ip)...)
-	// Wishes for an internal balancer must not open an external IP.
-	mayOpen := c.Spec.IsInternal() || !wish.IsInternal()
+// mayOpen is false where the wish is for an internal balancer, and the live one is external.
+func (c choices) mayOpen(wish Spec) bool { return c.Spec.IsInternal() || !wish.IsInternal() }
 
-	c.admitted = live.Allowed.Intersect(forwarded.Union(wish.Traffic))
-	wideOpen := slices.ContainsFunc(slices.Collect(maps.Values(live.Allowed)), model.Ports.All)
-	if wideOpen && wish.Traffic != nil || len(c.admitted) == 0 && mayOpen {
-		c.admitted = wish.Traffic.Intersect(forwarded)
+// admittedPorts returns the wanted ports that the balancer has. While it lacks
+// some, the change of ports waits, and the old ones stay open.
+func (c choices) admittedPorts(wish Spec) model.Traffic {
+	live, _ := c.firewall(c.Spec.Base.TrafficFirewall())
+	forwarded := model.Forwarded(c.front.rules.keep...)
+	admitted := wish.Traffic.Intersect(live.Allowed)
+	if c.mayOpen(wish) {
+		admitted = admitted.Union(wish.Traffic.Intersect(forwarded))
 	}
-	c.admitted = c.admitted.Without(others)
+	// A port that was swapped away has no rule, but is how the other Service recognises the swap.
+	had := forwarded
+	if len(forwarded) > 0 {
+		had = had.Union(c.swappedAway())
+	}
+	if len(live.Allowed.Without(had.Union(wish.Traffic))) > 0 && len(wish.Traffic.Intersect(forwarded)) > 0 {
+		// Someone has opened the firewall further, so it does not show which ports were served.
+		admitted = admitted.Intersect(forwarded)
+	} else if wish.Traffic == nil || len(wish.Traffic.Without(forwarded)) > 0 {
+		admitted = admitted.Union(live.Allowed.Intersect(had))
+	}
+	return admitted.Without(model.Forwarded(c.othersRulesOn(c.front.ip)...))
+}
 
+// narrowSources keeps the sources that the firewall admits now and that are still wanted.
+func (c *choices) narrowSources(wish Spec) {
+	live, exists := c.firewall(c.Spec.Base.TrafficFirewall())
 	c.Spec.Sources = live.Sources
 	if wish.Sources != nil {
 		c.Spec.Sources = model.CommonPrefixes(wish.Sources, live.Sources)
 	}
-	if len(c.Spec.Sources) == 0 && mayOpen {
+	if len(c.Spec.Sources) == 0 && c.mayOpen(wish) {
 		c.Spec.Sources = wish.Sources
 	}
 	c.closed = exists && (len(c.admitted) == 0 || len(c.Spec.Sources) == 0)

@@ -73,8 +73,9 @@ func (t *transition) sweepNodeCheck(check model.Key, after []stepID) {
 	if t.state.Has(firewall) && (t.state.Has(check) || t.Spec.Absent) {
 		t.removeShared(firewall, check, after)
 	}
-	// The check stays while a failing zone has a group, because it is how a later plan finds that group.
-	groupsWait := check.Kind == model.KindHealthCheck && len(t.unusedGroups()) > 0 && !t.Config.UnmanagedGroups
+	// The check stays while a failing zone may have a group, because it is how a later plan finds that group.
+	groupsWait := check.Kind == model.KindHealthCheck && !t.Config.UnmanagedGroups &&
+		len(t.unusedGroups())+len(t.Observed.NeverRead) > 0
 	if t.state.Has(check) && !groupsWait {
 		t.removeShared(check, check, slices.Concat(after, t.stepsOn(firewall), t.stepsOnKinds(model.KindInstanceGroup)))
 	}

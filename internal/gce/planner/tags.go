@@ -35,6 +35,15 @@ func (in Input) tagsSelectNoNode() bool {
 	return len(in.Nodes.unselected) > 0 && len(in.Nodes.unselected) == len(in.Nodes.nodes)
 }
 
+// firewallAdmitsNoNode reports whether the eligible nodes have neither the configured tags nor the live ones.
+func (in Input) firewallAdmitsNoNode() bool {
+	live, _ := in.firewall(in.Spec.Base.TrafficFirewall())
+	admitted := func(vm model.VM) bool {
+		return !model.Contains(in.Nodes.unselected, vm) || in.Nodes.nodes[vm].hasAny(live.Tags)
+	}
+	return len(live.Tags) > 0 && !slices.ContainsFunc(in.Nodes.Members, admitted)
+}
+
 // cutOffBy returns the VMs that a firewall admits now, and would not with the configured tags.
 func (in Input) cutOffBy(key model.Key) []model.VM {
 	live, _ := in.firewall(key)
@@ -66,10 +75,10 @@ func (c choices) tagsFor(key model.Key) []string {
 		traffic, _ := c.firewall(c.Spec.Base.TrafficFirewall())
 		probes, _ := c.firewall(model.ProbeFirewall(c.check))
 		return model.Set(traffic.Tags, probes.Tags)
-	case c.Nodes.complete() && (c.Spec.Members != model.KindInstanceGroup || c.groupsRetryAfter() == 0):
+	case c.Nodes.complete() && c.retryAfter() == 0:
 		return c.Nodes.Tags
 	default:
-		// A member that is in doubt, or still draining, may need one of the live tags.
+		// A member that is in doubt, still draining or not yet replaced may need one of the live tags.
 		return model.Set(live.Tags, c.Nodes.Tags)
 	}
 }

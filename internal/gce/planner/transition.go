@@ -19,9 +19,9 @@ type transition struct {
 	choices
 	wanted model.Resources
 	// state is the live resources with the steps so far applied.
-	state  model.Resources
-	steps  loadbalancer.Plan[model.Action]
-	drains []stepID
+	state        model.Resources
+	steps        loadbalancer.Plan[model.Action]
+	groupMembers []stepID
 	// last is the latest step on each resource; steps on one resource never overlap.
 	last map[model.Key]stepID
 	// required is last without the steps that only follow the nodes of a target

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"sync"
 
 	"golang.org/x/sync/errgroup"
 
@@ -36,17 +35,9 @@ func (s *Session) ReadMembers(ctx context.Context, keys []model.Key) error {
 }
 
 // ReadService reads anew everything that the Service's plan depends on, except
-// who else uses the shared resources.
+// for the zones, and for who else uses the shared resources.
 func (s *Session) ReadService(ctx context.Context) error {
 	p := s.project
-	var zonal sync.WaitGroup
-	defer zonal.Wait()
-	if s.spec.Members == model.KindInstanceGroup || len(ofKind(s.Own().Keys(), model.KindBackendService)) > 0 {
-		zonal.Go(func() { _ = p.eachZone(ctx, tryFresh) }) // Observe reports a failure to find the zones.
-	}
-	if !s.spec.Absent && (len(p.cfg.NodeTags) == 0 || s.spec.IsInternal()) {
-		zonal.Go(func() { s.ReadVMs(ctx) })
-	}
 	if err := s.readResources(ctx); err != nil {
 		return err
 	}
@@ -55,10 +46,20 @@ func (s *Session) ReadService(ctx context.Context) error {
 		var err error
 		s.healthy, err = p.healthyMembers(ctx, pool.Name, pool.Members)
 		if err != nil {
-			return fmt.Errorf("read the health of target pool %s: %w", pool.Name, err)
+			return EditError{fmt.Errorf("read the health of target pool %s: %w", pool.Name, err)}
 		}
 	}
 	return nil
+}
+
+// EditError is the failure of a read that only the Service's edit needs.
+type EditError struct{ error }
+
+func (e EditError) Unwrap() error { return e.error }
+
+// ReadGroups reads the instance groups anew, as far as their zones answer.
+func (s *Session) ReadGroups(ctx context.Context) {
+	_ = s.project.eachZone(ctx, tryFresh) // Observe reports a failure to find the zones.
 }
 
 // ReadVMs reads the VMs anew, whose tags can be as stale as anything else.

@@ -19,8 +19,12 @@ import (
 	"github.com/holdfast-lb/holdfast/loadbalancer/gce/cloudapi"
 )
 
-// busyAfter is how long Services wait for another's write to an instance group before they plan without it.
-const busyAfter = 2 * time.Second
+const (
+	// busyAfter is how long Services wait for another's write to an instance group before they plan without it.
+	busyAfter = 2 * time.Second
+	// failedFor outlasts the pause between two tries of the queue's.
+	failedFor = 20 * time.Second
+)
 
 // ErrBusy is a step that was not taken, because its instance group has a long operation running.
 var ErrBusy = errors.New("the instance group is busy")
@@ -32,6 +36,38 @@ type groupState struct {
 	lists map[string]*refresh.Loader
 	// busyFrom says when each write that is under way counts as long.
 	busyFrom map[model.Key]time.Time
+	// failed holds each zone's latest write, if it failed.
+	failed map[string]failedWrite
+}
+
+type failedWrite struct {
+	err error
+	at  time.Time
+}
+
+// NoteGroupWrite records a lasting failure of a write in a zone, or nil for a
+// success. It spares all other Services a try of their own.
+func (p *Project) NoteGroupWrite(zone string, err error) {
+	g := &p.groups
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.failed == nil {
+		g.failed = map[string]failedWrite{}
+	}
+	g.failed[zone] = failedWrite{err, time.Now()}
+}
+
+// FailedGroupWrites returns, by zone, the failures that are recent.
+func (p *Project) FailedGroupWrites() map[string]error {
+	p.groups.mu.Lock()
+	defer p.groups.mu.Unlock()
+	failures := map[string]error{}
+	for zone, write := range p.groups.failed {
+		if write.err != nil && time.Since(write.at) < failedFor {
+			failures[zone] = write.err
+		}
+	}
+	return failures
 }
 
 // beginWrite counts a drain as long from the start.

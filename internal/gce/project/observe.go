@@ -39,7 +39,12 @@ func (s *Session) cached() model.Observed {
 		DeniedTags: p.store.denied(), Healthy: s.healthy, Rejected: p.rejected.since(s.began),
 		Unreadable: p.unreadableZones(), Busy: p.groups.busy(), EmptyFor: p.store.emptyFor(),
 	}
-	for _, key := range p.Draining() {
+	for _, zone := range observed.Unreadable {
+		if p.groupList(zone).Loaded().IsZero() {
+			observed.NeverRead = append(observed.NeverRead, zone)
+		}
+	}
+	for _, key := range p.InheritedGroups() {
 		observed.Busy[key] = true
 	}
 	listed := !p.resources.Loaded().IsZero()
@@ -108,15 +113,16 @@ func (s *Session) PeersOn(ip netip.Addr) []model.Peer {
 		}
 		peer := model.Peer{Base: model.BaseOf(service.UID)}
 		spec, err := planner.Parse(p.cfg, service)
-		if err == nil && cmp.Or(spec.Requested, ip) == ip && planner.Paused(service.Annotations) == nil {
-			peer.Traffic = spec.Traffic
+		fits := err == nil && spec.Scheme == s.spec.Scheme && cmp.Or(spec.Requested, ip) == ip
+		if fits && planner.Paused(service.Annotations) == nil {
+			peer.Traffic, peer.NeverInterrupts = spec.Traffic, spec.Interruptions == planner.Never
 		}
 		peers = append(peers, peer)
 	}
 	// A Service that is restored from a backup may yet claim its predecessor's IP.
 	successor := p.cluster.Service(s.spec.Owner.Service)
 	if successor != nil && successor.UID != s.spec.Owner.UID && planner.KeepsIPs(successor) {
-		peers = append(peers, model.Peer{Base: model.BaseOf(successor.UID)})
+		peers = append(peers, model.Peer{Base: model.BaseOf(successor.UID), Successor: true})
 	}
 	return peers
 }
@@ -172,7 +178,7 @@ func (s *Session) subnetRange(ctx context.Context, in planner.Input) (netip.Pref
 		// The reservation, which is the first write, will tell.
 		return netip.Prefix{}, nil
 	case err != nil:
-		return netip.Prefix{}, fmt.Errorf("read subnetwork %s: %w", subnet.Name, err)
+		return netip.Prefix{}, EditError{fmt.Errorf("read subnetwork %s: %w", subnet.Name, err)}
 	}
 	prefix, _ := netip.ParsePrefix(found.IpCidrRange)
 	return prefix, nil

@@ -70,17 +70,18 @@ func (o *operations) matching(match func(model.Key) bool) map[model.Key]*compute
 	return found
 }
 
-// draining returns the instance groups from which an earlier process is removing members.
-func (o *operations) draining() []model.Key {
-	found := o.matching(func(key model.Key) bool { return key.Kind == model.KindInstanceGroup })
-	maps.DeleteFunc(found, func(_ model.Key, op *compute.Operation) bool {
-		return op.OperationType != "removeInstances"
-	})
-	return model.KeySet(slices.Collect(maps.Keys(found)))
+// deletions returns the resources that an earlier process is deleting.
+func (o *operations) deletions() []model.Key {
+	found := o.matching(func(model.Key) bool { return true })
+	maps.DeleteFunc(found, func(_ model.Key, op *compute.Operation) bool { return op.OperationType != "delete" })
+	return slices.Collect(maps.Keys(found))
 }
 
-// Draining returns the instance groups from which an earlier process is removing members.
-func (p *Project) Draining() []model.Key { return p.operations.draining() }
+// InheritedGroups returns the instance groups on which an earlier process has left an operation running.
+func (p *Project) InheritedGroups() []model.Key {
+	found := p.operations.matching(func(key model.Key) bool { return key.Kind == model.KindInstanceGroup })
+	return slices.Collect(maps.Keys(found))
+}
 
 func (p *Project) findInheritedOperations(ctx context.Context) error {
 	return p.operations.inherited.Ensure(ctx, refresh.Need{MaxAge: math.MaxInt64})

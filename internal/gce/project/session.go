@@ -11,9 +11,12 @@ import (
 	"github.com/holdfast-lb/holdfast/internal/gce/planner"
 )
 
-// listingPatience is how long a new Service waits for a listing before it
-// reads its own few resources.
-const listingPatience = 500 * time.Millisecond
+const (
+	// listingPatience is how long a new Service waits for a listing before it reads its own few resources.
+	listingPatience = 500 * time.Millisecond
+	// sharedPatience is how long a deletion waits for an earlier process's operations on shared resources.
+	sharedPatience = 10 * time.Second
+)
 
 // Session is one Service's use of the Project for the length of one sync.
 // A Spec without a Base is the work queue's, for resources that belong to no Service.
@@ -25,6 +28,7 @@ type Session struct {
 	direct bool
 	// safePartsOnly says that the session has given up on the Service's edit.
 	safePartsOnly bool
+	awaitedShared bool
 	healthy       []model.VM
 	version       int
 }
@@ -51,9 +55,9 @@ func (s *Session) Claim(ctx context.Context, keys []model.Key) (bool, error) {
 		}
 		unlock()
 	}
-	draining := p.Draining()
+	deleting := p.operations.deletions()
 	waited, err := p.awaitInherited(ctx, func(key model.Key) bool {
-		return slices.Contains(keys, key) && !slices.Contains(draining, key)
+		return key.Kind != model.KindInstanceGroup && slices.Contains(keys, key) && slices.Contains(deleting, key)
 	})
 	return !waited && (len(keys) == 0 || p.shared.version() == s.version), err
 }
@@ -84,14 +88,21 @@ func (s *Session) Open(ctx context.Context, readOnly bool) (fresh bool, err erro
 	if err != nil || !p.takeInvalid(s.spec.Base) {
 		return false, err
 	}
+	// The view may be wrong in any part that the Service depends on.
+	if s.spec.Members == model.KindInstanceGroup || len(ofKind(s.Own().Keys(), model.KindBackendService)) > 0 {
+		zonal.Go(func() { s.ReadGroups(ctx) })
+	}
+	if !s.spec.Absent && s.spec.Members == model.KindInstanceGroup {
+		zonal.Go(func() { s.ReadVMs(ctx) })
+	}
 	if err = s.ReadService(ctx); err != nil {
 		p.Invalidate(s.spec.Base)
 	}
 	return true, err
 }
 
-// awaitOperations waits for those on the Service's own resources. A deletion also
-// waits for those on shared ones, since it may be their last user.
+// awaitOperations waits for those on the Service's own resources. A deletion also waits
+// a little for those on shared ones, since it may be their last user.
 func (s *Session) awaitOperations(ctx context.Context) error {
 	p := s.project
 	own := func(key model.Key) bool { return s.spec.Base != "" && key.Base() == s.spec.Base }
@@ -100,10 +111,14 @@ func (s *Session) awaitOperations(ctx context.Context) error {
 			return err
 		}
 	}
-	draining := p.Draining()
-	_, err := p.awaitInherited(ctx, func(key model.Key) bool {
-		return own(key) || s.spec.Absent && key.Base() == "" && !slices.Contains(draining, key)
-	})
+	if s.spec.Absent && !s.awaitedShared {
+		s.awaitedShared = true
+		sharedCtx, cancel := context.WithTimeout(ctx, sharedPatience)
+		defer cancel()
+		// What a slower operation makes is found by the queue, or by another Service.
+		_, _ = p.awaitInherited(sharedCtx, func(key model.Key) bool { return key.Base() == "" })
+	}
+	_, err := p.awaitInherited(ctx, own)
 	return err
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/holdfast-lb/holdfast/internal/gce/model"
 	"github.com/holdfast-lb/holdfast/internal/gce/planner"
+	"github.com/holdfast-lb/holdfast/internal/gce/project"
 	"github.com/holdfast-lb/holdfast/loadbalancer"
 )
 
@@ -27,7 +28,10 @@ const (
 
 // plan plans from the view, and again after reading as much as that plan needs.
 func (s *syncer) plan(ctx context.Context, plan planFunc) (result planner.Result, err error) {
-	defer func() { s.unread = err != nil && !isRefusal(err) }()
+	defer func() {
+		_, onlyTheEdit := errors.AsType[project.EditError](err)
+		s.unread = err != nil && !isRefusal(err) && !onlyTheEdit
+	}()
 	fresh, err := s.session.Open(ctx, s.readOnly)
 	if err != nil {
 		return result, err
@@ -37,7 +41,7 @@ func (s *syncer) plan(ctx context.Context, plan planFunc) (result planner.Result
 	}
 	var read []model.Key
 	// After a Reload, the VMs are as fresh as they can be.
-	freshVMs := s.request.Reloaded
+	freshVMs, freshGroups := s.request.Reloaded, fresh
 	for {
 		if err := s.observe(ctx); err != nil {
 			return result, err
@@ -46,6 +50,11 @@ func (s *syncer) plan(ctx context.Context, plan planFunc) (result planner.Result
 		if !freshVMs && dependsOnTags(result, err) {
 			freshVMs = true
 			s.session.ReadVMs(ctx)
+			continue
+		}
+		if !freshGroups && slices.ContainsFunc(s.runnable(result.Steps), dependsOnGroups) {
+			freshGroups = true
+			s.session.ReadGroups(ctx)
 			continue
 		}
 		need, shrinking := s.needs(result, err)
@@ -64,18 +73,32 @@ func (s *syncer) plan(ctx context.Context, plan planFunc) (result planner.Result
 
 func (s *syncer) observe(ctx context.Context) error {
 	in, err := s.session.Observe(ctx)
-	if live := in.Observed.Resources; !s.begun && !s.forTask {
-		if planner.OwnershipOf(s.cfg, s.request.Service, live) == planner.Elsewhere {
-			return ErrElsewhere
-		}
+	if !s.begun && !s.forTask &&
+		planner.OwnershipOf(s.cfg, s.request.Service, in.Observed.Resources) == planner.Elsewhere {
+		return ErrElsewhere
+	}
+	if err != nil {
+		return err
 	}
 	in.NoAddressQuota, in.TakenIP = s.noAddressQuota, s.takenIP
-	in.Observed.Unreadable = model.Set(in.Observed.Unreadable, slices.Collect(maps.Keys(s.failedZones)))
+	in.Observed.Unreadable = model.Set(in.Observed.Unreadable, slices.Collect(maps.Keys(s.zoneFailures())))
+	for _, group := range s.busy {
+		in.Observed.Busy[group] = true
+	}
 	for _, task := range s.tasks {
 		delete(in.Observed.Abandoned, task.Key)
 	}
 	s.input = in
-	return err
+	return nil
+}
+
+// dependsOnGroups reports whether a step would be wrong if an instance group had just gained a member.
+func dependsOnGroups(step Step) bool {
+	before, _ := step.Action.Before.(model.BackendService)
+	after, _ := step.Action.Resource.(model.BackendService)
+	detached := func(group model.Key) bool { return !slices.Contains(after.Groups, group) }
+	return slices.ContainsFunc(before.Groups, detached) ||
+		step.Action.Op == model.Delete && step.Kind == string(model.KindInstanceGroup)
 }
 
 // dependsOnTags reports whether a plan would be wrong if a VM's tags had just changed.

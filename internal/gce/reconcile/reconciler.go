@@ -79,6 +79,8 @@ type Outcome struct {
 	Manual []loadbalancer.Notice
 	// NoMembers, if it has a reason, says why no node gets the Service's traffic.
 	NoMembers loadbalancer.Notice
+	// OnlyRepairs says that the last plan carried out no part of a waiting edit.
+	OnlyRepairs bool
 	// Nodes is the version of the set of nodes that the last plan was for.
 	Nodes uint64
 
@@ -113,6 +115,9 @@ func (r *Reconciler) Sync(ctx context.Context, request Request) (Outcome, error)
 	if err != nil && !ended && !request.Delete && !s.unread && s.paused() == nil {
 		err = s.applySafeParts(ctx, err)
 	}
+	if request.Delete && err == nil && s.spec.Members == model.KindInstanceGroup && len(s.input.Observed.Busy) > 0 {
+		s.leave(Task{Do: DeleteUnusedGroups})
+	}
 	return s.outcome(), err
 }
 
@@ -128,6 +133,7 @@ func (r *Reconciler) begin(request Request) (*syncer, error) {
 func (s *syncer) applySafeParts(ctx context.Context, cause error) error {
 	refusal, refused := errors.AsType[*loadbalancer.RefusalError](cause)
 	failed := s.failed
+	s.safeParts = true
 	s.session.KeepToSafeParts()
 	err := s.converge(ctx, func(in planner.Input) (planner.Result, error) {
 		return planner.PlanSafeParts(in, refused).WithoutFailed(failed), nil

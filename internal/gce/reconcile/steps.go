@@ -35,6 +35,9 @@ func (s *syncer) run(ctx context.Context, step Step) error {
 	case !applied:
 		s.leaveToAdministrator(step)
 	default:
+		if key := step.Action.Resource.Key(); key.Kind == model.KindInstanceGroup {
+			s.project.NoteGroupWrite(key.Zone, nil)
+		}
 		if step.Action.Op == model.Delete && step.Kind == string(model.KindBackendService) && !s.forTask {
 			// The plan cannot remove a group in a zone that fails.
 			s.leave(Task{Do: DeleteUnusedGroups})
@@ -53,6 +56,10 @@ func (s *syncer) stillRight(ctx context.Context, step Step, sending bool) error 
 		return err
 	}
 	action := step.Action
+	if zone := action.Resource.Key().Zone; sending && s.fillsGroups() && s.project.FailedGroupWrites()[zone] != nil {
+		// The write that this one waited for has failed, and so would this.
+		return project.ErrSuperseded
+	}
 	if s.request.StillWanted != nil {
 		confirm := sending && !step.Additive && !planner.FollowsNodes(step)
 		if err := s.request.StillWanted(ctx, confirm); err != nil {
@@ -100,7 +107,10 @@ func (s *syncer) learnFrom(step Step, err error) bool {
 	case errors.Is(err, project.ErrRejected):
 		s.rejections++
 		return true
-	case errors.Is(err, project.ErrSuperseded), errors.Is(err, project.ErrBusy):
+	case errors.Is(err, project.ErrSuperseded):
+		return true
+	case errors.Is(err, project.ErrBusy):
+		s.busy = append(s.busy, key)
 		return true
 	case s.isCleanup(step):
 		s.leaveCleanup(step.Action)
@@ -110,6 +120,7 @@ func (s *syncer) learnFrom(step Step, err error) bool {
 			s.failedZones = map[string]error{}
 		}
 		s.failedZones[key.Zone] = err
+		s.project.NoteGroupWrite(key.Zone, err)
 		return true
 	case key.Kind == model.KindAddress && step.Action.Op == model.Insert:
 		return s.learnFromReservation(step, cloudapi.ClassOf(err))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"sync"
@@ -44,6 +45,8 @@ type syncer struct {
 	result planner.Result
 	input  planner.Input
 	more   bool
+	// safeParts says that the sync has given up on the Service's edit.
+	safeParts bool
 
 	// mu guards what concurrent steps report.
 	mu     sync.Mutex
@@ -59,6 +62,7 @@ type lessons struct {
 	noAddressQuota    bool
 	takenIP, failedIP netip.Addr
 	failedZones       map[string]error
+	busy              []model.Key
 	// reread names the instance groups that were read anew after a failure.
 	reread []string
 	// learnt counts the failures that a new plan avoids, and rejections those among them that name a VM.
@@ -68,7 +72,7 @@ type lessons struct {
 func (s *syncer) converge(ctx context.Context, plan planFunc) error {
 	applied, replans := false, 0
 	for round := 0; round-s.rejections < maxRounds; round++ {
-		drains, current, err := s.prepare(ctx, plan)
+		groupMembers, current, err := s.prepare(ctx, plan)
 		if err != nil {
 			return err
 		}
@@ -79,10 +83,11 @@ func (s *syncer) converge(ctx context.Context, plan planFunc) error {
 		onlyNodes := !slices.ContainsFunc(runnable, func(step Step) bool { return !planner.FollowsNodes(step) })
 		if len(runnable) == 0 || applied && onlyNodes {
 			s.more = len(runnable) > 0
-			s.leaveDrains(drains)
+			s.leaveGroups(groupMembers)
 			return s.finish()
 		}
-		if s.request.OnChange != nil && !onlyNodes {
+		changesService := func(step Step) bool { return !planner.FollowsNodes(step) && !s.isCleanup(step) }
+		if s.request.OnChange != nil && slices.ContainsFunc(runnable, changesService) {
 			s.request.OnChange()
 		}
 
@@ -102,10 +107,10 @@ func (s *syncer) converge(ctx context.Context, plan planFunc) error {
 }
 
 // prepare makes the next plan. It is not current if a shared resource has changed under it.
-func (s *syncer) prepare(ctx context.Context, plan planFunc) (drains []model.Key, current bool, err error) {
+func (s *syncer) prepare(ctx context.Context, plan planFunc) (groupMembers []model.Key, current bool, err error) {
 	result, err := s.plan(ctx, func(in planner.Input) (result planner.Result, err error) {
 		result, err = plan(in)
-		result, drains = result.WithoutDrains()
+		result, groupMembers = result.WithoutGroupMembers()
 		return result, err
 	})
 	if err != nil {
@@ -126,7 +131,7 @@ func (s *syncer) prepare(ctx context.Context, plan planFunc) (drains []model.Key
 	if current {
 		s.tell(result.Notices...)
 	}
-	return drains, current, err
+	return groupMembers, current, err
 }
 
 // worthReplanning reports whether a failure suggests that the plan was made from a state that no longer holds.
@@ -165,14 +170,32 @@ func (s *syncer) finish() error {
 	if len(left) > 0 && len(s.manual) == 0 && !s.more {
 		return fmt.Errorf("cannot %s: no earlier step can provide what it needs", left[0])
 	}
+	if s.forTask && !s.spec.Absent {
+		// A group's task tries again at a steady pace, and the Services report its failure.
+		return nil
+	}
 	return s.zoneErr(s.forTask)
+}
+
+func (s *syncer) fillsGroups() bool {
+	return !s.spec.Absent && s.spec.Members == model.KindInstanceGroup
+}
+
+// zoneFailures adds other syncs' failed writes to this one's. A task ignores those, since it is what tries again.
+func (s *syncer) zoneFailures() map[string]error {
+	failures := map[string]error{}
+	if s.fillsGroups() {
+		failures = s.project.FailedGroupWrites()
+	}
+	maps.Copy(failures, s.failedZones)
+	return failures
 }
 
 // zoneErr returns the failed writes to instance groups. Unless all is set it leaves
 // out an outage, which is no fault of the Service's, unlike a quota or a permission.
 func (s *syncer) zoneErr(all bool) error {
 	var errs []error
-	for _, err := range s.failedZones {
+	for _, err := range s.zoneFailures() {
 		if class := cloudapi.ClassOf(err); all || class != cloudapi.Transient && class != "" {
 			errs = append(errs, err)
 		}
@@ -202,6 +225,12 @@ func (s *syncer) tell(notices ...loadbalancer.Notice) {
 func (s *syncer) outcome() Outcome {
 	outcome := Outcome{
 		Manual: s.manual, Nodes: s.input.Nodes.Version, More: s.more, RetryAfter: s.result.RetryAfter, Tasks: s.tasks,
+	}
+	deletes := func(step Step) bool { return step.Verb == loadbalancer.Delete }
+	outcome.OnlyRepairs = s.safeParts && !slices.ContainsFunc(s.result.Steps, deletes)
+	if s.result.NoMembers {
+		outcome.NoMembers = loadbalancer.Noticef(loadbalancer.ReasonNodesLeftOut,
+			"The balancer has no member, because no node is eligible: add one that is not excluded from load balancers")
 	}
 	for _, notice := range s.result.Notices {
 		if s.result.NoMembers && notice.Reason == loadbalancer.ReasonNodesLeftOut {

@@ -15,8 +15,8 @@ type Job string
 
 // The jobs.
 const (
-	// Drain removes old nodes from one instance group.
-	Drain Job = "drain"
+	// SyncGroup adds new nodes to one instance group, and drains old ones.
+	SyncGroup Job = "sync instance group"
 	// Release deletes one reservation whose Service is gone.
 	Release Job = "release"
 	// DeleteUnused deletes the shared resources whose last user is gone.
@@ -29,7 +29,7 @@ const (
 // all of them, and none of them waits for it or fails with it.
 type Task struct {
 	Do Job
-	// Key is set for Drain and Release.
+	// Key is set for SyncGroup and Release.
 	Key model.Key
 }
 
@@ -41,26 +41,26 @@ func (r *Reconciler) Tasks() []Task {
 	for _, address := range r.project.Abandoned() {
 		tasks = append(tasks, Task{Release, address.Key()})
 	}
-	for _, group := range r.project.Draining() {
-		tasks = append(tasks, Task{Drain, group})
+	for _, group := range r.project.InheritedGroups() {
+		tasks = append(tasks, Task{SyncGroup, group})
 	}
 	return tasks
 }
 
 // Do carries out a task. The outcome's More says that Services now have more to do.
 func (r *Reconciler) Do(ctx context.Context, task Task, onStep func(Step)) (Outcome, error) {
-	spec, changed := planner.Spec{Absent: true}, false
+	spec, changed, inherited := planner.Spec{Absent: true}, false, false
 	var plan func(planner.Input) planner.Result
 	switch task.Do {
-	case Drain:
+	case SyncGroup:
 		var err error
-		changed, err = r.project.AwaitGroup(ctx, task.Key)
+		inherited, err = r.project.AwaitGroup(ctx, task.Key)
 		if err != nil {
 			return Outcome{}, err
 		}
 		spec.Absent = false
 		plan = func(in planner.Input) planner.Result {
-			return planner.PlanDrain(in, task.Key, r.project.UsersOf(task.Key))
+			return planner.PlanGroup(in, task.Key, r.project.UsersOf(task.Key))
 		}
 	case Release:
 		spec.Published, plan = model.IPOf(r.project.Get(task.Key)), planner.PlanRelease
@@ -74,7 +74,20 @@ func (r *Reconciler) Do(ctx context.Context, task Task, onStep func(Step)) (Outc
 		onStep(step)
 	}
 	err := s.converge(ctx, func(in planner.Input) (planner.Result, error) { return plan(in), nil })
-	return Outcome{More: changed && task.Do == Drain, RetryAfter: s.result.RetryAfter}, err
+	outcome := Outcome{RetryAfter: s.result.RetryAfter}
+	if task.Do != SyncGroup {
+		return outcome, err
+	}
+	// The Services report the nodes that could not join.
+	outcome.More = changed || inherited || s.rejections > 0 || len(s.failedZones) > 0
+	if inherited {
+		// The last process may have been deleting the groups, and then their check is next.
+		outcome.Tasks = []Task{{Do: DeleteUnused}}
+	}
+	if s.more || len(s.failedZones) > 0 {
+		outcome.RetryAfter = planner.RetryInterval
+	}
+	return outcome, err
 }
 
 // SyncAlone is Sync for a caller without a queue. It does the tasks itself, and goes on until nothing is left.
@@ -101,9 +114,9 @@ func (s *syncer) leave(task Task) {
 	}
 }
 
-func (s *syncer) leaveDrains(groups []model.Key) {
+func (s *syncer) leaveGroups(groups []model.Key) {
 	for _, group := range groups {
-		s.leave(Task{Drain, group})
+		s.leave(Task{SyncGroup, group})
 	}
 }
 

@@ -57,6 +57,8 @@ type Balancers struct {
 	queue   *queue.Queue[key]
 	// requesters holds, for each task, the Service that gets its Events.
 	requesters requesters
+	// sweptIdle says that a drift pass has cleaned up since the last Service went. Only drift passes use it.
+	sweptIdle bool
 
 	client   kubernetes.Interface
 	recorder record.EventRecorder
@@ -157,7 +159,12 @@ func (b *Balancers) UpdateLoadBalancer(_ context.Context, _ string, service *v1.
 // waits for a deletion, so it leaves part of the API's limits to edits.
 func (b *Balancers) EnsureLoadBalancerDeleted(ctx context.Context, _ string, service *v1.Service) error {
 	return b.withLock(ctx, service, func() error {
-		return b.deleteBalancer(apicall.Background(ctx, make(chan struct{})), service)
+		err := b.deleteBalancer(apicall.Background(ctx, make(chan struct{})), service)
+		if errors.Is(err, errClaimed) {
+			b.awaitSuccessor(service)
+			return nil
+		}
+		return err
 	})
 }
 

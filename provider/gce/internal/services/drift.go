@@ -4,20 +4,15 @@ import (
 	"context"
 	"sync/atomic"
 
+	"github.com/holdfast-lb/holdfast/internal/gce/reconcile"
 	"github.com/holdfast-lb/holdfast/provider/internal/queue"
 )
 
 // driftPass lists the project once, and queues every Service to be synced from
 // that listing. It does not wait for them, so a slow one cannot delay the next pass.
 func (b *Balancers) driftPass(ctx context.Context) error {
-	if len(b.served()) > 0 {
-		core, err := b.reconciler(ctx)
-		if err != nil {
-			return err
-		}
-		if err := core.Reload(ctx); err != nil {
-			return err
-		}
+	if err := b.reload(ctx); err != nil {
+		return err
 	}
 	b.queue.Add(queue.Background, key{job: jobFindTasks})
 
@@ -39,4 +34,29 @@ func (b *Balancers) driftPass(ctx context.Context) error {
 		b.enqueue(queue.Background, service, why)
 	}
 	return nil
+}
+
+// reload lists the project while there are Services. Without any it does so
+// only once, for the shared resources that the last process may have left.
+func (b *Balancers) reload(ctx context.Context) error {
+	idle := len(b.served()) == 0
+	if idle && b.sweptIdle {
+		return nil
+	}
+	if idle {
+		// A cluster without an ID has never had a balancer, and needs none yet.
+		if _, found, err := StoredClusterID(ctx, b.client); err != nil || !found {
+			b.sweptIdle = err == nil
+			return err
+		}
+	}
+	core, err := b.reconciler(ctx)
+	if err == nil {
+		err = core.Reload(ctx)
+	}
+	if err == nil && idle {
+		b.enqueueTasks([]reconcile.Task{{Do: reconcile.DeleteUnused}}, requester{})
+	}
+	b.sweptIdle = err == nil && idle
+	return err
 }

@@ -160,6 +160,95 @@ func TestADrainHoldsUpNoServiceAndEndsBeforeItsGroupIsDetached(t *testing.T) {
 	}
 }
 
+func TestAStuckAdditionToAGroupHoldsUpNoService(t *testing.T) {
+	for _, restarts := range []bool{false, true} {
+		inRig(t, fake.Options{}, func(r *rig) {
+			r.serve("one", internal)
+			r.serve("two", internal)
+			r.serve("outside")
+			r.cloud.Break(fake.Outage{Method: "*.addInstances", Fault: fake.Fault{OperationLatency: time.Hour}})
+			r.addNodes(1)
+			r.nodesChanged()
+			time.Sleep(5 * time.Second)
+			if restarts {
+				r.restart()
+			}
+			for _, name := range []string{"one", "two"} {
+				r.edit(name, sources("192.0.2.0/24"))
+				r.within(3*time.Second, name)
+			}
+			r.edit("outside", deleted)
+			r.within(20*time.Second, "outside")
+		})
+	}
+}
+
+func TestAZoneWhoseWritesFailIsTriedOnceForAllServices(t *testing.T) {
+	inRig(t, fake.Options{}, func(r *rig) {
+		r.cloud.OnChange(nil)
+		for i := range 20 {
+			r.add(fmt.Sprint("web-", i), internal)
+		}
+		r.converge()
+		end := r.cloud.Break(fake.Outage{Zone: region + "-c", Kind: fake.Write})
+		r.addNode("new-c", region+"-c", nodeTag)
+		r.nodesChanged()
+		if writes := r.calls(fake.Write, func() { time.Sleep(time.Minute) }); len(writes) > 30 {
+			r.t.Errorf("%d writes in a minute", len(writes))
+		}
+		r.expectEvent(loadbalancer.ReasonNodesLeftOut, "(new-c)")
+		r.edit("web-0", sticky)
+		r.within(3*time.Second, "web-0")
+		end()
+		time.Sleep(time.Minute)
+		r.expectAtRest()
+	})
+}
+
+func TestWhatTheLastServiceLeftIsDeletedAfterARestart(t *testing.T) {
+	inRig(t, fake.Options{}, func(r *rig) {
+		r.serve("web", internal)
+		end := r.cloud.Break(fake.Outage{Method: "instanceGroups.delete", Fault: forbidden()})
+		r.edit("web", deleted)
+		r.converge()
+		r.restart()
+		end()
+		r.drift()
+		r.deleteAll()
+	})
+}
+
+func TestTheLastMembersKeepTheirTagsAndPlace(t *testing.T) {
+	replaceNodes := func(r *rig, name string, tags ...string) {
+		for _, old := range r.nodeNames() {
+			r.removeNode(old)
+		}
+		r.addNode(name, region+"-a", tags...)
+	}
+	t.Run("when the API refuses their successor", func(t *testing.T) {
+		inRig(t, fake.Options{}, func(r *rig) {
+			r.opts.Cloud.NodeTags = nil
+			r.restart()
+			replaceNodes(r, "old-1", "old")
+			r.serve("web", internal)
+			replaceNodes(r, "new-1", "new")
+			r.takeForAnotherBalancer("new-1")
+			r.converge()
+			r.expectNodes("web", "old-1")
+		})
+	})
+	t.Run("when no firewall admits their successor", func(t *testing.T) {
+		for _, scheme := range schemes() {
+			inRig(t, fake.Options{}, func(r *rig) {
+				r.serve("web", scheme)
+				replaceNodes(r, "untagged")
+				r.reconcileAll()
+				r.expectNodes("web", "node-0", "node-1", "node-2")
+			})
+		}
+	})
+}
+
 func TestAnAddressThatCannotBeReleasedStopsNothingElse(t *testing.T) {
 	inRig(t, fake.Options{}, func(r *rig) {
 		r.serve("dead")

@@ -236,6 +236,9 @@ func (r *rig) patchService(action kubetesting.Action) (bool, runtime.Object, err
 	if err := json.Unmarshal(merged, patched); err != nil {
 		return true, nil, err
 	}
+	if patched.UID != service.UID {
+		r.t.Errorf("a patch for a deleted %s was sent to its successor", service.Name)
+	}
 	return true, patched, r.store(service, patched)
 }
 

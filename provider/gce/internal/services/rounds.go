@@ -101,7 +101,7 @@ func (b *Balancers) handle(ctx context.Context, k key) error {
 		}
 	case jobFindTasks:
 		if core := b.core.Load(); core != nil {
-			b.enqueueTasks(core.Tasks(), nil)
+			b.enqueueTasks(core.Tasks(), requester{})
 		}
 	}
 	return nil
@@ -124,7 +124,11 @@ func (b *Balancers) serviceRound(ctx context.Context, k key) error {
 	case why.last != nil && !b.states.of(k.uid).deleted:
 		err = b.deleteBalancer(ctx, why.last)
 	}
-	if refused := isRefusal(err); err != nil && !refused && !errors.Is(err, reconcile.ErrElsewhere) {
+	if errors.Is(err, errClaimed) {
+		b.awaitSuccessor(why.last)
+		return nil
+	}
+	if err != nil && !isRefusal(err) && !errors.Is(err, reconcile.ErrElsewhere) {
 		b.states.addRequest(k.uid, request{trigger: onRetry, last: why.last})
 		return err
 	}
@@ -135,33 +139,40 @@ func (b *Balancers) serviceRound(ctx context.Context, k key) error {
 	return nil
 }
 
+// requester is the Service that gets a task's Events.
+type requester struct {
+	service *v1.Service
+	// drifted says that nothing but drift explains the task.
+	drifted bool
+}
+
 // requesters remembers which Service last asked for each task.
 type requesters struct {
 	mu     sync.Mutex
-	byTask map[reconcile.Task]*v1.Service
+	byTask map[reconcile.Task]requester
 }
 
-func (r *requesters) set(task reconcile.Task, service *v1.Service) {
+func (r *requesters) set(task reconcile.Task, by requester) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.byTask == nil {
-		r.byTask = map[reconcile.Task]*v1.Service{}
+		r.byTask = map[reconcile.Task]requester{}
 	}
-	r.byTask[task] = service
+	r.byTask[task] = by
 }
 
-func (r *requesters) take(task reconcile.Task) *v1.Service {
+func (r *requesters) take(task reconcile.Task) requester {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	service := r.byTask[task]
+	by := r.byTask[task]
 	delete(r.byTask, task)
-	return service
+	return by
 }
 
-func (b *Balancers) enqueueTasks(tasks []reconcile.Task, requester *v1.Service) {
+func (b *Balancers) enqueueTasks(tasks []reconcile.Task, by requester) {
 	for _, task := range tasks {
-		if requester != nil {
-			b.requesters.set(task, requester)
+		if by.service != nil {
+			b.requesters.set(task, by)
 		}
 		// A task that fails keeps its delay, however many Services ask for it.
 		if k := (key{job: jobTask, task: task}); !b.queue.Retrying(k) {
@@ -171,15 +182,11 @@ func (b *Balancers) enqueueTasks(tasks []reconcile.Task, requester *v1.Service) 
 }
 
 func (b *Balancers) taskRound(ctx context.Context, k key) error {
-	logger, requester := klog.FromContext(ctx).WithValues("task", k.task), b.requesters.take(k.task)
+	logger, by := klog.FromContext(ctx).WithValues("task", k.task), b.requesters.take(k.task)
 	outcome, err := b.core.Load().Do(ctx, k.task, func(step reconcile.Step) {
-		b.metrics.countStep(step)
-		if requester != nil {
-			report.Emit(logger, b.recorder, requester, noticeOf(step))
-		} else {
-			logger.Info("Changed a shared resource", "step", step.String())
-		}
+		b.reportStep(logger, by.service, step, by.drifted)
 	})
+	b.enqueueTasks(outcome.Tasks, requester{})
 	if outcome.More {
 		// Their backend services can now let go of an empty group, and add the nodes that had to wait.
 		b.enqueueServed(onNodes, planner.UsesGroups)

@@ -87,6 +87,22 @@ func TestTheProviderIDDecidesAndNodesThatAreLeftOutAreNamed(t *testing.T) {
 	})
 }
 
+func TestABalancerWithoutMembersIsNotInSync(t *testing.T) {
+	for _, scheme := range schemes() {
+		inRig(t, fake.Options{}, func(r *rig) {
+			for _, name := range r.nodeNames() {
+				r.removeNode(name)
+			}
+			r.add("web", scheme)
+			r.converge()
+			r.expectCondition("web", loadbalancer.ReasonNodesLeftOut)
+			r.addNodes(1)
+			r.converge()
+			r.expectAtRest()
+		})
+	}
+}
+
 func TestTheProjectsDefaultTierPlaysNoPart(t *testing.T) {
 	inRig(t, fake.Options{DefaultTier: "STANDARD"}, func(r *rig) {
 		r.serve("inside", internal)

@@ -21,6 +21,8 @@ type serviceState struct {
 	// synced is the Service as it was when nothing was left to do, and nodes the version of the nodes then.
 	synced *v1.Service
 	nodes  uint64
+	// refused says that an edit of the synced Service is waiting.
+	refused bool
 	// deleted says that the balancer has been deleted, and not asked for since.
 	deleted bool
 }

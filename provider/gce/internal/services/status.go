@@ -44,7 +44,7 @@ func annotate(p *report.Patch, service *v1.Service, outcome reconcile.Outcome) {
 // node would cost two writes to every Service.
 func (r *run) recordSyncing(ctx context.Context) {
 	last := cmp.Or(r.state.condition, meta.FindStatusCondition(r.service.Status.Conditions, report.ConditionInSync))
-	if last == nil || last.Status != metav1.ConditionTrue || !loadbalancer.WantedBy(r.service) {
+	if last == nil || last.Status != metav1.ConditionTrue || r.why == onDelete {
 		return
 	}
 	syncing := loadbalancer.Notice{Reason: loadbalancer.ReasonSyncing, Message: "The load balancer is being changed"}

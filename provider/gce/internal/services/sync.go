@@ -9,6 +9,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
 
+	"github.com/holdfast-lb/holdfast/internal/gce/model"
 	"github.com/holdfast-lb/holdfast/internal/gce/planner"
 	"github.com/holdfast-lb/holdfast/internal/gce/reconcile"
 	"github.com/holdfast-lb/holdfast/loadbalancer"
@@ -52,40 +53,6 @@ func (b *Balancers) syncCurrent(ctx context.Context, k key, why trigger) (reconc
 	}
 }
 
-// deleteBalancer fails if the Service wants a balancer again, so that the stock controller keeps its finalizer.
-func (b *Balancers) deleteBalancer(ctx context.Context, service *v1.Service) error {
-	current := b.cluster.current(keyOf(service))
-	switch {
-	case current == nil && b.isClaimed(service):
-		return nil
-	case current != nil && loadbalancer.WantedBy(current):
-		return reconcile.ErrEdited
-	case current != nil:
-		service = current
-	}
-	if _, err := b.sync(ctx, service, onDelete); err != nil {
-		return err
-	}
-	state := b.states.of(service.UID)
-	state.deleted = true
-	if current == nil {
-		return nil
-	}
-	return b.release(ctx, state, service)
-}
-
-// isClaimed reports whether a successor of the same name has asked for a deleted
-// Service's IP. The successor then takes the balancer down, once its own is ready.
-func (b *Balancers) isClaimed(gone *v1.Service) bool {
-	successor := b.cluster.Service(keyOf(gone).name)
-	if successor == nil || !loadbalancer.WantedBy(successor) || len(gone.Status.LoadBalancer.Ingress) == 0 {
-		return false
-	}
-	published := gone.Status.LoadBalancer.Ingress[0].IP
-	ips, _ := ipsOf(successor) // It never fails.
-	return slices.Contains(ips, published)
-}
-
 // A run is one sync, as its Service's owner hears of it.
 type run struct {
 	*Balancers
@@ -122,10 +89,7 @@ func (b *Balancers) sync(ctx context.Context, service *v1.Service, why trigger) 
 		Service: service, Delete: why == onDelete, Reloaded: why == onDrift,
 		StillWanted: b.stillWanted(service, why == onDelete), OnNotice: r.tell,
 		OnChange: func() { r.recordSyncing(ctx) },
-		OnStep: func(step reconcile.Step, serving reconcile.Outcome) {
-			r.reportStep(step, serving)
-			r.publishMove(ctx, serving)
-		},
+		OnStep:   func(step reconcile.Step, serving reconcile.Outcome) { r.stepDone(ctx, step, serving) },
 	})
 	if errors.Is(err, reconcile.ErrElsewhere) || ctx.Err() != nil {
 		return outcome, err
@@ -149,20 +113,36 @@ func (r *run) tell(notice loadbalancer.Notice) {
 	}
 }
 
-func (r *run) reportStep(step reconcile.Step, serving reconcile.Outcome) {
+// drifted reports whether the Service explains none of the differences.
+func (r *run) drifted(outcome reconcile.Outcome) bool {
+	return r.why == onDrift && r.unchanged && (!r.state.refused || outcome.OnlyRepairs)
+}
+
+func (r *run) stepDone(ctx context.Context, step reconcile.Step, serving reconcile.Outcome) {
 	r.steps++
-	r.metrics.countStep(step)
+	followsNodes := planner.FollowsNodes(step) && serving.Nodes != r.state.nodes
+	cleansUp := step.Verb == loadbalancer.Delete && step.Action.Resource.Key().Base() != model.BaseOf(r.service.UID)
+	r.reportStep(r.logger, r.service, step, r.drifted(serving) && !followsNodes && !cleansUp)
+	r.publishMove(ctx, serving)
+}
+
+// reportStep only logs a step that no Service has asked for.
+func (b *Balancers) reportStep(logger klog.Logger, service *v1.Service, step reconcile.Step, drifted bool) {
+	b.metrics.countStep(step)
 	notice := noticeOf(step)
-	// A difference is drift only if neither the Service nor, for such a step, the nodes explain it.
-	if r.why == onDrift && r.unchanged && (serving.Nodes == r.state.nodes || !planner.FollowsNodes(step)) {
-		r.metrics.repairs.WithLabelValues(step.Kind).Inc()
+	if drifted {
+		b.metrics.repairs.WithLabelValues(step.Kind).Inc()
 		notice.Reason = loadbalancer.ReasonDriftRepaired
 	}
-	report.Emit(r.logger, r.recorder, r.service, notice)
+	if service == nil {
+		logger.Info("Changed a shared resource", "step", notice.Message)
+		return
+	}
+	report.Emit(logger, b.recorder, service, notice)
 }
 
 func (r *run) queueRest(outcome reconcile.Outcome) {
-	r.enqueueTasks(outcome.Tasks, r.service)
+	r.enqueueTasks(outcome.Tasks, requester{r.service, r.drifted(outcome) && outcome.Nodes == r.state.nodes})
 	if r.why != onDelete && outcome.More {
 		r.enqueue(queue.Background, r.service, request{trigger: onNodes})
 	} else if r.why != onDelete && outcome.RetryAfter > 0 {
@@ -192,16 +172,19 @@ func (r *run) finish(ctx context.Context, outcome reconcile.Outcome, syncErr err
 		result = outcome.Manual[0]
 	case outcome.NoMembers.Reason != "":
 		result = outcome.NoMembers
+		if !slices.Contains(r.told, result) {
+			r.tell(result)
+		}
 	}
 	r.state.told, r.state.synced, r.state.nodes = r.told, nil, 0
 	if syncErr == nil || isRefusal(syncErr) {
-		r.state.synced = r.service
+		r.state.synced, r.state.refused = r.service, syncErr != nil
 	}
 	if !outcome.More && outcome.RetryAfter == 0 && len(outcome.Tasks) == 0 {
 		r.state.nodes = outcome.Nodes
 	}
 	defer r.metrics.syncs.WithLabelValues(string(r.why), string(result.Reason)).Inc()
-	if syncErr == nil && r.why == onDelete {
+	if r.why == onDelete && (syncErr == nil || r.cluster.current(keyOf(r.service)) == nil) {
 		return nil
 	}
 	return r.record(ctx, outcome, result, syncErr == nil)

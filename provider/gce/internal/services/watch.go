@@ -66,7 +66,7 @@ func (b *Balancers) serviceChanged(before, after *v1.Service) {
 		k.job = jobFinalizer
 		b.queue.Add(queue.Urgent, k)
 	case loadbalancer.WantedBy(after), servicehelpers.HasLBFinalizer(after):
-	case b.ownership(after) == planner.Leaving, b.ownership(before) == planner.Served:
+	case b.ownership(after) == planner.Leaving, b.ownership(before) != planner.Unrelated:
 		// Without its finalizer, the stock controller would leave this Service's balancer behind.
 		b.enqueue(queue.Background, after, request{trigger: onDelete, last: after})
 	}

@@ -150,6 +150,40 @@ func TestAFailingEditDoesNotHoldBackNarrowerRanges(t *testing.T) {
 	})
 }
 
+func TestThePortsOfARefusedServiceAreRepaired(t *testing.T) {
+	inRig(t, fake.Options{}, func(r *rig) {
+		r.serve("web", ports("80", "443"))
+		r.edit("web", onIP("192.0.2.7"))
+		name := "k8s-fw-" + r.base("web")
+		expectPorts := func(want ...string) {
+			r.drift()
+			if got := r.firewall(name).Allowed[0].Ports; !slices.Equal(slices.Sorted(slices.Values(got)), want) {
+				r.t.Errorf("the firewall admits %v, want %v", got, want)
+			}
+		}
+		for _, tampered := range []string{"1-60000", "443"} {
+			allowed := []*compute.FirewallAllowed{{IPProtocol: "tcp", Ports: []string{tampered}}}
+			byHand(r, r.api().Firewalls.Patch(project, name, &compute.Firewall{Allowed: allowed}))
+			expectPorts("443", "80")
+		}
+		r.edit("web", ports("443"))
+		expectPorts("443")
+	})
+}
+
+func TestAFailingReadThatOnlyTheEditNeedsDoesNotHoldBackNarrowerRanges(t *testing.T) {
+	for method, edits := range map[string][2]edit{
+		"targetPools.getHealth": {local(30000), sticky}, "subnetworks.get": {internal, onIP("127.128.0.200")},
+	} {
+		inRig(t, fake.Options{}, func(r *rig) {
+			r.serve("web", edits[0])
+			r.cloud.Break(fake.Outage{Method: method})
+			r.edit("web", edits[1], sources("192.0.2.0/24"))
+			r.expectWrites(func() { r.reconcileAll() }, "firewalls.patch")
+		})
+	}
+}
+
 func noFinalizers(s *v1.Service) { s.Finalizers = nil }
 
 func TestADroppedFinalizer(t *testing.T) {
@@ -246,6 +280,38 @@ func TestARestoredService(t *testing.T) {
 			r.refused("web", loadbalancer.ReasonInterruptionRefused)
 		})
 	})
+	t.Run("looks after the old balancer while it may not take over", func(t *testing.T) {
+		inRig(t, fake.Options{}, func(r *rig) {
+			r.serve("web")
+			r.restore("web", publishing(r.ip("web")), annotation(keyInterruptions, "never"), sources("192.0.2.0/24"))
+			r.addNodes(1)
+			r.expectWrites(func() { r.reconcileAll() }, "firewalls.patch", "targetPools.addInstance")
+		})
+	})
+	t.Run("that moves elsewhere leaves no old balancer", func(t *testing.T) {
+		inRig(t, fake.Options{}, func(r *rig) {
+			r.serve("web")
+			old := r.service("web")
+			r.restore("web", publishing(r.ip("web")), internal)
+			r.serviceChanged(old, r.service("web"))
+			r.converge()
+			time.Sleep(time.Minute)
+			if leaks := r.leaks(); len(leaks) != 1 || !strings.Contains(leaks[0], "/addresses/") {
+				r.t.Errorf("left %v, want only the old reservation", leaks)
+			}
+			r.deleteAll()
+		})
+	})
+	t.Run("has an ephemeral IP kept for it", func(t *testing.T) {
+		inUpstreamCluster(t, true, func(r *rig) {
+			old, ip := r.service("plain"), r.ip("plain")
+			r.restore("plain")
+			r.guards["plain"] = &guard{ip: ip, mayInterrupt: true}
+			r.serviceChanged(old, r.service("plain"))
+			r.converge()
+			r.expectEvent(loadbalancer.ReasonPreviousIP, ip.String())
+		})
+	})
 	t.Run("leaves another cluster's namesake alone", func(t *testing.T) {
 		inRig(t, fake.Options{}, func(r *rig) {
 			r.serve("web")
@@ -287,7 +353,12 @@ func TestTwoServicesSwapPorts(t *testing.T) {
 							r.refused("a", loadbalancer.ReasonPortClash)
 						}
 						r.edit("b", ports(append(kept[1], "81")...))
-						r.reconcileAll()
+						if together {
+							r.reconcileAll()
+						} else {
+							_ = r.reconcile("b") // It is refused until the queue has had a round for a.
+							r.awaitQueue()
+						}
 						time.Sleep(2 * probeDelay)
 						r.expectIP("a", ip)
 						r.expectAtRest()
