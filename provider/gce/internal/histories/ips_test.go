@@ -53,9 +53,12 @@ func (h *history) mayLeave(rec *record, ip string, w *write) bool {
 
 // isTaken reports whether a Service has no claim to an IP but its status, while another uses it.
 func (h *history) isTaken(rec *record, ip string, v view) bool {
+	// What a predecessor of the same name has counts as the Service's.
+	isOwn := func(resource string) bool {
+		owner := h.ownerOf(resource)
+		return owner != nil && owner.name == rec.name
+	}
 	rules, address := v.rulesOn(ip), v.addressOn(ip)
-	isOwn := func(r *rule) bool { return rec.owns(r.Name) }
-	isAnothers := func(r *rule) bool { return h.ownerOf(r.Name).name != rec.name }
-	return rec.wish().ip != ip && (address == nil || !rec.owns(address.Name)) &&
-		!slices.ContainsFunc(rules, isOwn) && slices.ContainsFunc(rules, isAnothers)
+	return rec.wish().ip != ip && (address == nil || !isOwn(address.Name)) &&
+		len(rules) > 0 && !slices.ContainsFunc(rules, func(r *rule) bool { return isOwn(r.Name) })
 }

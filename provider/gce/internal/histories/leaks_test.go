@@ -66,7 +66,12 @@ func (h *history) mayRemain(name string) bool {
 		return (rec.wish().wanted || rec.mayBeOrphan) && !slices.Contains(served, rec)
 	}
 	if owner := h.ownerOf(name); owner != nil {
-		return isUnfinished(owner)
+		// A successor that claims the IP takes the old balancer down only once it has its own.
+		isWaitingSuccessor := func(rec *record) bool {
+			claims := slices.Contains(owner.ips, rec.wish().ip) || slices.Contains(owner.ips, publishedIP(rec.service))
+			return rec.name == owner.name && rec.wish().wanted && isUnfinished(rec) && claims
+		}
+		return isUnfinished(owner) || slices.ContainsFunc(h.records, isWaitingSuccessor)
 	}
 	return strings.HasPrefix(name, usersPrefix) || slices.ContainsFunc(h.records, isUnfinished)
 }
