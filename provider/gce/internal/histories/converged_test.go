@@ -47,6 +47,7 @@ func (h *history) checkService(rec *record) {
 	case condition.Reason == inSync:
 		h.checkServed(rec)
 		rec.edited, rec.announced, rec.changedAffinity, rec.tampered = false, false, false, false
+		clear(rec.recentRules)
 	case slices.Contains(obstacles, condition.Reason):
 		h.checkRefused(rec)
 	default:

@@ -81,6 +81,9 @@ func (h *history) review(w *write) {
 		h.logf("  %s %s (sent %.3f) %s", w.Method, shorten(w.Resource), h.clock(w.Time), h.view.describe(w.Resource))
 	}
 	for _, rec := range h.records {
+		for _, r := range h.view.rulesOf(rec) {
+			rec.recentRules[r.Id] = r
+		}
 		if w != nil {
 			h.checkIPs(rec, w)
 		}
@@ -196,20 +199,35 @@ func (h *history) checkInterruption(rec *record, flow fake.Flow, r *rule, w *wri
 
 // mayReplace reports whether a wish is one for which the documentation lets a rule stop.
 func (h *history) mayReplace(rec *record, wish *wish, r *rule, w *write) bool {
-	if !wish.viable || wish.never() {
+	switch {
+	case !wish.wanted || wish.never():
 		return false
+	case h.isSwapping(rec, wish, r, w):
+		return true
 	}
-	return !wish.fits(siteOf(r)) || wish.interruptions == "allowed" || w.before.needsOtherBackend(wish, r) ||
-		w.before.isFull(r) || h.isWantedByAnother(rec, wish, r, w.cachedAt)
+	return wish.viable && (!wish.fits(siteOf(r)) || wish.interruptions == "allowed" ||
+		w.before.needsOtherBackend(wish, r) || w.before.isFull(r))
 }
 
-// isWantedByAnother reports whether a rule has a port that its Service has left to another.
-func (h *history) isWantedByAnother(rec *record, own *wish, r *rule, since time.Time) bool {
+// isSwapping reports whether a rule has a spare port that another Service wants, which gives one up in return.
+func (h *history) isSwapping(rec *record, own *wish, r *rule, w *write) bool {
 	isSpare := func(p port) bool { return forwards(r, p) && !slices.Contains(own.ports, p) }
-	return slices.ContainsFunc(h.records, func(other *record) bool {
-		return other != rec && slices.Contains(other.ips, r.IPAddress) &&
-			slices.ContainsFunc(other.wishesSince(since), func(w *wish) bool {
-				return slices.ContainsFunc(w.ports, isSpare)
-			})
+	lacking := filter(own.ports, func(p port) bool {
+		return !slices.ContainsFunc(w.before.rulesOf(rec), func(r *rule) bool { return forwards(r, p) })
 	})
+	for _, other := range h.records {
+		for _, theirs := range other.wishesSince(w.cachedAt) {
+			// The other may have gone first, so its rule need not be there any more.
+			givesUp := func(p port) bool {
+				return !slices.Contains(theirs.ports, p) && other.hasForwarded(r.IPAddress, p)
+			}
+			keeps := func(r *rule) bool { return forwardsAny(r, lacking) && forwardsAny(r, theirs.ports) }
+			refuses := theirs.never() && slices.ContainsFunc(w.before.rulesOf(other), keeps)
+			trades := slices.ContainsFunc(theirs.ports, isSpare) && slices.ContainsFunc(lacking, givesUp)
+			if other != rec && trades && !refuses {
+				return true
+			}
+		}
+	}
+	return false
 }

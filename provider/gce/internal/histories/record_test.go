@@ -23,6 +23,8 @@ type record struct {
 	// ips are those that it has named or published.
 	ips      []string
 	warnings []*v1.Event
+	// recentRules are those that it has had since it was last seen in sync, by ID.
+	recentRules map[uint64]*rule
 
 	promises    map[fake.Flow]*promise
 	connections []*connection
@@ -54,6 +56,15 @@ func (r *record) wishesSince(t time.Time) []*wish {
 	return r.wishes[first:]
 }
 
+func (r *record) hasForwarded(ip string, p port) bool {
+	for _, recent := range r.recentRules {
+		if recent.IPAddress == ip && forwards(recent, p) {
+			return true
+		}
+	}
+	return false
+}
+
 func (r *record) String() string { return r.name + " (" + r.base[:9] + ")" }
 
 func (h *history) recordOf(uid types.UID) *record {
@@ -67,7 +78,7 @@ func (h *history) ownerOf(resource string) *record {
 func (h *history) newRecord(service *v1.Service) *record {
 	rec := &record{
 		name: service.Name, uid: service.UID, base: "a" + strings.ReplaceAll(string(service.UID), "-", "")[:31],
-		wishes: []*wish{{}}, promises: map[fake.Flow]*promise{},
+		wishes: []*wish{{}}, promises: map[fake.Flow]*promise{}, recentRules: map[uint64]*rule{},
 	}
 	h.records = append(h.records, rec)
 	return rec
