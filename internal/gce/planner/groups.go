@@ -22,6 +22,12 @@ type groupPlan struct {
 	serves bool
 }
 
+func (p groupPlan) hasMember(keys []model.Key) bool {
+	return slices.ContainsFunc(p.wanted, func(group model.InstanceGroup) bool {
+		return len(group.Members) > 0 && slices.Contains(keys, group.Key())
+	})
+}
+
 // eligibleByZone returns the VMs that belong in the groups: as upstream, those of
 // the cluster's subnetwork, and in a crowded zone the first by name.
 func (in Input) eligibleByZone() (byZone map[string][]model.VM, surplus []model.VM) {
@@ -95,6 +101,14 @@ func (in Input) groupsFor(backend model.BackendService, plan groupPlan) []model.
 		if hasNodes ||
 			slices.Contains(backend.Groups, key) && (inUse || leftAlone || in.drainingLeft(backend, key) > 0) {
 			keys = append(keys, key)
+		}
+	}
+	if !plan.hasMember(keys) {
+		// Members that are only held, as in a failing zone, are better than none.
+		for _, group := range plan.wanted {
+			if len(group.Members) > 0 {
+				keys = append(keys, group.Key())
+			}
 		}
 	}
 	// A zone that was never read has groups that we know only from the backend service.

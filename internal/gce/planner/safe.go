@@ -67,7 +67,7 @@ func (c choices) servingRule() (model.ForwardingRule, bool) {
 		return rules[0], true
 	}
 	// A status alone proves nothing: a restored Service has one before it has any balancer.
-	address, reserved := c.addressOn(c.Spec.Published)
+	address, reserved := c.addressOn(cmp.Or(model.IPOf(firewall), c.Spec.Published))
 	rule := model.ForwardingRule{
 		IP: address.IP, Internal: address.Internal, Tier: address.Tier, Subnetwork: address.Subnetwork,
 	}

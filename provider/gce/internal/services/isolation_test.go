@@ -94,6 +94,20 @@ func TestAZoneThatBeginsToHangDelaysTheFirstInternalServiceOnlyBriefly(t *testin
 	})
 }
 
+func TestAReplacedBackendServiceKeepsTheMembersOfAFailingZone(t *testing.T) {
+	inRig(t, fake.Options{}, func(r *rig) {
+		r.removeNode("node-0")
+		r.removeNode("node-2")
+		r.serve("web", internal, annotation(keyShare, "true"))
+		r.guard("web").mayInterrupt = true
+		r.cloud.Break(fake.Outage{Zone: region + "-b"})
+		r.drift()
+		r.edit("web", annotation(keyShare, ""))
+		r.converge()
+		r.expectNodes("web", "node-1")
+	})
+}
+
 func TestTheLastInternalServiceGoesDuringAnOutage(t *testing.T) {
 	inRig(t, fake.Options{}, func(r *rig) {
 		r.serve("web", internal)
