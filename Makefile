@@ -6,7 +6,7 @@ CONTROLLER := bin/cloud-controller-manager
 # These packages start first, so that no core idles at the end.
 SLOWEST := ./e2e ./provider/gce/internal/histories ./provider/gce/internal/services
 # The race detector makes these take minutes, so only soak runs them under it.
-# The property test covers the same code, crashes included.
+# A few random histories cover the same code under it, crashes included.
 SWEEPS := '^(TestCrashSweep|TestDeletionAfterACrashLeavesNothing)$$'
 # An assignment of its own, so that a failed download stops the recipe.
 WITH_CONTROL_PLANE := KUBEBUILDER_ASSETS="$$(hack/control-plane.sh)"; export KUBEBUILDER_ASSETS;
@@ -25,9 +25,10 @@ lint: ## Run gofmt, go vet and golangci-lint, and check that nothing released is
 
 .PHONY: test
 test: ## Run every test. With CI=true a skip is a failure.
-	@$(WITH_CONTROL_PLANE) HELM="$$(hack/helm.sh)" hack/test.sh -skip $(SWEEPS) $(SLOWEST) $$(go list ./... | grep -vE '/e2e/(metal|images)$$')
-	@# The sweeps run on virtual time, so they can take what the lab leaves of the processor.
-	@GOGC=400 nice -n 19 go test -timeout=30m -run $(SWEEPS) ./provider/gce/internal/services & \
+	@$(WITH_CONTROL_PLANE) HELM="$$(hack/helm.sh)" RAPID_CHECKS=5 hack/test.sh -skip $(SWEEPS) $(SLOWEST) $$(go list ./... | grep -vE '/e2e/(metal|images)$$')
+	@# The sweeps and the histories run on virtual time, so they can take what the lab leaves of the processor.
+	@GOGC=400 nice -n 19 go test -timeout=30m -run $(SWEEPS)'|TestRandomHistories' \
+		./provider/gce/internal/services ./provider/gce/internal/histories & \
 		status=0; hack/lab.sh test || status=$$?; wait $$!; exit $$status
 
 .PHONY: e2e-metal

@@ -60,7 +60,9 @@ func taggedFields[T any](a, b T) func(yield func(string, [2]reflect.Value) bool)
 }
 
 func equal(a, b reflect.Value) bool {
-	if a.Kind() == reflect.Slice && a.Len() == 0 && b.Len() == 0 {
+	// Nearly all fields are equal, and cmp starts a goroutine for each one that it compares.
+	bothEmpty := a.Kind() == reflect.Slice && a.Len() == 0 && b.Len() == 0
+	if bothEmpty || reflect.DeepEqual(a.Interface(), b.Interface()) {
 		return true
 	}
 	// Values such as netip.Addr hide their fields, and == is right for them.
