@@ -8,6 +8,7 @@ includedPermissions:
   - compute.addresses.deleteInternal
   - compute.addresses.get
   - compute.addresses.list
+  - compute.addresses.setLabels
   - compute.addresses.use
   - compute.addresses.useInternal
   - compute.firewalls.create

@@ -3,6 +3,7 @@ package fake
 import (
 	"cmp"
 	"net/netip"
+	"regexp"
 	"slices"
 
 	"google.golang.org/api/compute/v1"
@@ -43,7 +44,23 @@ func (c *Cloud) serveAddresses() *kind[compute.Address] {
 		},
 	}
 	k.serveLifecycle()
+	serveAction(k, "setLabels", c.setAddressLabels)
 	return k
+}
+
+var labelPattern = regexp.MustCompile(`^[a-z][-_a-z0-9]{0,62}=[-_a-z0-9]{0,63}$`)
+
+func (c *Cloud) setAddressLabels(at ref, a *compute.Address, body *compute.RegionSetLabelsRequest) (func(), error) {
+	if body.LabelFingerprint != a.LabelFingerprint {
+		return nil, errFingerprint()
+	}
+	for key, value := range body.Labels {
+		if !labelPattern.MatchString(key + "=" + value) {
+			return nil, errInvalid("labels", key, "Must be lower-case letters, digits, underscores and dashes.")
+		}
+	}
+	a.Labels, a.LabelFingerprint = body.Labels, c.newFingerprint()
+	return func() { c.kinds.addresses.set(at, a) }, nil
 }
 
 func (c *Cloud) admitAddress(p proposal[compute.Address]) error {

@@ -56,6 +56,7 @@ type membership struct{ group, vm ref }
 // A target is a pool or a backend service, reduced to what balancing needs.
 type target struct {
 	at       ref
+	id       uint64
 	check    ref
 	affinity string
 	internal bool
@@ -73,7 +74,7 @@ func firstRef(links []string) ref {
 // target returns nil if there is no such pool or backend service.
 func (w *world) target(at ref) *target {
 	if pool := w.pools.get(at); pool != nil {
-		t := &target{at: at, check: firstRef(pool.HealthChecks), affinity: pool.SessionAffinity}
+		t := &target{at: at, id: pool.Id, check: firstRef(pool.HealthChecks), affinity: pool.SessionAffinity}
 		t.addMembers("", pool.Instances)
 		return t
 	}
@@ -82,12 +83,26 @@ func (w *world) target(at ref) *target {
 		return nil
 	}
 	t := &target{
-		at: at, check: firstRef(service.HealthChecks), affinity: service.SessionAffinity,
+		at: at, id: service.Id, check: firstRef(service.HealthChecks), affinity: service.SessionAffinity,
 		internal: service.LoadBalancingScheme == internal, groups: groupsOf(service),
 	}
 	for _, group := range t.groups {
 		t.addMembers(group, w.members[group])
 	}
+	return t
+}
+
+// reachableTarget returns a target as traffic meets it in the lagging world.
+func (c *Cloud) reachableTarget(lagging *world, at ref) *target {
+	t := lagging.target(at)
+	if t == nil || !c.opts.RemovalsAtOnce {
+		return t
+	}
+	live := c.live.target(at)
+	if live == nil || live.id != t.id {
+		return nil
+	}
+	t.members = slices.DeleteFunc(t.members, func(m membership) bool { return !slices.Contains(live.members, m) })
 	return t
 }
 
@@ -157,7 +172,7 @@ func (c *Cloud) survey(flow Flow) (*decision, probeRound, error) {
 		return nil, probeRound{}, errNoRule
 	}
 	at := targetOf(rule)
-	d := &decision{rule: rule, target: w.target(at), firewalls: w.chainFor(flow)}
+	d := &decision{rule: rule, target: c.reachableTarget(w, at), firewalls: w.chainFor(flow)}
 	if d.target == nil {
 		return nil, probeRound{}, fmt.Errorf("forwarding rule %s points at %q, which does not exist", rule.Name, at)
 	}

@@ -88,7 +88,7 @@ func (c *Cloud) checkConnection(conn connection) error {
 	if !isRunning(vm) || vm.Id != conn.vmID {
 		return errVMStopped
 	}
-	t := w.target(targetOf(rule))
+	t := c.reachableTarget(w, targetOf(rule))
 	if t == nil || (t.at != conn.target && c.opts.SetTargetCutsConnections) {
 		return errTargetChanged
 	}

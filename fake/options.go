@@ -40,6 +40,9 @@ type Options struct {
 	ProbeDelay time.Duration
 	// TrafficDelay is how long traffic takes to follow a finished operation.
 	TrafficDelay time.Duration
+	// RemovalsAtOnce exempts from TrafficDelay the deletion of a pool or backend service, and
+	// the removal of a member. Traffic that has yet to follow an earlier change then finds nothing.
+	RemovalsAtOnce bool
 
 	// PageSize caps list pages below the API's 500 items, to force paging.
 	PageSize int

@@ -1,13 +1,17 @@
 package loadbalancer
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
 
 // ConditionInSync is the condition that says whether a balancer is as its
 // Service asks, and if not, why.
 const ConditionInSync = "holdfast-lb.io/InSync"
 
 // ConditionServing is the condition that says whether traffic to a Service's
-// addresses reaches a back end, and if not, why. Only bare metal has it.
+// addresses reaches a back end, and if not, why.
 const ConditionServing = "holdfast-lb.io/Serving"
 
 // Reason is the reason of an Event or a condition. The comments below are the
@@ -53,6 +57,15 @@ const (
 	// ReasonSettingIgnored (Warning) names a field or annotation that has no
 	// effect. Correct or remove it.
 	ReasonSettingIgnored Reason = "SettingIgnored"
+	// ReasonAddressNotKept (Warning) says that the Service names an IP which is Holdfast's
+	// reservation, and is released with the Service. Set the keep-address annotation.
+	ReasonAddressNotKept Reason = "AddressNotKept"
+	// ReasonRollbackUnsafe (Normal) marks an edit whose result the upstream provider would
+	// rebuild or trip over. Run holdfast plan --rollback before going back to it.
+	ReasonRollbackUnsafe Reason = "RollbackUnsafe"
+	// ReasonLeftToIngressGCE (Warning) says that an annotation or a setting leaves the
+	// Service to ingress-gce, which has not taken it. Run ingress-gce, or remove the setting.
+	ReasonLeftToIngressGCE Reason = "LeftToIngressGCE"
 	// ReasonPreviousIP (Warning) names the IP of a deleted Service of the same name,
 	// as after a restore from a backup. Set spec.loadBalancerIP to claim it.
 	ReasonPreviousIP Reason = "PreviousIP"
@@ -81,6 +94,9 @@ const (
 	// ReasonInterruptionRefused (Warning) says that an edit needs an interruption
 	// which the Service forbids. Undo the edit, or lift the annotation.
 	ReasonInterruptionRefused Reason = "InterruptionRefused"
+	// ReasonRollbackRefused (Warning) says that rollback-safe mode forbids the shape
+	// that the Service asks for. Undo the edit, or lift the setting.
+	ReasonRollbackRefused Reason = "RollbackRefused"
 	// ReasonForeignTarget (Warning) says that someone has pointed a forwarding rule at
 	// their own backend service. Set the interruptions annotation to allowed to have it replaced.
 	ReasonForeignTarget Reason = "ForeignTarget"
@@ -98,21 +114,21 @@ const (
 	// ReasonCloudError (Warning) carries an error that outlasted its retries. The
 	// controller keeps trying.
 	ReasonCloudError Reason = "CloudError"
-	// ReasonPaused (Normal) says that the paused annotation stops every write.
-	// Remove it to resume.
+	// ReasonPaused (Normal) says that the paused annotation, or that key of gce.conf,
+	// stops every write. Remove it to resume.
 	ReasonPaused Reason = "Paused"
 )
 
 // Reasons of ConditionServing.
 const (
-	// ReasonServing (Normal) says that a director holds each address of the
-	// Service, and has a back end for it.
+	// ReasonServing (Normal) says that a node passes the health check, or on bare
+	// metal that a director holds each address of the Service and has a back end for it.
 	ReasonServing Reason = "Serving"
 	// ReasonNoDirector (Warning) says that no director holds an address of the
 	// Service, and why each does not.
 	ReasonNoDirector Reason = "NoDirector"
-	// ReasonNoBackends (Warning) says that the directors have no ready pod to send
-	// the Service's traffic to.
+	// ReasonNoBackends (Warning) says that no node passes the health check, or on
+	// bare metal that the directors have no ready pod to send the Service's traffic to.
 	ReasonNoBackends Reason = "NoBackends"
 	// ReasonNoAnswer (Warning) says that connections reach a director, but that
 	// none of the Service's pods answers them.
@@ -123,7 +139,7 @@ const (
 func (r Reason) Warns() bool {
 	switch r {
 	case ReasonCreated, ReasonUpdated, ReasonDeleted, ReasonAwaited, ReasonAssigned, ReasonDriftRepaired,
-		ReasonInSync, ReasonSyncing, ReasonPortStillForwarded, ReasonPaused, ReasonServing:
+		ReasonInSync, ReasonSyncing, ReasonPortStillForwarded, ReasonPaused, ReasonServing, ReasonRollbackUnsafe:
 		return false
 	default:
 		return true
@@ -136,9 +152,29 @@ type Notice struct {
 	Message string
 }
 
-// Noticef formats a Notice.
+// maxQuoted bounds a user's value in a message, since an annotation can have 256 kB.
+const maxQuoted = 200
+
+// Noticef formats a Notice. It cuts a long value that is quoted with %q.
 func Noticef(reason Reason, format string, args ...any) Notice {
+	args = slices.Clone(args)
+	for i, arg := range args {
+		if text, isText := arg.(string); isText && len(text) > maxQuoted {
+			args[i] = longText(text)
+		}
+	}
 	return Notice{Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+// longText stays whole under other verbs, because a printed command must.
+type longText string
+
+func (t longText) Format(state fmt.State, verb rune) {
+	text := string(t)
+	if verb == 'q' {
+		text = strings.ToValidUTF8(text[:maxQuoted], "") + "…"
+	}
+	fmt.Fprintf(state, fmt.FormatString(state, verb), text)
 }
 
 // RefusalError is a Service that cannot be served as it is written. It is

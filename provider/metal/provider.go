@@ -6,7 +6,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	cloudprovider "k8s.io/cloud-provider"
@@ -17,6 +20,7 @@ import (
 	"k8s.io/component-base/metrics"
 
 	"github.com/holdfast-lb/holdfast/provider/internal/leader"
+	"github.com/holdfast-lb/holdfast/provider/internal/observe"
 	"github.com/holdfast-lb/holdfast/provider/internal/stock"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/allocator"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/config"
@@ -31,15 +35,17 @@ const Name = "metal"
 type Provider struct {
 	register       func(...metrics.Registerable)
 	leaseNamespace string
+	observeOnly    func() bool
 }
 
 // NewProvider returns a Provider whose Build hands its metrics to register.
 func NewProvider(register func(...metrics.Registerable)) *Provider {
-	return &Provider{register: register, leaseNamespace: "holdfast-system"}
+	return &Provider{register: register, leaseNamespace: "holdfast-system", observeOnly: func() bool { return false }}
 }
 
-// AddFlags adds the one setting that is not in the file.
+// AddFlags adds the settings that are not in the file.
 func (p *Provider) AddFlags(flags *cliflag.NamedFlagSets) {
+	p.observeOnly = observe.Flag(flags)
 	flags.FlagSet("bare metal").StringVar(&p.leaseNamespace, "director-lease-namespace", p.leaseNamespace,
 		"On bare metal, the agents' --lease-namespace. Their Leases decide each Service's Serving condition. "+
 			"Empty turns that off.")
@@ -67,17 +73,43 @@ func (p *Provider) Build(
 	if len(file.Current().Pools) == 0 {
 		return nil, nil, fmt.Errorf("%s: pools: the controller needs at least one", path)
 	}
-	balancers := allocator.NewBalancers(file, p.register)
+	balancers, selector := allocator.NewBalancers(file, p.register), file.Current().Services
 	start := func(ctx context.Context, client kubernetes.Interface, factory informers.SharedInformerFactory) error {
 		directors := func() []record.Report { return nil }
 		if p.leaseNamespace != "" {
-			directors = serving.Start(ctx, client, factory, p.leaseNamespace)
+			directors = serving.Start(ctx, client, factory, p.leaseNamespace, selector)
 		}
 		return balancers.Start(ctx, client, factory, directors)
 	}
-	return cloud{balancers}, map[string]app.ControllerInitFuncConstructor{
-		names.ServiceLBController: stock.ServiceController(leader.Install(manager), start),
-	}, nil
+	fence := leader.Install(manager)
+	var service app.ControllerInitFuncConstructor
+	switch {
+	case p.observeOnly():
+		service = p.observer(manager, fence, file)
+	case selector.SkipClassless:
+		service = stock.Without(fence, start)
+	default:
+		service = stock.ServiceController(fence, start)
+	}
+	return cloud{balancers}, map[string]app.ControllerInitFuncConstructor{names.ServiceLBController: service}, nil
+}
+
+// observer takes the place of the service controller under --observe-only.
+func (p *Provider) observer(
+	manager *appconfig.CompletedConfig, fence *leader.Fence, file *config.File,
+) app.ControllerInitFuncConstructor {
+	observer := observe.New(p.register)
+	observer.ReadOnly(manager)
+	start := func(ctx context.Context, _ kubernetes.Interface, factory informers.SharedInformerFactory) error {
+		go file.Watch(ctx, func() {})
+		nodes := factory.Core().V1().Nodes().Lister()
+		survey := func(_ context.Context, services []*v1.Service) ([]observe.Finding, error) {
+			all, err := nodes.List(labels.Everything())
+			return allocator.Survey(file.Current(), services, record.NodeAddresses(all, nil)), err
+		}
+		return observer.Start(ctx, factory, time.Minute, survey)
+	}
+	return stock.Without(fence, start)
 }
 
 type cloud struct{ balancers *allocator.Balancers }

@@ -2,7 +2,10 @@
 // which plain equality is right, and the names that they go by.
 package model
 
-import "github.com/holdfast-lb/holdfast/loadbalancer/gce/cloudapi"
+import (
+	"github.com/holdfast-lb/holdfast/internal/lbclass"
+	"github.com/holdfast-lb/holdfast/loadbalancer/gce/cloudapi"
+)
 
 // Config describes the cluster's place in GCE.
 type Config struct {
@@ -39,7 +42,32 @@ type Config struct {
 	// HandOverExternal and HandOverInternal leave Services that have no
 	// balancer yet to ingress-gce.
 	HandOverExternal, HandOverInternal bool
+	// ExternalGroupsPrefix begins the names of others' instance groups, which
+	// internal balancers use as they are.
+	ExternalGroupsPrefix string
+
+	// Services says which Services are served.
+	Services lbclass.Selector
+	// DefaultInterruptions is for Services without that annotation. Empty means Unavoidable.
+	DefaultInterruptions Interruptions
+	// Paused stops every write for load balancers.
+	Paused bool
+	// RollbackSafe makes no shape that the upstream provider would rebuild or trip over.
+	RollbackSafe bool
 }
+
+// Interruptions says which plans may stop wanted traffic.
+type Interruptions string
+
+// The policies.
+const (
+	Unavoidable Interruptions = "unavoidable"
+	Never       Interruptions = "never"
+	Allowed     Interruptions = "allowed"
+)
+
+// Valid reports whether this is one of the policies.
+func (i Interruptions) Valid() bool { return i == Unavoidable || i == Never || i == Allowed }
 
 // SharedVPC reports whether the network belongs to another project.
 func (c Config) SharedVPC() bool { return c.Network.Project != c.Project }

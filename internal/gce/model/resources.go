@@ -85,6 +85,8 @@ type Address struct {
 	Shareable bool
 	// Occupant is the VM or router that has the IP, which no rule can then have.
 	Occupant cloudapi.Link
+	// KeptBy is the Service that has asked for this reservation never to be released.
+	KeptBy Base `diff:"label holdfast-lb-kept-by"`
 }
 
 // ForwardingRule is a forwarding rule.

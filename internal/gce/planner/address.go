@@ -18,7 +18,7 @@ func (c choices) chooseIP() (frontEnd, error) {
 		front := c.frontEndOn(c.Spec.Requested)
 		if problem := c.problemWithRequested(front); problem != "" {
 			return front, loadbalancer.Refusef(loadbalancer.ReasonAddressUnavailable,
-				"spec.loadBalancerIP %s %s", front.ip, problem)
+				"%s %s %s", c.requestedBy, front.ip, problem)
 		}
 		return front, nil
 	}
@@ -99,7 +99,7 @@ func (c choices) frontEndOn(ip netip.Addr) frontEnd {
 	case !c.Config.LegacyNetwork:
 		front.subnetwork = cmp.Or(front.subnetwork, address.Subnetwork, c.Spec.Subnetwork, c.Nodes.Subnetwork)
 		// An IP can be reserved for sharing only while nothing uses it.
-		front.shareable = address.Shareable || !reserved && len(c.rulesOn(ip)) == 0
+		front.shareable = address.Shareable || !reserved && len(c.rulesOn(ip)) == 0 && !c.Spec.ExclusiveAddress
 	}
 	return front
 }
@@ -179,10 +179,11 @@ func (c choices) othersNeed(ip netip.Addr) bool {
 	return len(c.Observed.Peers[ip]) > 0 || len(c.othersRulesOn(ip)) > 0
 }
 
-// needsReservation is true for an IP whose rules are about to change. An IP that
-// a rule holds is otherwise left as it is, so that adoption writes nothing.
+// needsReservation is true for an IP that is to be kept, or whose rules are about to change.
+// An IP that a rule holds is otherwise left as it is, so that adoption writes nothing.
 func (c choices) needsReservation() bool {
-	return c.front.rules.changes() && !c.front.reserved && (!c.Spec.IsInternal() || !c.Config.LegacyNetwork)
+	wanted := c.front.rules.changes() || c.Spec.KeepAddress
+	return wanted && !c.front.reserved && (!c.Spec.IsInternal() || !c.Config.LegacyNetwork)
 }
 
 func (c choices) chooseReservation() *model.Address {
@@ -227,6 +228,7 @@ func (t *transition) reserveIPs() {
 	if t.front.reserve != nil {
 		create(t, *t.front.reserve).Why = "to keep the IP if its rule goes"
 	}
+	t.labelAddresses()
 	var held []netip.Addr
 	for _, rule := range t.front.rules.dropped() {
 		_, reserved := t.addressOn(rule.IP)

@@ -1,7 +1,7 @@
 package planner
 
 import (
-	"maps"
+	"cmp"
 	"slices"
 	"strings"
 
@@ -23,6 +23,14 @@ const (
 	// annotationPaused stops every cloud write for the Service while it is
 	// `true`, drift repair and deletion included.
 	annotationPaused = "holdfast-lb.io/paused"
+	// annotationKeepAddress keeps the Service's IP reserved after its deletion while it is `true`.
+	annotationKeepAddress = "holdfast-lb.io/keep-address"
+	// annotationExclusiveAddress reserves a new internal IP without the purpose
+	// SHARED_LOADBALANCER_VIP while it is `true`. Such an IP carries one forwarding rule.
+	annotationExclusiveAddress = "holdfast-lb.io/exclusive-address"
+	// annotationAddresses names a reserved address of the region, and goes before `spec.loadBalancerIP`.
+	// It moves a Service that has another IP only if that Service allows interruptions.
+	annotationAddresses = "networking.gke.io/load-balancer-ip-addresses"
 	// annotationType selects an internal balancer with `Internal` or `internal`.
 	annotationType = "networking.gke.io/load-balancer-type"
 	// annotationOldType is the older spelling of the type, read only when the
@@ -47,29 +55,52 @@ const (
 	annotationIngressGCE = "cloud.google.com/l4-rbs"
 )
 
+// The names of a Service's pool and backend service, written under --enable-l4-lb-annotations.
+const (
+	AnnotationTargetPool     = "networking.gke.io/target-pool"
+	AnnotationBackendService = "networking.gke.io/backend-service"
+)
+
 // Interruptions says which plans may stop wanted traffic.
-type Interruptions string
+type Interruptions = model.Interruptions
 
 // The values of the interruptions annotation.
 const (
-	Unavoidable Interruptions = "unavoidable"
-	Never       Interruptions = "never"
-	Allowed     Interruptions = "allowed"
+	Unavoidable = model.Unavoidable
+	Never       = model.Never
+	Allowed     = model.Allowed
 )
 
-// Paused returns a refusal while the Service's annotations stop all writes. A
-// value that cannot be read pauses too: its author did not mean "carry on".
-func Paused(annotations map[string]string) error {
-	switch value := annotations[annotationPaused]; plain(value) {
-	case "", "false", "no", "off", "0":
-		return nil
-	case "true", "yes", "on", "1":
+// Paused returns a refusal while gce.conf or the Service's annotations stop all
+// writes. A value that cannot be read pauses too: its author did not mean "carry on".
+func Paused(cfg model.Config, annotations map[string]string) error {
+	switch paused, valid := parseSwitch(annotations[annotationPaused]); {
+	case !valid:
+		return invalid("annotation %s is %q: write true or false. Nothing is written until then",
+			annotationPaused, annotations[annotationPaused])
+	case paused:
 		return loadbalancer.Refusef(loadbalancer.ReasonPaused, "annotation %s stops every write for this Service",
 			annotationPaused)
+	case cfg.Paused:
+		return loadbalancer.Refusef(loadbalancer.ReasonPaused,
+			"paused in gce.conf stops every write for the cluster's load balancers")
 	default:
-		return invalid("annotation %s is %q: write true or false. Nothing is written until then",
-			annotationPaused, value)
+		return nil
 	}
+}
+
+// parseSwitch takes a value that it cannot read for on, which is the cautious reading of each of our switches.
+func parseSwitch(value string) (on, valid bool) {
+	on = !slices.Contains([]string{"", "false", "no", "off", "0"}, plain(value))
+	return on, !on || slices.Contains([]string{"true", "yes", "on", "1"}, plain(value))
+}
+
+func (s *Spec) readSwitch(annotations map[string]string, key string) bool {
+	on, valid := parseSwitch(annotations[key])
+	if !valid {
+		s.ignore("annotation %s is %q, which is taken for true: write true or false", key, annotations[key])
+	}
+	return on
 }
 
 // plain strips the letter case, blanks and quotes that people leave on a value.
@@ -102,17 +133,11 @@ func (s *Spec) exactly(annotations map[string]string, key, on string) bool {
 }
 
 func (s *Spec) readAnnotations(cfg model.Config, annotations map[string]string) error {
-	for _, key := range slices.Sorted(maps.Keys(annotations)) {
-		if strings.HasPrefix(key, ownPrefix) && key != annotationInterruptions && key != annotationPaused {
-			s.ignore("annotation %s means nothing on GCE: it is for bare metal only, or misspelt", key)
-		}
-	}
-	s.Interruptions = Interruptions(plain(annotations[annotationInterruptions]))
-	switch s.Interruptions {
-	case "":
-		s.Interruptions = Unavoidable
-	case Unavoidable, Never, Allowed:
-	default:
+	s.warnOfUnused(annotations)
+	s.readAddressNames(annotations)
+	own := Interruptions(plain(annotations[annotationInterruptions]))
+	s.Interruptions, s.MayMove = cmp.Or(own, cfg.DefaultInterruptions, Unavoidable), own == Allowed
+	if !s.Interruptions.Valid() {
 		s.Interruptions = Never
 		return invalid("annotation %s is %q: write %s, %s or %s",
 			annotationInterruptions, annotations[annotationInterruptions], Unavoidable, Never, Allowed)
@@ -135,6 +160,7 @@ func (s *Spec) readAnnotations(cfg model.Config, annotations map[string]string) 
 func (s *Spec) readInternalAnnotations(cfg model.Config, annotations map[string]string) error {
 	share := s.exactly(annotations, annotationShare, "true")
 	oldShare := s.exactly(annotations, annotationOldShare, "true")
+	s.ExclusiveAddress = s.readSwitch(annotations, annotationExclusiveAddress)
 	s.ShareBackend = (share || oldShare) && !s.Local
 	global, name := s.exactly(annotations, annotationGlobalAccess, "true"), plain(annotations[annotationSubnet])
 	if cfg.LegacyNetwork {

@@ -42,7 +42,7 @@ func (c choices) layOutRules() (layout, error) {
 	taken := model.Forwarded(others...).Union(c.swappedAway())
 	rules := layout{keep: usable, add: c.cover(c.Spec.Traffic, taken.Union(model.Forwarded(usable...)))}
 	crowded := func() bool { return len(rules.add) > 0 && len(rules.keep)+len(rules.add)+len(others) > c.roomOnIP() }
-	if c.Spec.Interruptions == Allowed || crowded() {
+	if c.Spec.Interruptions == Allowed || crowded() || c.Config.RollbackSafe && c.editsPorts(rules) {
 		rules = c.exactLayout(usable, taken)
 	}
 	if crowded() {

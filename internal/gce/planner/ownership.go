@@ -2,12 +2,13 @@ package planner
 
 import (
 	"slices"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
-	servicehelpers "k8s.io/cloud-provider/service/helpers"
 
 	"github.com/holdfast-lb/holdfast/internal/gce/model"
+	"github.com/holdfast-lb/holdfast/internal/lbclass"
 	"github.com/holdfast-lb/holdfast/loadbalancer"
 )
 
@@ -33,7 +34,7 @@ const (
 	Unrelated Ownership = iota
 	// Elsewhere is another controller's Service.
 	Elsewhere
-	// New Services wait for the stock controller's finalizer. Without it, nothing would delete what we create.
+	// New Services wait for their finalizer. Without it, nothing would delete what we create.
 	New
 	// Served Services have a balancer that we keep as they ask.
 	Served
@@ -46,27 +47,47 @@ const (
 func OwnershipOf(cfg model.Config, service *v1.Service, live model.Resources) Ownership {
 	// A Service can lose its finalizer and be deleted before it has any status.
 	terminating := service.Spec.Type == v1.ServiceTypeLoadBalancer && service.DeletionTimestamp != nil
-	begun := servicehelpers.HasLBFinalizer(service) || hasOurCondition(service) ||
-		service.Spec.LoadBalancerClass == nil && (terminating || len(service.Status.LoadBalancer.Ingress) > 0)
-	switch wanted := loadbalancer.WantedBy(service); {
+	selector := cfg.Services
+	begun := selector.Finalizes(service) || !selector.SkipClassless && hasOurCondition(service) ||
+		selector.Selects(service) &&
+			(terminating || hasOurCondition(service) || len(service.Status.LoadBalancer.Ingress) > 0)
+	switch wanted := selector.Wants(service); {
 	case live != nil && belongsElsewhere(cfg, service, live):
 		return Elsewhere
 	case wanted && begun:
 		return Served
 	case wanted:
 		return New
-	case begun:
+	case begun && !IsHandedOver(cfg, service):
 		return Leaving
 	default:
 		return Unrelated
 	}
 }
 
+// IsHandedOver reports whether a Service that may have been ours keeps its balancer although we no longer serve it.
+// Either its class is no longer listed, or the controller for Services without a class uses the same resources.
+func IsHandedOver(cfg model.Config, service *v1.Service) bool {
+	return lbclass.AsksAnyone(service) && !cfg.Services.Selects(service) &&
+		(lbclass.HasFinalizer(service) || !lbclass.Has(service))
+}
+
+// LeftToIngressGCE returns the Warning for a Service that is Elsewhere, unless another controller has taken it.
+func LeftToIngressGCE(service *v1.Service) (notice loadbalancer.Notice, due bool) {
+	taken := slices.ContainsFunc(service.Finalizers, func(finalizer string) bool {
+		return strings.HasPrefix(finalizer, "gke.networking.io/")
+	})
+	return loadbalancer.Noticef(loadbalancer.ReasonLeftToIngressGCE,
+		"Holdfast leaves this Service to ingress-gce, which has not taken it yet and may not run in this cluster. "+
+			"For Holdfast to serve it, remove annotation %s, the flag --enable-rbs-default-l4-netlb "+
+			"or the alpha feature ILBSubsets, whichever is set", annotationIngressGCE), !taken && !lbclass.Has(service)
+}
+
 // KeepsIPs reports whether the IPs that a Service names or publishes must stay
 // reserved. That also holds for another controller's Service, and for a paused deletion.
 func KeepsIPs(service *v1.Service) bool {
-	return service.Spec.Type == v1.ServiceTypeLoadBalancer && service.DeletionTimestamp == nil ||
-		Paused(service.Annotations) != nil
+	paused, _ := parseSwitch(service.Annotations[annotationPaused])
+	return lbclass.AsksAnyone(service) || paused
 }
 
 func hasOurCondition(service *v1.Service) bool {
@@ -97,7 +118,11 @@ func belongsElsewhere(cfg model.Config, service *v1.Service, live model.Resource
 	}
 	theirsIfExternal := has("gke.networking.io/l4-netlb-v2", "gke.networking.io/l4-netlb-v3")
 	switch {
-	case service.Spec.LoadBalancerClass != nil:
+	case IsHandedOver(cfg, service):
+		return true
+	case lbclass.HasFinalizer(service), lbclass.Has(service) && cfg.Services.Selects(service):
+		return false
+	case lbclass.Has(service):
 		return !marked
 	case has(UpstreamFinalizers()...):
 		return false

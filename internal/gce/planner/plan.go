@@ -67,7 +67,8 @@ func Plan(in Input) (Result, error) {
 
 func planDeletion(in Input) Result {
 	t := newTransition(resolveDeletion(in), model.Resources{})
-	t.reserveForSuccessor()
+	t.reserveBeforeDeletion()
+	t.labelAddresses()
 	t.sweep()
 	return Result{Steps: t.steps}
 }

@@ -72,15 +72,3 @@ func (c choices) previousIPNotices() []loadbalancer.Notice {
 	}
 	return notices
 }
-
-// reserveForSuccessor keeps a deleted Service's ephemeral IP, which a restored one of its name may yet claim.
-func (t *transition) reserveForSuccessor() {
-	rules := t.ownRules()
-	if len(rules) == 0 || t.NoAddressQuota || rules[0].Internal && t.Config.LegacyNetwork {
-		return
-	}
-	_, reserved := t.addressOn(rules[0].IP)
-	if !reserved && slices.ContainsFunc(t.Observed.Peers[rules[0].IP], func(p model.Peer) bool { return p.Successor }) {
-		t.holdIP(rules[0]).Why = "to keep the IP for a new Service of this name"
-	}
-}

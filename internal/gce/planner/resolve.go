@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"time"
@@ -18,7 +19,9 @@ type choices struct {
 	Input
 	// predecessors are the deleted Services of this one's name whose resources remain.
 	predecessors []model.Base
-	front        frontEnd
+	// requestedBy names the field that asks for Spec.Requested.
+	requestedBy string
+	front       frontEnd
 	// check is zero for a legacy pool that is left without one.
 	check model.Key
 	// targets are the pools or backend services that carry traffic now, or are about to.
@@ -70,7 +73,10 @@ func (in Input) targetKind() targetKind {
 // resolve settles everything that can be refused, before any step exists.
 func resolve(in Input) (choices, error) {
 	c := choices{Input: in, predecessors: in.findPredecessors(), admitted: in.Spec.Traffic}
-	var err error
+	err := c.useNamedAddress()
+	if err != nil {
+		return c, err
+	}
 	c.front, err = c.chooseIP()
 	if err != nil {
 		return c, err
@@ -82,8 +88,9 @@ func resolve(in Input) (choices, error) {
 	c.front.reserve = c.chooseReservation()
 	c.check = c.chooseCheck()
 	c.targets = c.targetKind().choose(c, &c.front.rules)
-	c.notices = c.addressNotices()
-	return c, c.checkTags()
+	c.notices = slices.Concat(c.notices, c.addressNotices(), c.reservationNotices())
+	err = cmp.Or(c.checkShape(), c.checkTags())
+	return c, err
 }
 
 // resolveDeletion lets a Service that goes in the middle of a takeover finish off its predecessor.

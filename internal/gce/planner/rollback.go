@@ -19,7 +19,8 @@ type Obstacle struct {
 
 // Rollback returns what stands between a Service and the upstream provider.
 func Rollback(in Input) []Obstacle {
-	in.Spec.Interruptions = Allowed
+	// Upstream ignores the annotation that names an address.
+	in.Spec.Interruptions, in.Spec.AddressNames, in.Config.RollbackSafe = Allowed, nil, false
 	rules := in.ownRules()
 	if len(rules) == 0 {
 		return in.missingRule()
@@ -115,6 +116,11 @@ func (c choices) addressObstacles() []Obstacle {
 		return []Obstacle{{
 			Problem: fmt.Sprintf("other Services share its reservation %s, which upstream releases", address.Name),
 			Remedy:  "move the Services to an address of your own, which changes their IP",
+		}}
+	case address.KeptBy != "" && address.Name == string(c.Spec.Base):
+		return []Obstacle{{
+			Problem: fmt.Sprintf("its reservation %s is to be kept, and upstream releases it", address.Name),
+			Remedy:  "after the swap, reserve its IP again under a name of your own", Later: true,
 		}}
 	case address.Name != string(c.Spec.Base):
 		return []Obstacle{{

@@ -50,6 +50,11 @@ type Spec struct {
 	Target, Members model.Kind
 	// Published is the IP in the Service's status, Requested that in its spec.
 	Published, Requested netip.Addr
+	// AddressNames are reserved addresses that go before Requested. MayMove lets them change a live Service's IP.
+	AddressNames []string
+	MayMove      bool
+	// KeepAddress leaves the reservation when the Service goes. ExclusiveAddress reserves without the shared purpose.
+	KeepAddress, ExclusiveAddress bool
 
 	// Traffic and Sources are nil if they are invalid.
 	Traffic  model.Traffic
@@ -98,7 +103,7 @@ func SameWish(cfg model.Config, a, b *v1.Service) bool {
 	specA, errA := Parse(cfg, a)
 	specB, errB := Parse(cfg, b)
 	specA.Published, specA.Notices = specB.Published, specB.Notices
-	return loadbalancer.WantedBy(a) == loadbalancer.WantedBy(b) && (errA == nil) == (errB == nil) &&
+	return cfg.Services.Wants(a) == cfg.Services.Wants(b) && (errA == nil) == (errB == nil) &&
 		reflect.DeepEqual(specA, specB)
 }
 
@@ -126,6 +131,7 @@ func identify(cfg model.Config, service *v1.Service) Spec {
 		}
 	}
 	spec.readType(service.Annotations)
+	spec.KeepAddress = spec.readSwitch(service.Annotations, annotationKeepAddress)
 	return spec
 }
 

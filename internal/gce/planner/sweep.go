@@ -126,7 +126,7 @@ func (t *transition) releaseAddresses(after []stepID) {
 		})
 		switch {
 		case address.IP == t.front.ip, stillRuled && t.othersNeed(address.IP), address.Occupied():
-		case len(t.Observed.Peers[address.IP]) > 0:
+		case len(t.Observed.Peers[address.IP]) > 0, address.KeptBy != "":
 		case t.owns(address):
 			t.remove(key, t.whyUnwanted(), after...)
 		case t.Observed.Abandoned[key] && !stillRuled && (t.Spec.Absent || slices.Contains(leaving, address.IP)):

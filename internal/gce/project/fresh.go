@@ -83,6 +83,11 @@ func (s *Session) readResources(ctx context.Context) error {
 	if err := s.readByName(ctx, s.spec.Base); err != nil {
 		return fmt.Errorf("read the Service's resources: %w", err)
 	}
+	for _, key := range s.namedAddresses() {
+		if err := p.read(ctx, key.Kind, matching("name", literal(key.Name)), []model.Key{key}); err != nil {
+			return fmt.Errorf("read address %s: %w", key, err)
+		}
+	}
 	if err := s.readByIP(ctx); err != nil {
 		return fmt.Errorf("read what holds the Service's IPs: %w", err)
 	}

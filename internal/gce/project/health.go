@@ -20,6 +20,18 @@ const (
 	healthReaders  = 16
 )
 
+// TargetOf returns what a Service's first rule points at, as the view holds it, and whether there is a rule.
+func (p *Project) TargetOf(base model.Base) (target model.Resource, found bool) {
+	rules := model.All(p.store.find(term{base: base}), func(model.ForwardingRule) bool { return true })
+	if len(rules) == 0 {
+		return nil, false
+	}
+	return p.store.get(p.cfg.KeyOf(rules[0].Target)), true
+}
+
+// Unreadable reports whether a zone's API is failing.
+func (p *Project) Unreadable(zone string) bool { return slices.Contains(p.unreadableZones(), zone) }
+
 // healthyMembers returns those of a pool's members that pass its check.
 func (p *Project) healthyMembers(ctx context.Context, pool string, members []model.VM) ([]model.VM, error) {
 	healthy := make([]model.VM, len(members))

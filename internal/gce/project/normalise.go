@@ -16,7 +16,7 @@ import (
 
 // The field masks name exactly what the functions below read.
 const (
-	addressFields = "name,description,address,addressType,networkTier,subnetwork,purpose,users"
+	addressFields = "name,description,address,addressType,networkTier,subnetwork,purpose,users,labels"
 	ruleFields    = "name,description,IPAddress,IPProtocol,portRange,ports,target,backendService," +
 		"loadBalancingScheme,networkTier,network,subnetwork,allowGlobalAccess,sourceIpRanges"
 	poolFields    = "name,description,sessionAffinity,healthChecks,instances"
@@ -32,6 +32,7 @@ const (
 	schemeExternal = "EXTERNAL"
 	schemeInternal = "INTERNAL"
 	purposeShared  = "SHARED_LOADBALANCER_VIP"
+	labelKeptBy    = "holdfast-lb-kept-by"
 )
 
 // A normaliser turns API resources into the model's, filling in the defaults
@@ -106,6 +107,7 @@ func (n *normaliser) address(a *compute.Address) (model.Resource, error) {
 	ip, _ := netip.ParseAddr(a.Address)
 	address := model.Address{
 		Name: a.Name, Owner: model.ParseOwner(a.Description), IP: ip, Internal: a.AddressType == schemeInternal,
+		KeptBy: model.Base(a.Labels[labelKeptBy]),
 	}
 	if address.Internal {
 		address.Subnetwork, address.Shareable = n.link(a.Subnetwork), a.Purpose == purposeShared

@@ -8,6 +8,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/validation"
+
 	"github.com/holdfast-lb/holdfast/internal/gce/model"
 	"github.com/holdfast-lb/holdfast/internal/gce/planner"
 	"github.com/holdfast-lb/holdfast/loadbalancer"
@@ -53,7 +55,8 @@ func (s *Session) cached() model.Observed {
 			observed.Resources[key] = resource
 		}
 		// Claims first: a Service gives them up only after it has become a user.
-		if p.shared.held(key, s.spec.Base) || !listed {
+		// The controller for Services without a class may be about to use any of these.
+		if p.shared.held(key, s.spec.Base) || !listed || p.cfg.Services.SkipClassless {
 			observed.Users[key] = []model.Key{{}}
 		} else {
 			observed.Users[key] = p.store.users(key, s.spec.Base)
@@ -94,6 +97,9 @@ func (s *Session) namesakes() []model.Base {
 // ips returns the IPs that the Service or a namesake has, and the one that it asks for.
 func (s *Session) ips() []netip.Addr {
 	ips := []netip.Addr{s.spec.Requested, s.spec.Published}
+	for _, key := range s.namedAddresses() {
+		ips = append(ips, model.IPOf(s.project.store.get(key)))
+	}
 	for _, base := range append(s.namesakes(), s.spec.Base) {
 		for _, resource := range s.project.store.find(term{base: base}) {
 			ips = append(ips, model.IPOf(resource))
@@ -101,6 +107,17 @@ func (s *Session) ips() []netip.Addr {
 	}
 	slices.SortFunc(ips, netip.Addr.Compare)
 	return slices.DeleteFunc(slices.Compact(ips), func(ip netip.Addr) bool { return !ip.IsValid() })
+}
+
+func (s *Session) namedAddresses() []model.Key {
+	var keys []model.Key
+	for _, name := range s.spec.AddressNames {
+		// Anything else names no address, and must stay out of a filter.
+		if len(validation.IsDNS1035Label(name)) == 0 {
+			keys = append(keys, model.Key{Kind: model.KindAddress, Name: name})
+		}
+	}
+	return keys
 }
 
 // PeersOn returns the other Services for which an IP must stay reserved.
@@ -114,7 +131,7 @@ func (s *Session) PeersOn(ip netip.Addr) []model.Peer {
 		peer := model.Peer{Base: model.BaseOf(service.UID)}
 		spec, err := planner.Parse(p.cfg, service)
 		fits := err == nil && spec.Scheme == s.spec.Scheme && cmp.Or(spec.Requested, ip) == ip
-		if fits && planner.Paused(service.Annotations) == nil {
+		if fits && planner.Paused(p.cfg, service.Annotations) == nil {
 			peer.Traffic, peer.NeverInterrupts = spec.Traffic, spec.Interruptions == planner.Never
 		}
 		peers = append(peers, peer)
@@ -131,7 +148,7 @@ func (s *Session) PeersOn(ip netip.Addr) []model.Peer {
 // If another Service now has that name, only that one may release it.
 func (s *Session) mayRelease(address model.Address) bool {
 	p := s.project
-	if !reservedByCluster(p.cfg, address) {
+	if !reservedByCluster(p.cfg, address) || address.KeptBy != "" {
 		return false
 	}
 	owner := p.cluster.Service(address.Owner.Service)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -29,6 +30,9 @@ func (p *Project) writeAddress(ctx context.Context, action model.Action, address
 	if action.Op == model.Delete {
 		return cloudapi.Write(ctx, p.api, api.Delete(project, region, address.Name))
 	}
+	if action.Op == model.Patch {
+		return p.labelAddress(ctx, address)
+	}
 	body := &compute.Address{
 		Name: address.Name, Description: address.Owner.Description(), Address: ipText(address.IP),
 		NetworkTier: tierText(address.Tier), Subnetwork: address.Subnetwork.URL(),
@@ -40,6 +44,25 @@ func (p *Project) writeAddress(ctx context.Context, action model.Action, address
 		body.Purpose = purposeShared
 	}
 	return cloudapi.Write(ctx, p.api, api.Insert(project, region, body))
+}
+
+// labelAddress carries the other labels over, since setLabels replaces them all.
+func (p *Project) labelAddress(ctx context.Context, address model.Address) error {
+	api, project, region := p.api.Compute.Addresses, p.cfg.Project, p.cfg.Region
+	return cloudapi.Rewrite(ctx, p.api, func(ctx context.Context) (*compute.AddressesSetLabelsCall, error) {
+		live, err := cloudapi.Read(ctx, p.api, api.Get(project, region, address.Name).Fields("labels,labelFingerprint"))
+		if err != nil {
+			return nil, err
+		}
+		labels := map[string]string{}
+		maps.Copy(labels, live.Labels)
+		delete(labels, labelKeptBy)
+		if address.KeptBy != "" {
+			labels[labelKeptBy] = string(address.KeptBy)
+		}
+		body := &compute.RegionSetLabelsRequest{Labels: labels, LabelFingerprint: live.LabelFingerprint}
+		return api.SetLabels(project, region, address.Name, body), nil
+	})
 }
 
 func (p *Project) writeRule(ctx context.Context, action model.Action, rule model.ForwardingRule) error {

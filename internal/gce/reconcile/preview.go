@@ -25,14 +25,14 @@ type Preview struct {
 // It writes nothing; call Reload first. The IPs and ports of earlier previews count as taken.
 func (r *Reconciler) Preview(ctx context.Context, service *v1.Service, earlier ...Preview) (Preview, error) {
 	var preview Preview
-	err := planner.Paused(service.Annotations)
+	err := planner.Paused(r.cfg, service.Annotations)
 	if refusal, refused := errors.AsType[*loadbalancer.RefusalError](err); refused &&
 		refusal.Reason == loadbalancer.ReasonPaused {
 		preview.Paused = refusal.Message
 	} else if err != nil {
 		return preview, err
 	}
-	deleting := !loadbalancer.WantedBy(service)
+	deleting := !r.cfg.Services.Wants(service)
 	result, err := r.look(ctx, Request{Service: service, Delete: deleting},
 		func(in planner.Input) (planner.Result, error) {
 			in.Observed.Resources = after(earlier, in.Observed.Resources)

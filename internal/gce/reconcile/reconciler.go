@@ -36,6 +36,7 @@ type Reconciler struct {
 	cfg     model.Config
 	cluster project.Cluster
 	project *project.Project
+	settler settler
 }
 
 // New returns a Reconciler. It makes no call.
@@ -87,6 +88,8 @@ type Outcome struct {
 	// More says that the nodes changed during the sync. Another is due now, and
 	// is left to the caller so that an edit can go first.
 	More bool
+	// Settling says that resources which traffic has just left are still to be deleted.
+	Settling bool
 	// RetryAfter, unless zero, is when another sync may have more to do.
 	RetryAfter time.Duration
 	// Tasks are left to be done apart from the Service.
@@ -97,7 +100,7 @@ type Outcome struct {
 // refused or fails, the safe parts still go ahead. The error is a
 // *loadbalancer.RefusalError if the Service is paused or must be changed.
 func (r *Reconciler) Sync(ctx context.Context, request Request) (Outcome, error) {
-	if err := planner.Paused(request.Service.Annotations); err != nil {
+	if err := planner.Paused(r.cfg, request.Service.Annotations); err != nil {
 		// Whatever is done by hand meanwhile must be seen on resuming.
 		r.project.Invalidate(model.BaseOf(request.Service.UID))
 		return Outcome{}, err
@@ -107,6 +110,7 @@ func (r *Reconciler) Sync(ctx context.Context, request Request) (Outcome, error)
 	if request.Delete {
 		// No later sync would notice what a deletion has missed.
 		r.project.Invalidate(s.spec.Base)
+		r.settler.forget(s.spec.Base)
 	}
 	if err == nil {
 		err = s.converge(ctx, planner.Plan)

@@ -22,6 +22,7 @@ func (s *syncer) run(ctx context.Context, step Step) error {
 	if err == nil {
 		ctx := apicall.WithPrecondition(ctx, func(ctx context.Context) error { return s.stillRight(ctx, step, true) })
 		applied, err = s.project.Execute(ctx, step.Action)
+		s.settler.note(s.spec.Base, step)
 	}
 
 	s.mu.Lock()
@@ -86,7 +87,7 @@ func (s *syncer) stillRight(ctx context.Context, step Step, sending bool) error 
 // paused looks at the current object, so that pausing also stops a plan half-way.
 func (s *syncer) paused() error {
 	if current := s.cluster.Service(s.spec.Owner.Service); current != nil && current.UID == s.spec.Owner.UID {
-		return planner.Paused(current.Annotations)
+		return planner.Paused(s.cfg, current.Annotations)
 	}
 	return nil
 }

@@ -45,6 +45,8 @@ type syncer struct {
 	result planner.Result
 	input  planner.Input
 	more   bool
+	// settling is the Outcome's.
+	settling bool
 	// safeParts says that the sync has given up on the Service's edit.
 	safeParts bool
 
@@ -110,6 +112,9 @@ func (s *syncer) converge(ctx context.Context, plan planFunc) error {
 func (s *syncer) prepare(ctx context.Context, plan planFunc) (groupMembers []model.Key, current bool, err error) {
 	result, err := s.plan(ctx, func(in planner.Input) (result planner.Result, err error) {
 		result, err = plan(in)
+		if err == nil {
+			result, s.settling = s.settler.filter(in, result)
+		}
 		result, groupMembers = result.WithoutGroupMembers()
 		return result, err
 	})
@@ -225,6 +230,7 @@ func (s *syncer) tell(notices ...loadbalancer.Notice) {
 func (s *syncer) outcome() Outcome {
 	outcome := Outcome{
 		Manual: s.manual, Nodes: s.input.Nodes.Version, More: s.more, RetryAfter: s.result.RetryAfter, Tasks: s.tasks,
+		Settling: s.settling,
 	}
 	deletes := func(step Step) bool { return step.Verb == loadbalancer.Delete }
 	outcome.OnlyRepairs = s.safeParts && !slices.ContainsFunc(s.result.Steps, deletes)

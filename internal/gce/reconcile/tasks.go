@@ -49,6 +49,9 @@ func (r *Reconciler) Tasks() []Task {
 
 // Do carries out a task. The outcome's More says that Services now have more to do.
 func (r *Reconciler) Do(ctx context.Context, task Task, onStep func(Step)) (Outcome, error) {
+	if r.cfg.Paused {
+		return Outcome{}, nil
+	}
 	spec, changed, inherited := planner.Spec{Absent: true}, false, false
 	var plan func(planner.Input) planner.Result
 	switch task.Do {

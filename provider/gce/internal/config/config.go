@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/holdfast-lb/holdfast/internal/gce/model"
+	"github.com/holdfast-lb/holdfast/internal/lbclass"
 	"github.com/holdfast-lb/holdfast/loadbalancer/gce/cloudapi"
 )
 
@@ -38,6 +40,22 @@ type File struct {
 	TokenURL, TokenBody string
 
 	UnmanagedFirewalls, UnmanagedGroups, HandOverInternal bool
+	ExternalGroupsPrefix                                  string
+
+	// Classes is nil for the default, and empty for none.
+	Classes              []string
+	SkipClassless        bool
+	DefaultInterruptions model.Interruptions
+	Paused, RollbackSafe bool
+}
+
+// Services returns the choice of Services that the file makes.
+func (f *File) Services() lbclass.Selector {
+	selector := lbclass.Selector{Classes: f.Classes, SkipClassless: f.SkipClassless}
+	if f.Classes == nil {
+		selector.Classes = []string{lbclass.Default}
+	}
+	return selector
 }
 
 // Load reads the file at path, or returns the defaults if path is empty.
@@ -108,7 +126,12 @@ func (p *parser) parse(keys section) {
 	f.SecondaryRangeName = single(p, "secondary-range-name", keys.SecondaryRangeName, parseName)
 	f.Endpoint = single(p, "api-endpoint", keys.APIEndpoint, parseEndpoint)
 	f.TokenURL = single(p, "token-url", keys.TokenURL, parseTokenURL)
-	f.UnmanagedFirewalls = !keys.ManageFirewalls
+	disabled := single(p, "firewall-rules-management", keys.FirewallManagement, isDisabled)
+	f.UnmanagedFirewalls = disabled || !keys.ManageFirewalls
+	f.ExternalGroupsPrefix = single(p, "external-instance-groups-prefix", keys.ExternalGroupsPrefix, parsePrefix)
+	f.DefaultInterruptions = single(p, "default-interruptions", keys.DefaultInterruptions, parseInterruptions)
+	f.Paused, f.RollbackSafe = keys.Paused, keys.RollbackSafe
+	p.parseClasses(keys)
 
 	if f.TokenURL != "" && f.TokenURL != DefaultCredentials {
 		f.TokenBody = keys.TokenBody
@@ -135,6 +158,24 @@ func (p *parser) parse(keys section) {
 		default:
 			p.warn("alpha-features", fmt.Sprintf("%q is unknown, and ignored", feature))
 		}
+	}
+}
+
+func (p *parser) parseClasses(keys section) {
+	f := p.file
+	f.SkipClassless = !keys.ServeWithoutClass
+	if len(keys.Classes) == 0 {
+		return
+	}
+	f.Classes = []string{}
+	for _, class := range words(keys.Classes) {
+		if !lbclass.Valid(class) {
+			p.fail("load-balancer-classes", fmt.Errorf("%q is not a class, such as %s", class, lbclass.Default))
+		}
+		f.Classes = append(f.Classes, class)
+	}
+	if f.SkipClassless && len(f.Classes) == 0 {
+		p.fail("load-balancer-classes", errors.New("it is empty and serve-without-class is false, so nothing is served"))
 	}
 }
 

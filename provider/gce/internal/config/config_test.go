@@ -135,7 +135,7 @@ func TestErrorsNameFileKeyAndCause(t *testing.T) {
 		"network-name = regions/r/subnetworks/s": "global/networks/NAME",
 		"subnetwork-name = global/subnetworks/s": "regions/REGION",
 		"node-tags = web, 1st":                   `"1st" is not a name`,
-		"node-instance-prefix = .*":              "start of a VM's name",
+		"node-instance-prefix = .*":              "start of a name",
 		"stack-type = dual":                      "IPV4_IPV6",
 		"api-endpoint = compute.example":         "not an http or https URL",
 		"token-url = none":                       "nor nil",

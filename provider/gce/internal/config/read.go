@@ -34,6 +34,13 @@ type section struct {
 	TokenBody            string   `gcfg:"token-body"`
 	AlphaFeatures        []string `gcfg:"alpha-features"`
 	ManageFirewalls      bool     `gcfg:"manage-firewalls"`
+	FirewallManagement   []string `gcfg:"firewall-rules-management"`
+	ExternalGroupsPrefix []string `gcfg:"external-instance-groups-prefix"`
+	Classes              []string `gcfg:"load-balancer-classes"`
+	ServeWithoutClass    bool     `gcfg:"serve-without-class"`
+	DefaultInterruptions []string `gcfg:"default-interruptions"`
+	Paused               bool     `gcfg:"paused"`
+	RollbackSafe         bool     `gcfg:"rollback-safe"`
 }
 
 // read returns the file's known keys, and the places of the unknown ones.
@@ -43,7 +50,7 @@ func read(path string) (keys section, unknown []string, err error) {
 		return section{}, nil, err
 	}
 
-	file := struct{ Global section }{section{ManageFirewalls: true}}
+	file := struct{ Global section }{section{ManageFirewalls: true, ServeWithoutClass: true}}
 	err = gcfg.ReadStringInto(&file, text)
 	if fatal := gcfg.FatalOnly(err); fatal != nil {
 		return section{}, nil, withLine(fatal, text)

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/holdfast-lb/holdfast/internal/gce/model"
 	"github.com/holdfast-lb/holdfast/loadbalancer/gce/cloudapi"
 )
 
@@ -52,7 +53,7 @@ func parseName(text string) (string, error) {
 }
 
 func parsePrefix(text string) (string, error) {
-	return match(prefixPattern, text, "the start of a VM's name: a letter, then letters, digits and hyphens")
+	return match(prefixPattern, text, "the start of a name: a letter, then letters, digits and hyphens")
 }
 
 func parseProject(text string) (string, error) {
@@ -129,4 +130,20 @@ func parseURL(text string) (*url.URL, error) {
 		return nil, fmt.Errorf("%q is not an http or https URL", text)
 	}
 	return parsed, nil
+}
+
+func isDisabled(text string) (bool, error) {
+	disabled := strings.EqualFold(text, "Disabled")
+	if !disabled && !strings.EqualFold(text, "Enabled") {
+		return false, fmt.Errorf("%q is not Enabled or Disabled", text)
+	}
+	return disabled, nil
+}
+
+func parseInterruptions(text string) (model.Interruptions, error) {
+	policy := model.Interruptions(strings.ToLower(text))
+	if !policy.Valid() {
+		return "", fmt.Errorf("%q is not %s, %s or %s", text, model.Unavoidable, model.Never, model.Allowed)
+	}
+	return policy, nil
 }

@@ -26,6 +26,12 @@ func Locate(ctx context.Context, file *config.File, api *cloudapi.Client) (gce.C
 		UnmanagedFirewalls: file.UnmanagedFirewalls,
 		UnmanagedGroups:    file.UnmanagedGroups,
 		HandOverInternal:   file.HandOverInternal,
+
+		ExternalGroupsPrefix: file.ExternalGroupsPrefix,
+		Services:             file.Services(),
+		DefaultInterruptions: file.DefaultInterruptions,
+		Paused:               file.Paused,
+		RollbackSafe:         file.RollbackSafe,
 	}
 	project, err := l.orMetadata(ctx, "project-id", file.Project, "project/project-id")
 	if err != nil {

@@ -26,6 +26,7 @@ import (
 	"github.com/holdfast-lb/holdfast/internal/gce/model"
 	"github.com/holdfast-lb/holdfast/internal/gce/planner"
 	"github.com/holdfast-lb/holdfast/internal/gce/reconcile"
+	"github.com/holdfast-lb/holdfast/internal/lbclass"
 	"github.com/holdfast-lb/holdfast/internal/refresh"
 	"github.com/holdfast-lb/holdfast/loadbalancer"
 	"github.com/holdfast-lb/holdfast/loadbalancer/gce"
@@ -43,6 +44,10 @@ type Options struct {
 	VMs *inventory.Inventory
 	// DriftInterval is the pause between drift passes; 0 turns them off.
 	DriftInterval time.Duration
+	// SettleTime delays the removal of what traffic has just been moved away from.
+	SettleTime time.Duration
+	// HealthReadsPerMinute is the budget for the Serving condition; 0 turns that off.
+	HealthReadsPerMinute int
 	// AnnotateServices writes the name of the pool or backend service on each Service.
 	AnnotateServices bool
 	Register         func(...metrics.Registerable)
@@ -59,6 +64,7 @@ type Balancers struct {
 	requesters requesters
 	// sweptIdle says that a drift pass has cleaned up since the last Service went. Only drift passes use it.
 	sweptIdle bool
+	health    healthWatch
 
 	client   kubernetes.Interface
 	recorder record.EventRecorder
@@ -76,6 +82,7 @@ var _ cloudprovider.LoadBalancer = (*Balancers)(nil)
 func New(opts Options) *Balancers {
 	b := &Balancers{opts: opts, cfg: model.Config(opts.Cloud), metrics: newInstruments(opts.Register)}
 	b.states, b.starting = newServiceStates(b.metrics.services), refresh.New(b.startReconciler)
+	b.health.services = map[key]*serviceHealth{}
 	return b
 }
 
@@ -84,20 +91,31 @@ func New(opts Options) *Balancers {
 func (b *Balancers) Start(
 	ctx context.Context, client kubernetes.Interface, factory informers.SharedInformerFactory,
 ) error {
+	if err := b.connect(client, factory); err != nil {
+		return err
+	}
+	services, nodes := factory.Core().V1().Services().Informer(), factory.Core().V1().Nodes().Informer()
+	b.recorder = report.NewRecorder(ctx, client)
+	b.startQueue(ctx, services.HasSynced, nodes.HasSynced)
+	return b.watch(services, nodes)
+}
+
+func (b *Balancers) connect(client kubernetes.Interface, factory informers.SharedInformerFactory) error {
 	services, nodes := factory.Core().V1().Services().Informer(), factory.Core().V1().Nodes().Informer()
 	if err := services.AddIndexers(cache.Indexers{indexByIP: ipsOf}); err != nil {
 		return fmt.Errorf("index Services by IP: %w", err)
 	}
-	b.client, b.recorder = client, report.NewRecorder(ctx, client)
-	b.cluster = &cluster{services: services.GetIndexer(), nodes: nodes.GetStore()}
-	b.startQueue(ctx, services.HasSynced, nodes.HasSynced)
-	return b.watch(services, nodes)
+	b.client, b.cluster = client, &cluster{services: services.GetIndexer(), nodes: nodes.GetStore()}
+	return nil
 }
 
 func (b *Balancers) startQueue(ctx context.Context, synced ...cache.InformerSynced) {
 	b.queue = queue.New("holdfast", b.handle)
 	if b.opts.DriftInterval > 0 {
 		b.queue.AddAfter(queue.Urgent, key{job: jobDrift}, b.opts.DriftInterval)
+	}
+	if b.opts.HealthReadsPerMinute > 0 {
+		b.queue.AddAfter(queue.Background, key{job: jobHealth}, firstHealthPass)
 	}
 	b.background.Go(func() {
 		// If ctx ends first, Run only shuts the queue down.
@@ -159,6 +177,10 @@ func (b *Balancers) UpdateLoadBalancer(_ context.Context, _ string, service *v1.
 // waits for a deletion, so it leaves part of the API's limits to edits.
 func (b *Balancers) EnsureLoadBalancerDeleted(ctx context.Context, _ string, service *v1.Service) error {
 	return b.withLock(ctx, service, func() error {
+		if current := b.cluster.current(keyOf(service)); current != nil && b.wantsByClass(current) {
+			// The Service has come back with a class of ours. Only the stock finalizer is left to remove.
+			return nil
+		}
 		err := b.deleteBalancer(apicall.Background(ctx, make(chan struct{})), service)
 		if errors.Is(err, errClaimed) {
 			b.awaitSuccessor(service)
@@ -166,6 +188,11 @@ func (b *Balancers) EnsureLoadBalancerDeleted(ctx context.Context, _ string, ser
 		}
 		return err
 	})
+}
+
+// wantsByClass reports whether a Service wants a balancer that the stock controller will not ask for.
+func (b *Balancers) wantsByClass(service *v1.Service) bool {
+	return lbclass.Has(service) && b.cfg.Services.Wants(service)
 }
 
 // withLock runs one of the stock controller's calls under the Service's lock.

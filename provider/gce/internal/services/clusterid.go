@@ -28,6 +28,9 @@ const (
 	keyProviderID = "provider-uid"
 )
 
+// UnknownClusterID stands in the names of a cluster that has had no balancer yet, where no ID may be stored.
+const UnknownClusterID = "new-cluster-id"
+
 // StoredClusterID returns the cluster's ID, if it has one yet.
 func StoredClusterID(ctx context.Context, client kubernetes.Interface) (id string, found bool, err error) {
 	// Upstream watches the map, so its roles allow a list where they allow no get.
@@ -52,17 +55,22 @@ func (b *Balancers) reconciler(ctx context.Context) (*reconcile.Reconciler, erro
 }
 
 func (b *Balancers) startReconciler(ctx context.Context) error {
-	cfg, vms := b.cfg, b.opts.VMs
-	var err error
-	cfg.ClusterID, err = b.clusterID(ctx)
-	if err != nil {
-		return err
+	id, err := b.clusterID(ctx)
+	if err == nil {
+		b.core.Store(b.newReconciler(id))
 	}
+	return err
+}
+
+func (b *Balancers) newReconciler(clusterID string) *reconcile.Reconciler {
+	cfg, vms := b.cfg, b.opts.VMs
+	cfg.ClusterID = clusterID
 	if vms == nil {
 		vms = inventory.New(b.opts.API, cfg, false)
 	}
-	b.core.Store(reconcile.New(cfg, b.opts.API, vms, b.cluster))
-	return nil
+	core := reconcile.New(cfg, b.opts.API, vms, b.cluster)
+	core.SetSettleTime(b.opts.SettleTime)
+	return core
 }
 
 // clusterID returns the stored ID. If there is none, it stores the one that live balancers have, or else a new one.

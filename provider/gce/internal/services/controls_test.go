@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	"github.com/holdfast-lb/holdfast/fake"
+	"github.com/holdfast-lb/holdfast/internal/gce/planner"
 	"github.com/holdfast-lb/holdfast/loadbalancer"
 	"github.com/holdfast-lb/holdfast/provider/internal/report"
 )
@@ -253,7 +254,7 @@ func TestResourceAnnotations(t *testing.T) {
 			r.edit("web", step.edit)
 			r.converge()
 			got := r.service("web").Annotations
-			if got[annotationTargetPool] != step.pool || got[annotationBackendService] != step.backend {
+			if got[planner.AnnotationTargetPool] != step.pool || got[planner.AnnotationBackendService] != step.backend {
 				r.t.Errorf("annotations: %v", got)
 			}
 			r.expectAtRest()

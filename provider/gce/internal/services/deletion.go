@@ -9,7 +9,6 @@ import (
 
 	"github.com/holdfast-lb/holdfast/internal/gce/planner"
 	"github.com/holdfast-lb/holdfast/internal/gce/reconcile"
-	"github.com/holdfast-lb/holdfast/loadbalancer"
 	"github.com/holdfast-lb/holdfast/provider/internal/queue"
 )
 
@@ -25,7 +24,7 @@ func (b *Balancers) deleteBalancer(ctx context.Context, service *v1.Service) err
 		if err := b.checkUnclaimed(ctx, service); err != nil {
 			return err
 		}
-	case loadbalancer.WantedBy(current):
+	case b.cfg.Services.Wants(current):
 		return reconcile.ErrEdited
 	default:
 		service = current
@@ -49,7 +48,7 @@ func (b *Balancers) deleteBalancer(ctx context.Context, service *v1.Service) err
 // Service's rule still serves. The successor replaces that rule once its own pool is ready.
 func (b *Balancers) checkUnclaimed(ctx context.Context, gone *v1.Service) error {
 	successor := b.cluster.Service(keyOf(gone).name)
-	if successor == nil || !loadbalancer.WantedBy(successor) {
+	if successor == nil || !b.cfg.Services.Wants(successor) {
 		return nil
 	}
 	core, err := b.reconciler(ctx)

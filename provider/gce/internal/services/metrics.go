@@ -15,6 +15,7 @@ type instruments struct {
 	convergence *metrics.HistogramVec
 	repairs     *metrics.CounterVec
 	driftPasses *metrics.Counter
+	serving     *metrics.GaugeVec
 }
 
 func newInstruments(register func(...metrics.Registerable)) *instruments {
@@ -45,8 +46,12 @@ func newInstruments(register func(...metrics.Registerable)) *instruments {
 			Name: "holdfast_drift_passes_total",
 			Help: "Completed drift passes over all Services.",
 		}),
+		serving: metrics.NewGaugeVec(&metrics.GaugeOpts{
+			Name: "holdfast_service_serving",
+			Help: "1 if a node passes the health check of the Service's load balancer, and 0 if none does.",
+		}, []string{"service_namespace", "service_name"}),
 	}
-	register(m.services, m.syncs, m.steps, m.convergence, m.repairs, m.driftPasses)
+	register(m.services, m.syncs, m.steps, m.convergence, m.repairs, m.driftPasses, m.serving)
 	return m
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -14,7 +15,7 @@ import (
 
 	"github.com/holdfast-lb/holdfast/internal/gce/planner"
 	"github.com/holdfast-lb/holdfast/internal/gce/reconcile"
-	"github.com/holdfast-lb/holdfast/loadbalancer"
+	"github.com/holdfast-lb/holdfast/internal/lbclass"
 	"github.com/holdfast-lb/holdfast/provider/internal/queue"
 	"github.com/holdfast-lb/holdfast/provider/internal/report"
 )
@@ -33,6 +34,8 @@ const (
 	jobNodes     job = "nodes"
 	jobDrift     job = "drift"
 	jobFindTasks job = "find tasks"
+	// jobHealth looks for healthy back ends.
+	jobHealth job = "health"
 )
 
 type key struct {
@@ -88,7 +91,7 @@ func (b *Balancers) handle(ctx context.Context, k key) error {
 		return b.serviceRound(ctx, k)
 	case jobFinalizer:
 		if service := b.cluster.current(k); service != nil {
-			return report.RestoreFinalizer(ctx, b.client, service)
+			return report.AddFinalizer(ctx, b.client, b.cfg.Services, service)
 		}
 	case jobTask:
 		return b.taskRound(ctx, k)
@@ -99,6 +102,9 @@ func (b *Balancers) handle(ctx context.Context, k key) error {
 		if err := b.driftPass(ctx); err != nil && ctx.Err() == nil {
 			klog.FromContext(ctx).Error(err, "Could not look for drift")
 		}
+	case jobHealth:
+		defer b.queue.AddAfter(queue.Background, k, healthInterval)
+		b.healthPass(ctx)
 	case jobFindTasks:
 		if core := b.core.Load(); core != nil {
 			b.enqueueTasks(core.Tasks(), requester{})
@@ -117,10 +123,13 @@ func (b *Balancers) serviceRound(ctx context.Context, k key) error {
 
 	var err error
 	switch current := b.cluster.current(k); {
+	case current != nil && b.wantsByClass(current):
+		err = b.syncByClass(ctx, current, why.trigger)
 	case current != nil && b.ownership(current) == planner.Served:
 		_, err = b.syncCurrent(ctx, k, why.trigger)
-	case current != nil && (loadbalancer.WantedBy(current) || servicehelpers.HasLBFinalizer(current)):
-		// The stock controller has yet to create or delete this one.
+	case current != nil && b.awaitsStockController(current):
+	case current != nil && lbclass.Releases(current):
+		err = b.deleteBalancer(ctx, current)
 	case why.last != nil && !b.states.of(k.uid).deleted:
 		err = b.deleteBalancer(ctx, why.last)
 	}
@@ -137,6 +146,25 @@ func (b *Balancers) serviceRound(ctx context.Context, k key) error {
 		b.queue.Add(queue.Background, key{job: jobFindTasks})
 	}
 	return nil
+}
+
+// awaitsStockController reports whether a stock controller, ours or another, has yet to create or delete a balancer.
+func (b *Balancers) awaitsStockController(service *v1.Service) bool {
+	wantsOne := lbclass.AsksAnyone(service) && !lbclass.Has(service)
+	return wantsOne || servicehelpers.HasLBFinalizer(service) && !b.cfg.Services.SkipClassless
+}
+
+// syncByClass does for a Service of our class what the stock controller does for others.
+func (b *Balancers) syncByClass(ctx context.Context, service *v1.Service, why trigger) error {
+	if err := report.AddFinalizer(ctx, b.client, b.cfg.Services, service); err != nil {
+		return err
+	}
+	_, err := b.syncCurrent(ctx, keyOf(service), why)
+	if isRefusal(err) && b.opts.DriftInterval == 0 {
+		// Nothing else would notice that the cause has gone, as when the address has been reserved.
+		b.queue.AddAfter(queue.Background, keyOf(service), time.Minute)
+	}
+	return err
 }
 
 // requester is the Service that gets a task's Events.

@@ -89,7 +89,7 @@ func (s *serviceStates) addRequest(uid types.UID, next request) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	merged := s.requests[uid]
-	if merged.trigger == "" || merged.trigger == onRetry {
+	if merged.trigger == "" || merged.trigger == onRetry || next.trigger == onEnsure {
 		merged.trigger = next.trigger
 	}
 	if next.last != nil {

@@ -12,22 +12,18 @@ import (
 
 	"github.com/holdfast-lb/holdfast/internal/gce/planner"
 	"github.com/holdfast-lb/holdfast/internal/gce/reconcile"
+	"github.com/holdfast-lb/holdfast/internal/lbclass"
 	"github.com/holdfast-lb/holdfast/loadbalancer"
 	"github.com/holdfast-lb/holdfast/provider/internal/report"
 )
 
-const (
-	// conditionMixedPorts is what upstream sets for mixed protocols, and never clears.
-	conditionMixedPorts = "LoadBalancerPortsError"
-
-	annotationTargetPool     = "networking.gke.io/target-pool"
-	annotationBackendService = "networking.gke.io/backend-service"
-)
+// conditionMixedPorts is what upstream sets for mixed protocols, and never clears.
+const conditionMixedPorts = "LoadBalancerPortsError"
 
 func annotate(p *report.Patch, service *v1.Service, outcome reconcile.Outcome) {
 	p.Metadata.Annotations = map[string]*string{}
 	for key, name := range map[string]string{
-		annotationTargetPool: outcome.TargetPool, annotationBackendService: outcome.BackendService,
+		planner.AnnotationTargetPool: outcome.TargetPool, planner.AnnotationBackendService: outcome.BackendService,
 	} {
 		switch {
 		case service.Annotations[key] == name:
@@ -98,7 +94,7 @@ func (r *run) record(ctx context.Context, outcome reconcile.Outcome, result load
 	}
 	// The stock controller publishes the IP only after an ensure that succeeds.
 	// Otherwise a first IP is published once it serves, and a stale one corrected at once.
-	stockPublishes := succeeded && r.why == onEnsure
+	stockPublishes := succeeded && r.why == onEnsure && !lbclass.Has(r.service)
 	if !stockPublishes && r.why != onDelete && (succeeded || outcome.Serves || len(r.ingress) > 0) {
 		r.setIngress(&patch, outcome)
 	}
@@ -116,7 +112,13 @@ func sameIP(a, b v1.LoadBalancerIngress) bool { return a.IP == b.IP }
 func (b *Balancers) release(ctx context.Context, state *serviceState, service *v1.Service) error {
 	var patch report.Patch
 	patch.Metadata.DropFinalizers = planner.UpstreamFinalizersOn(service)
+	if lbclass.HasFinalizer(service) {
+		patch.Metadata.DropFinalizers = append(patch.Metadata.DropFinalizers, lbclass.Finalizer)
+	}
 	if service.DeletionTimestamp == nil {
+		if servingCondition(service) != nil {
+			patch.DropCondition(loadbalancer.ConditionServing)
+		}
 		if state.condition != nil ||
 			meta.FindStatusCondition(service.Status.Conditions, report.ConditionInSync) != nil {
 			patch.DropCondition(report.ConditionInSync)

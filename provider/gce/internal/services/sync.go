@@ -37,7 +37,7 @@ const (
 func (b *Balancers) syncCurrent(ctx context.Context, k key, why trigger) (reconcile.Outcome, error) {
 	for edits := 0; ; edits++ {
 		service := b.cluster.current(k)
-		if service == nil || !loadbalancer.WantedBy(service) {
+		if service == nil || !b.cfg.Services.Wants(service) {
 			return reconcile.Outcome{}, nil
 		}
 		outcome, err := b.sync(ctx, service, why)
@@ -45,7 +45,7 @@ func (b *Balancers) syncCurrent(ctx context.Context, k key, why trigger) (reconc
 		case !edited, edits == maxEdits:
 			return outcome, err
 		case why != onEnsure:
-			// The stock controller has an ensure queued for the edit, which must not wait behind this round.
+			// An ensure is queued for the edit, and must not wait behind this round.
 			b.queue.AddAfter(queue.Background, k, cachePatience)
 			return outcome, nil
 		}
@@ -91,7 +91,14 @@ func (b *Balancers) sync(ctx context.Context, service *v1.Service, why trigger) 
 		OnChange: func() { r.recordSyncing(ctx) },
 		OnStep:   func(step reconcile.Step, serving reconcile.Outcome) { r.stepDone(ctx, step, serving) },
 	})
-	if errors.Is(err, reconcile.ErrElsewhere) || ctx.Err() != nil {
+	if errors.Is(err, reconcile.ErrElsewhere) {
+		if notice, due := planner.LeftToIngressGCE(service); due && b.cfg.Services.Wants(service) {
+			r.tell(notice)
+		}
+		r.state.told = r.told
+		return outcome, err
+	}
+	if ctx.Err() != nil {
 		return outcome, err
 	}
 	r.queueRest(outcome)
@@ -175,6 +182,9 @@ func (r *run) finish(ctx context.Context, outcome reconcile.Outcome, syncErr err
 		if !slices.Contains(r.told, result) {
 			r.tell(result)
 		}
+	case outcome.Settling:
+		result = loadbalancer.Noticef(loadbalancer.ReasonSyncing,
+			"The change is made. What traffic has left is removed after the settle time of %s", r.opts.SettleTime)
 	}
 	r.state.told, r.state.synced, r.state.nodes = r.told, nil, 0
 	if syncErr == nil || isRefusal(syncErr) {

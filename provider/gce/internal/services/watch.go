@@ -3,14 +3,15 @@ package services
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/client-go/tools/cache"
-	servicehelpers "k8s.io/cloud-provider/service/helpers"
 
 	"github.com/holdfast-lb/holdfast/internal/gce/planner"
-	"github.com/holdfast-lb/holdfast/loadbalancer"
+	"github.com/holdfast-lb/holdfast/internal/lbclass"
 	"github.com/holdfast-lb/holdfast/provider/internal/queue"
 	"github.com/holdfast-lb/holdfast/provider/internal/report"
 )
@@ -43,12 +44,20 @@ func handlerFor[T any](changed func(before, after *T)) cache.ResourceEventHandle
 				changed(nil, as(object))
 			}
 		},
-		UpdateFunc: func(before, after any) { changed(as(before), as(after)) },
+		UpdateFunc: func(before, after any) {
+			// A resync passes the same object twice, and has no news.
+			if before != after {
+				changed(as(before), as(after))
+			}
+		},
 		DeleteFunc: func(object any) { changed(as(object), nil) },
 	}
 }
 
 func (b *Balancers) serviceChanged(before, after *v1.Service) {
+	if after != nil {
+		b.queueByClass(before, after)
+	}
 	if before == nil {
 		return
 	}
@@ -61,11 +70,11 @@ func (b *Balancers) serviceChanged(before, after *v1.Service) {
 		return
 	}
 	switch {
-	case report.LostFinalizer(before, after):
+	case report.LostFinalizer(b.cfg.Services, before, after):
 		k := keyOf(after)
 		k.job = jobFinalizer
 		b.queue.Add(queue.Urgent, k)
-	case loadbalancer.WantedBy(after), servicehelpers.HasLBFinalizer(after):
+	case b.cfg.Services.Wants(after), b.cfg.Services.Finalizes(after):
 	case b.ownership(after) == planner.Leaving, b.ownership(before) != planner.Unrelated:
 		// Without its finalizer, the stock controller would leave this Service's balancer behind.
 		b.enqueue(queue.Background, after, request{trigger: onDelete, last: after})
@@ -73,6 +82,34 @@ func (b *Balancers) serviceChanged(before, after *v1.Service) {
 	if !slices.Equal(planner.IPsOf(before), planner.IPsOf(after)) {
 		b.queue.Add(queue.Background, key{job: jobFindTasks})
 	}
+}
+
+// queueByClass queues the Services with a class of ours, which the stock controller does not hear of.
+func (b *Balancers) queueByClass(before, after *v1.Service) {
+	why := request{trigger: onEnsure}
+	if lbclass.Releases(after) {
+		why = request{trigger: onDelete, last: after}
+	} else if !b.wantsByClass(after) {
+		return
+	}
+	switch {
+	case before == after:
+		// A restart's syncs must not go before a new Service.
+		b.enqueue(queue.Background, after, why)
+	case before != nil && !needsSync(before, after):
+	case why.trigger == onDelete:
+		b.enqueue(queue.Background, after, why)
+	default:
+		b.enqueue(queue.Urgent, after, why)
+	}
+}
+
+// needsSync is false for our own patches, or each would cause another round.
+func needsSync(before, after *v1.Service) bool {
+	lostIP := len(before.Status.LoadBalancer.Ingress) > 0 && len(after.Status.LoadBalancer.Ingress) == 0
+	return lostIP || before.UID != after.UID || !before.DeletionTimestamp.Equal(after.DeletionTimestamp) ||
+		!maps.Equal(before.Annotations, after.Annotations) || !equality.Semantic.DeepEqual(before.Spec, after.Spec) ||
+		lbclass.Releases(before) != lbclass.Releases(after)
 }
 
 func (b *Balancers) nodeChanged(before, after *v1.Node) {

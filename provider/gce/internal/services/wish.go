@@ -13,7 +13,6 @@ import (
 
 	"github.com/holdfast-lb/holdfast/internal/gce/planner"
 	"github.com/holdfast-lb/holdfast/internal/gce/reconcile"
-	"github.com/holdfast-lb/holdfast/loadbalancer"
 )
 
 const (
@@ -31,10 +30,12 @@ func (b *Balancers) stillWanted(planned *v1.Service, deleting bool) func(context
 		switch {
 		case gone && deleting:
 			return nil
-		case gone, deleting && loadbalancer.WantedBy(current), !deleting && !planner.SameWish(b.cfg, planned, current):
+		case gone, deleting && b.cfg.Services.Wants(current), !deleting && !planner.SameWish(b.cfg, planned, current):
+			return reconcile.ErrEdited
+		case planner.IsHandedOver(b.cfg, current):
 			return reconcile.ErrEdited
 		default:
-			return planner.Paused(current.Annotations)
+			return planner.Paused(b.cfg, current.Annotations)
 		}
 	}
 	return func(ctx context.Context, confirm bool) error {

@@ -11,8 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/utils/ptr"
 
-	"github.com/holdfast-lb/holdfast/loadbalancer"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/config"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/record"
 )
@@ -45,10 +45,11 @@ func (a *allocator) ensureLoaded(ctx context.Context) error {
 	for i := range list.Items {
 		services = append(services, &list.Items[i])
 	}
-	a.allocations, a.waiting = loadAllocations(a.poolConfig(), services), map[types.UID]*v1.Service{}
+	pc := a.poolConfig()
+	a.allocations, a.waiting = loadAllocations(pc, services), map[types.UID]*v1.Service{}
 	for _, service := range services {
 		_, has := a.allocations.byService[service.UID]
-		if !has && loadbalancer.WantedBy(service) && wasRefused(service) {
+		if !has && pc.cfg.Services.Wants(service) && wasRefused(service) {
 			a.waiting[service.UID] = service
 		}
 	}
@@ -84,6 +85,7 @@ func (a *allocator) assign(
 		a.assignWaiting()
 	}
 	a.updateMetrics()
+	after.Class = ptr.Deref(service.Spec.LoadBalancerClass, "")
 	return after.Assignment, refusal
 }
 

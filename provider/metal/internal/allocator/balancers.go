@@ -22,6 +22,7 @@ import (
 	"k8s.io/component-base/metrics"
 	"k8s.io/klog/v2"
 
+	"github.com/holdfast-lb/holdfast/internal/lbclass"
 	"github.com/holdfast-lb/holdfast/loadbalancer"
 	"github.com/holdfast-lb/holdfast/provider/internal/queue"
 	"github.com/holdfast-lb/holdfast/provider/internal/report"
@@ -32,7 +33,9 @@ import (
 // Balancers implements cloudprovider.LoadBalancer. It ignores the nodes that
 // it is passed, because the directors are whichever nodes run the agent.
 type Balancers struct {
-	file      *config.File
+	file *config.File
+	// selector is the file's at the start, because the stock controller cannot be stopped or started later.
+	selector  lbclass.Selector
 	allocator allocator
 
 	client    kubernetes.Interface
@@ -49,7 +52,7 @@ var _ cloudprovider.LoadBalancer = (*Balancers)(nil)
 
 // NewBalancers returns Balancers that must be started before use.
 func NewBalancers(file *config.File, register func(...metrics.Registerable)) *Balancers {
-	b := &Balancers{file: file}
+	b := &Balancers{file: file, selector: file.Current().Services}
 	b.allocator.poolConfig, b.allocator.gauges, b.allocator.onAssigned = b.poolConfig, newGauges(register), b.enqueue
 	b.allocator.pools = func() []config.Pool { return file.Current().Pools }
 	return b
@@ -68,7 +71,8 @@ func (b *Balancers) Start(
 	b.services, b.nodes, b.indexer = services.Lister(), nodes.Lister(), services.Informer().GetIndexer()
 	b.queue = queue.New("holdfast", b.round)
 	_, servicesErr := services.Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
-		UpdateFunc: b.serviceUpdated, DeleteFunc: func(service any) { b.serviceDeleted(ctx, service) },
+		AddFunc: b.serviceAdded, UpdateFunc: b.serviceUpdated,
+		DeleteFunc: func(service any) { b.serviceDeleted(ctx, service) },
 	})
 	_, nodesErr := nodes.Informer().AddEventHandler(cache.ResourceEventHandlerDetailedFuncs{
 		AddFunc: func(node any, atStart bool) {
@@ -79,10 +83,15 @@ func (b *Balancers) Start(
 		UpdateFunc: b.nodeChanged,
 		DeleteFunc: func(any) { b.allocator.poolsChanged() },
 	})
-	if err := errors.Join(servicesErr, nodesErr, services.Informer().AddIndexers(otherUseIndex())); err != nil {
+	if err := errors.Join(servicesErr, nodesErr, services.Informer().AddIndexers(otherUseIndex(b.selector))); err != nil {
 		return fmt.Errorf("watch Services and Nodes: %w", err)
 	}
-	go b.file.Watch(ctx, b.allocator.poolsChanged)
+	go b.file.Watch(ctx, func() {
+		if !equality.Semantic.DeepEqual(b.file.Current().Services, b.selector) {
+			klog.FromContext(ctx).Info("The change under services takes effect when the controller is restarted")
+		}
+		b.allocator.poolsChanged()
+	})
 	go func() {
 		// If ctx ends first, Run only shuts the queue down.
 		cache.WaitForCacheSync(ctx.Done(), services.Informer().HasSynced, nodes.Informer().HasSynced)
@@ -91,14 +100,26 @@ func (b *Balancers) Start(
 	return nil
 }
 
+// byClass reports whether a Service needs work that the stock controller will not ask for.
+func (b *Balancers) byClass(service *v1.Service) bool {
+	return lbclass.Has(service) && b.selector.Wants(service) || lbclass.Releases(service)
+}
+
+func (b *Balancers) serviceAdded(object any) {
+	if service, _ := object.(*v1.Service); b.byClass(service) {
+		b.enqueue(service)
+	}
+}
+
 func (b *Balancers) serviceUpdated(before, after any) {
 	old, _ := before.(*v1.Service)
 	service, _ := after.(*v1.Service)
 	// The status is the only record of an assignment, so restore it if something else wipes or rewrites it.
-	if !equality.Semantic.DeepEqual(old.Status, service.Status) || report.LostFinalizer(old, service) {
+	rewritten := !equality.Semantic.DeepEqual(old.Status, service.Status)
+	if rewritten || report.LostFinalizer(b.selector, old, service) || b.byClass(old) || b.byClass(service) {
 		b.enqueue(service)
 	}
-	if !slices.Equal(otherUses(old), otherUses(service)) {
+	if !slices.Equal(otherUses(b.selector, old), otherUses(b.selector, service)) {
 		b.allocator.poolsChanged()
 	}
 }
@@ -141,14 +162,19 @@ func (b *Balancers) round(ctx context.Context, name cache.ObjectName) error {
 	if err != nil {
 		return nil //nolint:nilerr // A lister fails only for a Service that is gone.
 	}
-	if !servicehelpers.HasLBFinalizer(service) {
+	switch guarded := slices.Contains(service.Finalizers, lbclass.FinalizerFor(service)); {
+	case lbclass.Releases(service):
+		return b.release(ctx, service)
+	case !lbclass.AsksAnyone(service) && !b.selector.Finalizes(service):
+		// Without a finalizer, nothing else frees the addresses.
+		b.allocator.release(service.UID)
+		return nil
+	case !guarded && !lbclass.Has(service) && !record.IsAssigned(service):
 		// A new Service gets its finalizer from the stock controller, which then calls EnsureLoadBalancer.
-		if !loadbalancer.WantedBy(service) || !record.IsAssigned(service) {
-			return nil
-		}
-		if err := report.RestoreFinalizer(ctx, b.client, service); err != nil {
-			return err
-		}
+		return nil
+	}
+	if err := report.AddFinalizer(ctx, b.client, b.selector, service); err != nil {
+		return err
 	}
 	if _, err := b.ensure(ctx, service); !isRefusal(err) {
 		return err
@@ -158,7 +184,9 @@ func (b *Balancers) round(ctx context.Context, name cache.ObjectName) error {
 
 func (b *Balancers) poolConfig() poolConfig {
 	nodes, _ := b.nodes.List(labels.Everything()) // A lister does not fail.
-	return newPoolConfig(b.file.Current(), record.NodeAddresses(nodes, b.directors()), b.indexer)
+	cfg := *b.file.Current()
+	cfg.Services = b.selector
+	return newPoolConfig(&cfg, record.NodeAddresses(nodes, b.directors()), b.indexer)
 }
 
 // GetLoadBalancerName implements cloudprovider.LoadBalancer.
@@ -196,7 +224,7 @@ func (b *Balancers) EnsureLoadBalancer(
 
 func (b *Balancers) ensure(ctx context.Context, service *v1.Service) (*v1.LoadBalancerStatus, error) {
 	current, err := b.services.Services(service.Namespace).Get(service.Name)
-	if err != nil || current.UID != service.UID || !loadbalancer.WantedBy(current) {
+	if err != nil || current.UID != service.UID || !b.selector.Wants(current) {
 		return service.Status.LoadBalancer.DeepCopy(), nil // EnsureLoadBalancerDeleted will follow.
 	}
 	r, err := requestOf(current)
@@ -295,13 +323,26 @@ func (b *Balancers) EnsureLoadBalancerDeleted(ctx context.Context, _ string, ser
 		return err
 	}
 	defer unlock()
-	if service.DeletionTimestamp == nil && !loadbalancer.WantedBy(service) {
-		var patch report.Patch
+	if current, err := b.services.Services(service.Namespace).Get(service.Name); err == nil &&
+		current.UID == service.UID && lbclass.Has(current) && b.selector.Wants(current) {
+		// The Service has come back with a class of ours. Only the stock finalizer is left to remove.
+		return nil
+	}
+	return b.release(ctx, service)
+}
+
+// release frees a Service's addresses, and takes our marks off it.
+func (b *Balancers) release(ctx context.Context, service *v1.Service) error {
+	var patch report.Patch
+	if service.DeletionTimestamp == nil && !b.selector.Wants(service) {
 		patch.DropCondition(report.ConditionInSync)
 		patch.DropCondition(record.ConditionAssigned)
-		if err := patch.Send(ctx, b.client, service); err != nil {
-			return err
-		}
+	}
+	if lbclass.Releases(service) {
+		patch.Metadata.DropFinalizers = []string{lbclass.Finalizer}
+	}
+	if err := patch.Send(ctx, b.client, service); err != nil {
+		return err
 	}
 	b.allocator.release(service.UID)
 	return nil

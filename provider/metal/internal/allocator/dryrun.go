@@ -5,6 +5,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/utils/ptr"
 
 	"github.com/holdfast-lb/holdfast/loadbalancer"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/config"
@@ -19,7 +20,7 @@ type DryRun struct {
 
 // NewDryRun starts from what the Services' status shows.
 func NewDryRun(cfg *config.Config, services []*v1.Service, nodeIPs map[netip.Addr]bool) *DryRun {
-	indexer := cache.NewIndexer(cache.MetaNamespaceKeyFunc, otherUseIndex())
+	indexer := cache.NewIndexer(cache.MetaNamespaceKeyFunc, otherUseIndex(cfg.Services))
 	for _, service := range services {
 		_ = indexer.Add(service) // It fails only for an object without a name.
 	}
@@ -29,7 +30,10 @@ func NewDryRun(cfg *config.Config, services []*v1.Service, nodeIPs map[netip.Add
 
 // Assign returns what the Service would have. Later calls see that as taken.
 func (r *DryRun) Assign(service *v1.Service) (record.Assignment, []loadbalancer.Notice, error) {
-	if !loadbalancer.WantedBy(service) {
+	if !r.poolConfig.cfg.Services.Wants(service) {
+		if record.IsAssigned(service) {
+			return record.Read(service), nil, nil
+		}
 		r.allocations.put(service.UID, allocation{})
 		return record.Assignment{}, nil, nil
 	}
@@ -37,5 +41,7 @@ func (r *DryRun) Assign(service *v1.Service) (record.Assignment, []loadbalancer.
 	if err == nil {
 		err = r.allocations.assign(r.poolConfig, request)
 	}
-	return r.allocations.byService[service.UID].Assignment, request.notices, err
+	assignment := r.allocations.byService[service.UID].Assignment
+	assignment.Class = ptr.Deref(service.Spec.LoadBalancerClass, "")
+	return assignment, request.notices, err
 }

@@ -9,7 +9,6 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 
-	"github.com/holdfast-lb/holdfast/loadbalancer"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/record"
 )
 
@@ -24,7 +23,8 @@ func loadAllocations(pc poolConfig, services []*v1.Service) *allocations {
 	as := newAllocations()
 	for _, assigned := range []bool{true, false} {
 		for _, service := range slices.SortedFunc(slices.Values(services), byAge) {
-			if loadbalancer.WantedBy(service) && record.IsAssigned(service) == assigned {
+			// Agents go on serving an assigned Service whose class is no longer listed.
+			if record.IsAssigned(service) == assigned && (assigned || pc.cfg.Services.Wants(service)) {
 				as.load(pc, service, true)
 			}
 		}

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 
+	"github.com/holdfast-lb/holdfast/internal/lbclass"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/config"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/record"
 )
@@ -39,24 +40,24 @@ func newPoolConfig(cfg *config.Config, nodeIPs map[netip.Addr]bool, services cac
 
 func (pc poolConfig) isNodeIP(addr netip.Addr) bool { return pc.nodeIPs[addr] }
 
-// otherUses returns a Service's external and cluster IPs, and the addresses that another class's controller gave it.
-func otherUses(service *v1.Service) []netip.Addr {
+// otherUses returns a Service's external and cluster IPs, and the addresses that another controller gave it.
+func otherUses(selector lbclass.Selector, service *v1.Service) []netip.Addr {
 	var addresses []netip.Addr
 	for _, text := range slices.Concat(service.Spec.ExternalIPs, service.Spec.ClusterIPs) {
 		if addr, err := netip.ParseAddr(text); err == nil {
 			addresses = append(addresses, addr.Unmap())
 		}
 	}
-	if service.Spec.LoadBalancerClass != nil {
+	if !selector.Selects(service) {
 		addresses = append(addresses, record.Read(service).Addresses...)
 	}
 	return addresses
 }
 
-func otherUseIndex() cache.Indexers {
+func otherUseIndex(selector lbclass.Selector) cache.Indexers {
 	return cache.Indexers{indexByOtherUse: func(object any) (keys []string, _ error) {
 		if service, ok := object.(*v1.Service); ok {
-			for _, addr := range otherUses(service) {
+			for _, addr := range otherUses(selector, service) {
 				keys = append(keys, addr.String())
 			}
 		}

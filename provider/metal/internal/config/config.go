@@ -15,6 +15,7 @@ import (
 	"go4.org/netipx"
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/holdfast-lb/holdfast/internal/lbclass"
 	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
 )
 
@@ -36,6 +37,8 @@ const (
 // Config is a file that has been checked whole, with its defaults filled in.
 type Config struct {
 	Pools []Pool
+	// Services says which Services the controller gives addresses to.
+	Services lbclass.Selector
 	// VRRP is the router of all Services with policy Cluster. Those with policy
 	// Local get one each that differs only in its ID, from LocalRouterIDs.
 	VRRP           Router
@@ -153,6 +156,7 @@ func Parse(name, text string) (*Config, error) {
 	}
 
 	c := &Config{
+		Services:       lbclass.Selector{Classes: []string{lbclass.Default}},
 		VRRP:           Router{RouterID: defaultRouterID, AdvertInterval: defaultAdvertInterval},
 		LocalRouterIDs: IDRange{firstLocalRouterID, lastLocalRouterID},
 		Traffic: Traffic{
@@ -164,6 +168,7 @@ func Parse(name, text string) (*Config, error) {
 	if len(root.Content) > 0 {
 		field{document: d, node: root.Content[0]}.object(keys{
 			"pools":        func(f field) { f.each(c.readPool) },
+			"services":     c.readServices,
 			"vrrp":         c.readVRRP,
 			"traffic":      c.Traffic.read,
 			"controlPlane": c.ControlPlane.read,

@@ -11,6 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/holdfast-lb/holdfast/internal/lbclass"
 	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
 	"github.com/holdfast-lb/holdfast/loadbalancer/vrrp"
 )
@@ -25,6 +26,24 @@ func (f field) label() string {
 	return scalar(f, "a name of lower-case letters, digits and dashes", func(text string) (string, bool) {
 		return text, len(validation.IsDNS1123Label(text)) == 0
 	})
+}
+
+func (c *Config) readServices(f field) {
+	f.object(keys{
+		"withoutClass": func(f field) { c.Services.SkipClassless = !f.boolean() },
+		"classes": func(f field) {
+			c.Services.Classes = nil
+			f.each(func(f field) {
+				class := scalar(f, "a class such as "+lbclass.Default, func(text string) (string, bool) {
+					return text, lbclass.Valid(text)
+				})
+				c.Services.Classes = append(c.Services.Classes, class)
+			})
+		},
+	})
+	if c.Services.SkipClassless && len(c.Services.Classes) == 0 {
+		f.failAt(f.path+".classes", "it is empty and withoutClass is false, so nothing is served")
+	}
 }
 
 func (c *Config) readPool(f field) {

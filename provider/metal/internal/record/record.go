@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/utils/ptr"
 
-	"github.com/holdfast-lb/holdfast/loadbalancer"
+	"github.com/holdfast-lb/holdfast/internal/lbclass"
 	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
 )
 
@@ -33,7 +33,8 @@ const (
 )
 
 // ConditionAssigned holds the part of an Assignment that the ingress list has
-// no field for. Its message is "pool=NAME", and " routerID=N" for policy Local.
+// no field for. Its message is "pool=NAME", then " routerID=N" for policy Local,
+// and " class=CLASS" for a Service with a class.
 const ConditionAssigned = "holdfast-lb.io/Assigned"
 
 // Port is one port of a Service.
@@ -52,6 +53,8 @@ type Assignment struct {
 	Pool  string
 	// RouterID is that of the Service's own VRRP instance, or 0 for the shared one.
 	RouterID uint8
+	// Class is the Service's when it got the addresses. It lets agents tell our Services from others'.
+	Class string
 }
 
 // Read returns what a Service's status holds, also if another controller wrote it.
@@ -74,6 +77,8 @@ func Read(service *v1.Service) Assignment {
 			switch key, value, _ := strings.Cut(word, "="); key {
 			case "pool":
 				a.Pool = value
+			case "class":
+				a.Class = value
 			case "routerID":
 				if id, err := strconv.ParseUint(value, 10, 8); err == nil {
 					a.RouterID = uint8(id)
@@ -86,15 +91,20 @@ func Read(service *v1.Service) Assignment {
 
 // IsAssigned reports whether this controller wrote the Service's addresses.
 func IsAssigned(service *v1.Service) bool {
-	return loadbalancer.WantedBy(service) && meta.IsStatusConditionTrue(service.Status.Conditions, ConditionAssigned)
+	return lbclass.AsksAnyone(service) && meta.IsStatusConditionTrue(service.Status.Conditions, ConditionAssigned) &&
+		Read(service).Class == ptr.Deref(service.Spec.LoadBalancerClass, "")
 }
 
 // Message returns the message of ConditionAssigned.
 func (a Assignment) Message() string {
-	if a.RouterID == 0 {
-		return "pool=" + a.Pool
+	message := "pool=" + a.Pool
+	if a.RouterID != 0 {
+		message += fmt.Sprintf(" routerID=%d", a.RouterID)
 	}
-	return fmt.Sprintf("pool=%s routerID=%d", a.Pool, a.RouterID)
+	if a.Class != "" {
+		message += " class=" + a.Class
+	}
+	return message
 }
 
 // Status returns the ingress list. Mode Proxy keeps kube-proxy off the addresses.

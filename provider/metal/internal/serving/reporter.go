@@ -23,6 +23,7 @@ import (
 	events "k8s.io/client-go/tools/record"
 	"k8s.io/klog/v2"
 
+	"github.com/holdfast-lb/holdfast/internal/lbclass"
 	"github.com/holdfast-lb/holdfast/loadbalancer"
 	"github.com/holdfast-lb/holdfast/provider/internal/report"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/record"
@@ -42,6 +43,7 @@ type reporter struct {
 	recorder events.EventRecorder
 	services listers.ServiceLister
 	nodes    listers.NodeLister
+	selector lbclass.Selector
 	// differsSince records when each Service was first seen unserved, or
 	// unserved for a new reason. Its condition changes after grace.
 	differsSince map[types.UID]time.Time
@@ -51,10 +53,12 @@ type reporter struct {
 // the namespace, and returns a way to read them. Until they can be read, no condition is written.
 func Start(
 	ctx context.Context, client kubernetes.Interface, factory informers.SharedInformerFactory, namespace string,
+	selector lbclass.Selector,
 ) (directors func() []record.Report) {
 	services, nodes := factory.Core().V1().Services(), factory.Core().V1().Nodes()
 	r := &reporter{
 		client: client, recorder: report.NewRecorder(ctx, client), services: services.Lister(), nodes: nodes.Lister(),
+		selector: selector,
 	}
 	leaseFactory := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithNamespace(namespace),
 		informers.WithTweakListOptions(func(options *metav1.ListOptions) {
@@ -93,7 +97,7 @@ func (r *reporter) report(ctx context.Context, leases []*coordinationv1.Lease) e
 	var errs []error
 	for _, service := range services {
 		last := meta.FindStatusCondition(service.Status.Conditions, loadbalancer.ConditionServing)
-		if !loadbalancer.WantedBy(service) {
+		if !r.selector.Wants(service) {
 			if last != nil && service.Spec.Type != v1.ServiceTypeLoadBalancer {
 				var patch report.Patch
 				patch.DropCondition(loadbalancer.ConditionServing)

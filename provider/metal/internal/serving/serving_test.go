@@ -18,6 +18,7 @@ import (
 	kubefake "k8s.io/client-go/kubernetes/fake"
 	"k8s.io/klog/v2"
 
+	"github.com/holdfast-lb/holdfast/internal/lbclass"
 	"github.com/holdfast-lb/holdfast/loadbalancer"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/record"
 )
@@ -121,7 +122,7 @@ func TestTheLeaseOfVersion1(t *testing.T) {
 func start(t *testing.T, api *kubefake.Clientset) (stop func()) {
 	ctx, cancel := context.WithCancel(klog.NewContext(t.Context(), logr.Discard()))
 	factory := informers.NewSharedInformerFactory(api, 0)
-	Start(ctx, api, factory, namespace)
+	Start(ctx, api, factory, namespace, lbclass.Selector{})
 	factory.Start(ctx.Done())
 	time.Sleep(2 * interval)
 	return func() { cancel(); time.Sleep(interval) }
