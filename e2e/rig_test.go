@@ -33,6 +33,8 @@ const (
 	rounds = 10
 	// fastDrift makes drift passes follow each other closely.
 	fastDrift = "--drift-interval=300ms"
+	// shortSettle is enough for a fake whose traffic does not lag.
+	shortSettle = "--cloud-settle-time=100ms"
 	// operationLatency makes any gap between two operations last for several probes.
 	operationLatency = 50 * time.Millisecond
 )
@@ -96,7 +98,7 @@ func (r *rig) start(t *testing.T, flags ...string) {
 	t.Helper()
 	var err error
 	r.controller, err = r.Controllers.Start(context.WithoutCancel(t.Context()),
-		append([]string{"--leader-elect=false"}, flags...)...)
+		append([]string{"--leader-elect=false", shortSettle}, flags...)...)
 	must(t, err)
 }
 
@@ -183,9 +185,11 @@ func (r *rig) update(t *testing.T, name string, apply edit) {
 // updateAndSync edits a Service, and waits until the controller has carried that out.
 func (r *rig) updateAndSync(t *testing.T, name string, apply edit) {
 	t.Helper()
-	before := r.count(t, manager.Ensured())
+	synced := manager.Series{Name: "holdfast_syncs_total", Labels: map[string]string{"trigger": "ensure"}}
+	before := r.count(t, synced)
 	r.update(t, name, apply)
-	must(t, r.controller.AwaitCount(bounded(t), manager.Ensured(), before+1))
+	must(t, r.controller.AwaitCount(bounded(t), synced, before+1))
+	r.awaitCondition(t, name, metav1.ConditionTrue, loadbalancer.ReasonInSync)
 }
 
 func (r *rig) delete(t *testing.T, name string) {

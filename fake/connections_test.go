@@ -81,3 +81,14 @@ func TestTrafficLagsOperations(t *testing.T) {
 		h.contains(fmt.Sprint(conn.Err()), "its VM left")
 	})
 }
+
+func TestRemovalsCanOvertakeTheLag(t *testing.T) {
+	inBubble(t, fake.Options{TrafficDelay: time.Minute, RemovalsAtOnce: true}, func(h *harness) {
+		flow := h.internal()
+		time.Sleep(time.Minute)
+		conn := h.connectToA(flow)
+		h.do(h.removeFromGroup("nodes", "a"))
+		h.reaches(flow, "b")
+		h.contains(fmt.Sprint(conn.Err()), "its VM left")
+	})
+}

@@ -80,7 +80,9 @@ func LeftToIngressGCE(service *v1.Service) (notice loadbalancer.Notice, due bool
 	return loadbalancer.Noticef(loadbalancer.ReasonLeftToIngressGCE,
 		"Holdfast leaves this Service to ingress-gce, which has not taken it yet and may not run in this cluster. "+
 			"For Holdfast to serve it, remove annotation %s, the flag --enable-rbs-default-l4-netlb "+
-			"or the alpha feature ILBSubsets, whichever is set", annotationIngressGCE), !taken && !lbclass.Has(service)
+			"or the alpha feature ILBSubsets, whichever is set. "+
+			"If none is, its rule is ingress-gce's, and it must be recreated",
+		annotationIngressGCE), !taken && !lbclass.Has(service)
 }
 
 // KeepsIPs reports whether the IPs that a Service names or publishes must stay

@@ -95,6 +95,24 @@ func TestSpellingsGiveOneResult(t *testing.T) {
 	}
 }
 
+func TestSettingsForTheWholeCluster(t *testing.T) {
+	for text, want := range map[string]File{
+		"firewall-rules-management = Enabled":     {},
+		"firewall-rules-management = Disabled":    {UnmanagedFirewalls: true},
+		"external-instance-groups-prefix = acme-": {ExternalGroupsPrefix: "acme-"},
+		"load-balancer-classes =":                 {Classes: []string{}},
+		"load-balancer-classes = a.io/Lb, 'b'":    {Classes: []string{"a.io/Lb", "b"}},
+		"serve-without-class = false":             {SkipClassless: true},
+		"default-interruptions = Never":           {DefaultInterruptions: "never"},
+		"paused = true\nrollback-safe = true":     {Paused: true, RollbackSafe: true},
+	} {
+		got, err := load(t, "[global]\n"+text)
+		if diff := cmp.Diff(&want, got, cmpopts.IgnoreFields(File{}, "Path")); err != nil || diff != "" {
+			t.Errorf("%q: %v (-want +got):\n%s", text, err, diff)
+		}
+	}
+}
+
 func TestEmptyFilesGiveTheDefaults(t *testing.T) {
 	for _, text := range []string{"", "[global]\n", "[global]\nproject-id =\nnode-tags = \"\"\n"} {
 		got, err := load(t, text)
@@ -129,20 +147,25 @@ func TestIgnoredKeysAreNamedOnce(t *testing.T) {
 
 func TestErrorsNameFileKeyAndCause(t *testing.T) {
 	for line, cause := range map[string]string{
-		"project-id = my project":                "not a project's ID",
-		"local-zone = us-central1":               "not a zone",
-		"network-name = a_b":                     "not a name",
-		"network-name = regions/r/subnetworks/s": "global/networks/NAME",
-		"subnetwork-name = global/subnetworks/s": "regions/REGION",
-		"node-tags = web, 1st":                   `"1st" is not a name`,
-		"node-instance-prefix = .*":              "start of a name",
-		"stack-type = dual":                      "IPV4_IPV6",
-		"api-endpoint = compute.example":         "not an http or https URL",
-		"token-url = none":                       "nor nil",
-		"multizone = maybe":                      "maybe",
-		"project_id = acme":                      "line 2",
-		"project-id : acme":                      "key = value",
-		`token-body = "open`:                     "not terminated",
+		"project-id = my project":                              "not a project's ID",
+		"local-zone = us-central1":                             "not a zone",
+		"network-name = a_b":                                   "not a name",
+		"network-name = regions/r/subnetworks/s":               "global/networks/NAME",
+		"subnetwork-name = global/subnetworks/s":               "regions/REGION",
+		"node-tags = web, 1st":                                 `"1st" is not a name`,
+		"node-instance-prefix = .*":                            "start of a name",
+		"firewall-rules-management = off":                      "Enabled or Disabled",
+		"default-interruptions = always":                       "unavoidable, never or allowed",
+		"load-balancer-classes = a/b/c":                        "not a class",
+		"paused = soon":                                        "soon",
+		"load-balancer-classes =\nserve-without-class = false": "nothing is served",
+		"stack-type = dual":                                    "IPV4_IPV6",
+		"api-endpoint = compute.example":                       "not an http or https URL",
+		"token-url = none":                                     "nor nil",
+		"multizone = maybe":                                    "maybe",
+		"project_id = acme":                                    "line 2",
+		"project-id : acme":                                    "key = value",
+		`token-body = "open`:                                   "not terminated",
 	} {
 		t.Run(line, func(t *testing.T) {
 			_, err := load(t, "[global]\n"+line+"\n")

@@ -111,7 +111,7 @@ func TestLocate(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			cloud, file, want := providertest.NewCloud(t, fake.Options{}), completeFile(), providertest.Cluster()
-			want.Subnetwork = subnetwork("other")
+			want.Subnetwork, want.Services.Classes = subnetwork("other"), []string{"holdfast-lb.io/lb"}
 			apply(tc.file, file)
 			apply(tc.cloud, cloud)
 			apply(tc.want, &want)

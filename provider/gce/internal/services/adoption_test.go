@@ -391,7 +391,13 @@ func TestHandOver(t *testing.T) {
 					expectElsewhere(r.EnsureLoadBalancerDeleted(r.ctx, "", r.service("web")))
 					r.drift()
 				})
-				if r.patches+len(r.events) > 0 {
+				// Only a Service that no controller has taken is told, and only once.
+				warnings := 0
+				if loadbalancer.WantedBy(service) && len(service.Finalizers) == 1 {
+					warnings = 1
+					r.expectEvent(loadbalancer.ReasonLeftToIngressGCE)
+				}
+				if r.patches > 0 || len(r.events) != warnings {
 					r.t.Errorf("%d patches and Events %v", r.patches, r.events)
 				}
 			})

@@ -76,6 +76,8 @@ type rig struct {
 	opts    Options
 	limits  cloudapi.Limits
 	cluster *cluster
+	// lag is how long traffic takes to follow a change.
+	lag time.Duration
 	// operator makes changes by hand.
 	operator *cloudapi.Client
 
@@ -131,6 +133,9 @@ func newRig(t testingT, opts fake.Options) *rig {
 				Project: network.Project, Scope: "regions/" + region, Collection: "subnetworks", Name: "default",
 			},
 		}},
+	}
+	if opts.TrafficDelay > 0 {
+		r.opts.SettleTime, r.lag = settleTime, opts.TrafficDelay
 	}
 	r.operator = r.newAPI(cloudapi.Limits{})
 	r.cloud.OnChange(r.checkGuards)
@@ -417,6 +422,8 @@ func (r *rig) converge() {
 	if failures := r.reconcileAll(); len(failures) > 0 {
 		r.t.Fatalf("syncs failed: %v", failures)
 	}
+	// A change of affinity and of all nodes waits three times, and then its last step lags.
+	time.Sleep(8 * r.lag)
 	time.Sleep(2 * probeDelay)
 }
 

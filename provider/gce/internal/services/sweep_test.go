@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"google.golang.org/api/compute/v1"
 
@@ -291,6 +292,10 @@ func (r *rig) syncWith(what mishap, nth int) bool {
 		return &fake.Fault{LoseReply: reachesAPI[what]}
 	})
 	r.reconcileAll()
+	// The queue makes the writes that wait for traffic to settle.
+	for waited := time.Duration(0); waited < 8*r.lag && r.ctx.Err() == nil; waited += time.Second {
+		time.Sleep(time.Second)
+	}
 	synctest.Wait() // A call that the dead process had sent may still be arriving.
 	r.cloud.Intercept(nil)
 	if what != diesWaiting {
@@ -308,7 +313,7 @@ func TestCrashSweep(t *testing.T) {
 			t.Parallel()
 			for what := range mishaps {
 				for nth, happened := 1, true; happened && !t.Failed(); nth++ {
-					inRig(t, bothReadings()[(nth+int(what))%2], func(r *rig) {
+					inRig(t, lagging(bothReadings()[(nth+int(what))%2]), func(r *rig) {
 						defer func() {
 							if r.t.Failed() {
 								r.t.Logf("mishap %d at write %d", what, nth)
@@ -334,7 +339,7 @@ func TestDeletionAfterACrashLeavesNothing(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
 			for nth, happened := 1, true; happened && !t.Failed(); nth++ {
-				inRig(t, fake.Options{}, func(r *rig) {
+				inRig(t, lagging(fake.Options{}), func(r *rig) {
 					c.begin(r)
 					happened = r.syncWith(diesWaiting, nth)
 					r.deleteAll()

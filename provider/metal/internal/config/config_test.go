@@ -153,7 +153,9 @@ controlPlane:
 		}
 	}
 	for text, want := range map[string]string{
-		"":                          "there is nothing to do",
+		"":                           "there is nothing to do",
+		"services: {classes: [a b]}": "services.classes[0]: \"a b\" is not a class",
+		"services: {classes: [], withoutClass: false}": "nothing is served",
 		"pools: [":                  "line 1",
 		"hello":                     "expected keys and values",
 		sample(t) + "---\nvrrp: {}": "second document",

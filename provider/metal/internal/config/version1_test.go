@@ -8,6 +8,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"go4.org/netipx"
+
+	"github.com/holdfast-lb/holdfast/internal/lbclass"
 )
 
 func TestKeysAndDefaultsOfVersion1(t *testing.T) {
@@ -26,7 +28,9 @@ func TestKeysAndDefaultsOfVersion1(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	services := lbclass.Selector{Classes: []string{"holdfast-lb.io/lb"}}
 	compare(file.Current(), &Config{
+		Services:       services,
 		Pools:          []Pool{{Name: "shop", Ranges: pool, Namespaces: []string{"shop"}}},
 		VRRP:           Router{"eth1", 7, time.Second, "IPv6", addr("2001:db8::1"), []netip.Addr{addr("2001:db8::2")}},
 		LocalRouterIDs: IDRange{10, 20},
@@ -46,6 +50,7 @@ func TestKeysAndDefaultsOfVersion1(t *testing.T) {
 	compare(mustParse(t, `pools: [{name: any, addresses: [192.0.2.10-192.0.2.20]}]
 controlPlane: {vrrpInstances: [{virtualIPs: [192.0.2.5]}], virtualServers: [{address: 192.0.2.5}], `+
 		`backends: [192.0.2.1]}`), &Config{
+		Services:       services,
 		Pools:          []Pool{{Name: "any", Ranges: pool, AutoAssign: true}},
 		VRRP:           Router{RouterID: 100, AdvertInterval: advert, IPFamily: "IPv4"},
 		LocalRouterIDs: IDRange{101, 200},
