@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync/atomic"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -49,9 +48,8 @@ type provider interface {
 	Build(ctx context.Context, config *config.CompletedConfig) (cloudprovider.Interface, controllerSet, error)
 }
 
-// newCommand returns the command. It sets loggingReady once the logging flags
-// have taken effect.
-func newCommand(ctx context.Context, providers map[string]provider, loggingReady *atomic.Bool) (*cobra.Command, error) {
+// newCommand returns the command. It tells stop how far the start has got.
+func newCommand(ctx context.Context, providers map[string]provider, stop *shutdown) (*cobra.Command, error) {
 	opts, err := options.NewCloudControllerManagerOptionsWithProviderDefaults(
 		options.ProviderDefaults{WebhookBindPort: new(0)})
 	if err != nil {
@@ -76,13 +74,20 @@ func newCommand(ctx context.Context, providers map[string]provider, loggingReady
 		controllers[name] = app.ControllerInitFuncConstructor{}
 	}
 	var command *cobra.Command
+	var gates *lenientGates
 	initialize := func(config *config.CompletedConfig) cloudprovider.Interface {
-		loggingReady.Store(true)
+		stop.loggingReady.Store(true)
+		for _, warning := range gates.warnings {
+			klog.Warning(warning)
+		}
 		cloud, chosen, err := build(ctx, providers, config)
 		if err != nil {
 			// The framework takes no error from here.
 			klog.FromContext(ctx).Error(err, "Cannot start")
 			klog.FlushAndExit(klog.ExitFlushTimeout, 1)
+		}
+		if leader, ok := config.ClientBuilder.(resigner); ok {
+			stop.leader.Store(&leader)
 		}
 		if !command.Flags().Changed(leaseFlag) {
 			config.ComponentConfig.Generic.LeaderElection.ResourceName = providers[cloud.ProviderName()].LeaseName()
@@ -96,6 +101,7 @@ func newCommand(ctx context.Context, providers map[string]provider, loggingReady
 	command.Long = "Holdfast's cloud-controller-manager gives Services their load balancers.\n" +
 		"A restart changes nothing, and an edit changes only what differs."
 	command.Flags().Lookup(leaseFlag).Usage += " With --cloud-provider=metal, the default is holdfast-metal."
+	gates = makeLenient(command.Flags().Lookup("feature-gates"))
 	printOwnVersion(command)
 	return command, nil
 }

@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -58,7 +57,8 @@ func TestBadStartsExitWithTheCause(t *testing.T) {
 		"--cloud-provider=gce --concurrent-service-syncs=0": "at least 1",
 		"--cloud-provider=gce --cloud-config=missing.conf":  "missing.conf: no such file",
 		"--cloud-provider=gce --controllers=typo":           `"typo" is not in the list`,
-		"--cloud-provider=gce --allocate-node-cidrs":        "side by side",
+		"--cloud-provider=gce --allocate-node-cidrs":        "needs --cluster-cidr",
+		"--cloud-provider=gce --feature-gates=Gone=maybe":   "Gone=maybe",
 	} {
 		t.Run(commandLine, func(t *testing.T) {
 			command, _ := program(t, strings.Fields(commandLine)...)
@@ -110,6 +110,21 @@ func TestBareMetalHasALeaseOfItsOwn(t *testing.T) {
 	}
 }
 
+func TestFeatureGatesOfOtherReleasesAreIgnored(t *testing.T) {
+	command, _ := program(t, "--cloud-provider=aws", "--v=1", "--feature-gates=CloudDualStackNodeIPs=true,"+
+		"CloudControllerManagerWebhook=true, DeclarativeValidation = false,StableLoadBalancerNodeSet=true")
+	output, _ := command.CombinedOutput()
+	for _, want := range []string{
+		"CloudDualStackNodeIPs=true is ignored", "StableLoadBalancerNodeSet=true is ignored",
+		"DeclarativeValidation=false is ignored", `--feature-gates="CloudControllerManagerWebhook=true"`,
+		"the providers are",
+	} {
+		if !strings.Contains(string(output), want) {
+			t.Errorf("%q is missing from:\n%s", want, output)
+		}
+	}
+}
+
 func TestJSONLogging(t *testing.T) {
 	command, _ := program(t, "--cloud-provider=aws", "--logging-format=json")
 	output, _ := command.CombinedOutput()
@@ -139,7 +154,7 @@ func TestFlagsOfVersion1(t *testing.T) {
 }
 
 func TestRaisedDefaults(t *testing.T) {
-	command, err := newCommand(t.Context(), nil, new(atomic.Bool))
+	command, err := newCommand(t.Context(), nil, new(shutdown))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -58,6 +58,9 @@ type Options struct {
 	// BeforeWrite, if set, is asked just before each attempt of a write. An error
 	// ends the write. It is how a process that no longer leads is stopped.
 	BeforeWrite func() error
+	// GuardWrite, if set, is given each attempt of a write, and either sends it or returns
+	// an error that ends the write. It is how an exiting process knows which writes are in flight.
+	GuardWrite func(send func() error) error
 }
 
 // Client is safe for concurrent use. Share one, so that its limits hold.
@@ -69,6 +72,7 @@ type Client struct {
 	operations           *limit
 	onCall               func(string, Class)
 	beforeWrite          func() error
+	guardWrite           func(func() error) error
 }
 
 // New returns a Client. It makes no call.
@@ -92,6 +96,7 @@ func New(ctx context.Context, opts Options) (*Client, error) {
 		operations:  newLimit(opts.Limits.Operations),
 		onCall:      opts.OnCall,
 		beforeWrite: opts.BeforeWrite,
+		guardWrite:  opts.GuardWrite,
 	}, nil
 }
 
@@ -163,7 +168,7 @@ func attempt[C Call[C, T], T any](ctx context.Context, c *Client, g *throttle, c
 		}
 		return c.beforeWrite()
 	}
-	err := g.pass(ctx, precondition, func() error {
+	send := func() error {
 		attemptCtx, cancel := context.WithTimeout(ctx, c.timeout(ctx, g))
 		defer cancel()
 		var err error
@@ -175,6 +180,12 @@ func attempt[C Call[C, T], T any](ctx context.Context, c *Client, g *throttle, c
 			c.onCall(method, ClassOf(err))
 		}
 		return err
+	}
+	err := g.pass(ctx, precondition, func() error {
+		if g == c.writes && c.guardWrite != nil {
+			return c.guardWrite(send)
+		}
+		return send()
 	})
 	return result, err
 }

@@ -1,15 +1,58 @@
 package leader
 
 import (
+	"bytes"
+	"context"
+	"encoding/json"
 	"errors"
+	"io"
 	"net/http"
+	"path"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/rest"
 	"k8s.io/component-base/config"
 )
+
+const leases, service = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases", "/api/v1/services/web"
+
+func election() *config.LeaderElectionConfiguration {
+	return &config.LeaderElectionConfiguration{
+		LeaderElect: true, ResourceNamespace: "kube-system", ResourceName: "ours",
+		LeaseDuration: metav1.Duration{Duration: 15 * time.Second},
+		RenewDeadline: metav1.Duration{Duration: 10 * time.Second},
+	}
+}
+
+func leaseHeldBy(name, holder string) io.Reader {
+	encoded, _ := json.Marshal(coordinationv1.Lease{ // It has no field that could fail.
+		TypeMeta:   metav1.TypeMeta{APIVersion: "coordination.k8s.io/v1", Kind: "Lease"},
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Spec:       coordinationv1.LeaseSpec{HolderIdentity: &holder},
+	})
+	return bytes.NewReader(encoded)
+}
+
+// send makes a request through the fence. Its body claims the lease that the path ends in, or else ours.
+func send(ctx context.Context, fence *Fence, server http.RoundTripper, method, target string) error {
+	name := "ours"
+	if path.Dir(target) == leases {
+		name = path.Base(target)
+	}
+	request, err := http.NewRequestWithContext(ctx, method, target, leaseHeldBy(name, "us"))
+	if err != nil {
+		return err
+	}
+	response, err := fence.Wrap(server).RoundTrip(request)
+	if err != nil {
+		return err
+	}
+	return response.Body.Close()
+}
 
 // answering is an API server that takes a second, and gives one status.
 type answering int
@@ -20,13 +63,8 @@ func (status answering) RoundTrip(*http.Request) (*http.Response, error) {
 }
 
 func TestOnlyAFreshLeaseAllowsAWrite(t *testing.T) {
-	const leases, service = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases", "/api/v1/services/web"
 	synctest.Test(t, func(t *testing.T) {
-		fence := &Fence{election: &config.LeaderElectionConfiguration{
-			LeaderElect: true, ResourceNamespace: "kube-system", ResourceName: "ours",
-			LeaseDuration: metav1.Duration{Duration: 15 * time.Second},
-			RenewDeadline: metav1.Duration{Duration: 10 * time.Second},
-		}}
+		fence := newFence(election(), &rest.Config{})
 		for _, step := range []struct {
 			name         string
 			pause        time.Duration
@@ -39,7 +77,8 @@ func TestOnlyAFreshLeaseAllowsAWrite(t *testing.T) {
 			{"a lost election", 0, http.MethodPost, leases, http.StatusConflict, true, false},
 			{"another lease", 0, http.MethodPut, leases + "/other", http.StatusOK, false, false},
 			{"a won election", 0, http.MethodPut, leases + "/ours", http.StatusOK, true, true},
-			{"a write", 7 * time.Second, http.MethodPatch, service, http.StatusOK, true, true},
+			{"the lease of a migration", 0, http.MethodPut, leases + "/other", http.StatusOK, true, true},
+			{"a write", 6 * time.Second, http.MethodPatch, service, http.StatusOK, true, true},
 			{
 				"a write 10 s after the renewal was sent", time.Second, http.MethodPatch, service, http.StatusOK, false,
 				false,
@@ -51,14 +90,7 @@ func TestOnlyAFreshLeaseAllowsAWrite(t *testing.T) {
 			},
 		} {
 			time.Sleep(step.pause)
-			request, err := http.NewRequestWithContext(t.Context(), step.method, step.path, nil)
-			if err != nil {
-				t.Fatal(err)
-			}
-			response, err := fence.Wrap(step.status).RoundTrip(request)
-			if err == nil {
-				response.Body.Close()
-			}
+			err := send(t.Context(), fence, step.status, step.method, step.path)
 			if errors.Is(err, ErrNotLeading) == step.sent || (fence.Check() == nil) != step.leads {
 				t.Errorf("%s: got %v, and then %v", step.name, err, fence.Check())
 			}

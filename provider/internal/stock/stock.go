@@ -20,20 +20,19 @@ import (
 	"github.com/holdfast-lb/holdfast/provider/internal/leader"
 )
 
-// clientName is upstream's, to which existing RBAC is bound.
-const clientName = "cloud-provider"
-
 // ServiceController constructs the stock controller, but calls start first: on the
-// leader, before the informers run, and only if that controller is enabled.
+// leader, before the informers run, and only if that controller is enabled. Its clients are
+// guarded by the fence that the caller has installed.
 func ServiceController(
-	fence *leader.Fence, start func(context.Context, kubernetes.Interface, informers.SharedInformerFactory) error,
+	_ *leader.Fence, start func(context.Context, kubernetes.Interface, informers.SharedInformerFactory) error,
 ) app.ControllerInitFuncConstructor {
 	construct := func(
 		initContext app.ControllerInitContext, manager *config.CompletedConfig, cloud cloudprovider.Interface,
 	) app.InitFunc {
 		return func(ctx context.Context, shared genericapp.ControllerContext) (controller.Interface, bool, error) {
-			ours, oursErr := fencedClient(manager, fence, clientName)
-			theirs, theirsErr := fencedClient(manager, fence, initContext.ClientName)
+			// Each has a rate limit of its own.
+			ours, oursErr := newProviderClient(manager.ClientBuilder)
+			theirs, theirsErr := manager.ClientBuilder.Client(initContext.ClientName)
 			if err := errors.Join(oursErr, theirsErr); err != nil {
 				return nil, false, fmt.Errorf("create the service controller's clients: %w", err)
 			}
@@ -54,15 +53,4 @@ func ServiceController(
 	return app.ControllerInitFuncConstructor{
 		InitContext: app.DefaultInitFuncConstructors[names.ServiceLBController].InitContext, Constructor: construct,
 	}
-}
-
-// fencedClient also guards the clients of --use-service-account-credentials, which do not
-// share the manager's transport.
-func fencedClient(manager *config.CompletedConfig, fence *leader.Fence, name string) (kubernetes.Interface, error) {
-	restConfig, err := manager.ClientBuilder.Config(name)
-	if err != nil {
-		return nil, err
-	}
-	restConfig.Wrap(fence.Wrap)
-	return kubernetes.NewForConfig(restConfig)
 }
