@@ -93,8 +93,18 @@ func (c Config) GroupName() string {
 	return "k8s-ig--" + c.ClusterID
 }
 
-// IsClusterGroup reports whether a group of that name holds the cluster's nodes.
+// IsClusterGroup reports whether a group of that name holds the cluster's nodes. Ask
+// IsExternalGroup too before writing to it, or taking it for evidence that something is the cluster's.
 func (c Config) IsClusterGroup(name string) bool {
+	return c.isOwnGroup(name) || c.IsExternalGroup(name)
+}
+
+// IsExternalGroup reports whether a group of that name is someone else's, which is only ever attached as it is.
+func (c Config) IsExternalGroup(name string) bool {
+	return c.ExternalGroupsPrefix != "" && strings.HasPrefix(name, c.ExternalGroupsPrefix) && !c.isOwnGroup(name)
+}
+
+func (c Config) isOwnGroup(name string) bool {
 	return name == c.GroupName() || c.UnmanagedGroups && strings.HasPrefix(name, c.GroupName())
 }
 

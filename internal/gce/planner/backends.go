@@ -59,7 +59,7 @@ func (backendServices) choose(c choices, rules *layout) []model.Key {
 
 func (backendServices) build(c choices, wanted model.Resources) {
 	groups := c.planGroups()
-	for _, group := range groups.wanted {
+	for _, group := range groups.all() {
 		wanted.Add(group)
 	}
 	for _, rule := range slices.Concat(c.front.rules.keep, c.front.rules.add) {
@@ -107,17 +107,22 @@ func (backendServices) prepare(t *transition) {
 func (backendServices) finish(t *transition) {
 	added := t.memberSteps()
 	t.optionally(true, func() {
-		for _, group := range model.All(t.wanted, func(model.InstanceGroup) bool { return true }) {
+		for _, group := range t.ownGroupsIn(t.wanted) {
 			t.groupMembers = append(t.groupMembers, t.removeMembers(group.Key(), group.Members, added...)...)
 		}
 		for _, key := range t.targets {
 			wanted, _ := model.Find[model.BackendService](t.wanted, key)
 			backend, _ := model.Find[model.BackendService](t.state, key)
-			emptied := stepsWhere(t.last, func(group model.Key) bool {
+			detached := func(group model.Key) bool {
 				return slices.Contains(backend.Groups, group) && !slices.Contains(wanted.Groups, group)
-			})
+			}
+			after := stepsWhere(t.last, detached)
+			if slices.ContainsFunc(backend.Groups, func(g model.Key) bool { return t.isExternal(g) && detached(g) }) {
+				// An external group is not emptied, so nothing else makes it wait for the new members.
+				after = append(after, added...)
+			}
 			backend.Groups = wanted.Groups
-			patch(t, backend, emptied...)
+			patch(t, backend, after...)
 		}
 	})
 	t.narrowFirewalls()

@@ -16,23 +16,27 @@ const maxGroupSize = 1000
 type groupPlan struct {
 	// wanted is sorted. It includes the groups that have no nodes, which go only with the last internal balancer.
 	wanted []model.InstanceGroup
+	// external holds the external groups that have nodes and can be attached.
+	external []model.InstanceGroup
 	// eligible holds each zone's VMs that belong in its group.
 	eligible map[string][]model.VM
 	// serves says that some eligible VM is, or is about to be, a member. Until then none is removed.
 	serves bool
 }
 
+func (p groupPlan) all() []model.InstanceGroup { return slices.Concat(p.wanted, p.external) }
+
 func (p groupPlan) hasMember(keys []model.Key) bool {
-	return slices.ContainsFunc(p.wanted, func(group model.InstanceGroup) bool {
+	return slices.ContainsFunc(p.all(), func(group model.InstanceGroup) bool {
 		return len(group.Members) > 0 && slices.Contains(keys, group.Key())
 	})
 }
 
 // eligibleByZone returns the VMs that belong in the groups: as upstream, those of
-// the cluster's subnetwork, and in a crowded zone the first by name.
+// the cluster's subnetwork that no external group has, and in a crowded zone the first by name.
 func (in Input) eligibleByZone() (byZone map[string][]model.VM, surplus []model.VM) {
 	byZone = map[string][]model.VM{}
-	for _, vm := range model.Without(in.Nodes.Members, in.Nodes.otherSubnet) {
+	for _, vm := range model.Without(in.Nodes.Members, model.Set(in.Nodes.otherSubnet, in.externalMembers())) {
 		if zone := vm.Zone(); len(byZone[zone]) < maxGroupSize {
 			byZone[zone] = append(byZone[zone], vm)
 		} else {
@@ -46,18 +50,21 @@ func (in Input) groupIn(zone string) model.Key {
 	return model.Key{Kind: model.KindInstanceGroup, Zone: zone, Name: in.Config.GroupName()}
 }
 
-func (in Input) liveGroups() []model.InstanceGroup {
-	return model.All(in.live(), func(model.InstanceGroup) bool { return true })
+func (in Input) ownGroups() []model.InstanceGroup { return in.ownGroupsIn(in.live()) }
+
+func (in Input) ownGroupsIn(set model.Resources) []model.InstanceGroup {
+	return model.All(set, func(group model.InstanceGroup) bool { return !in.isExternal(group.Key()) })
 }
 
 func (in Input) planGroups() groupPlan {
-	plan := groupPlan{wanted: in.liveGroups()}
+	plan := groupPlan{wanted: in.ownGroups(), external: in.usableExternalGroups()}
 	plan.eligible, _ = in.eligibleByZone()
+	servesExternally := slices.ContainsFunc(plan.external, in.hasEligibleNode)
 	if in.Config.UnmanagedGroups {
-		plan.serves = len(plan.eligible) > 0
+		plan.serves = len(plan.eligible) > 0 || servesExternally
 		return plan
 	}
-	servesNow := slices.ContainsFunc(plan.wanted, func(group model.InstanceGroup) bool {
+	servesNow := servesExternally || slices.ContainsFunc(plan.wanted, func(group model.InstanceGroup) bool {
 		return len(model.Common(group.Members, plan.eligible[group.Zone])) > 0
 	})
 	// A busy group is waited for only if there is no other way to get a member.
@@ -92,7 +99,7 @@ func (in Input) unreadable(zone string) bool {
 
 // groupsFor returns the groups that a backend service should have. It holds the live ones.
 func (in Input) groupsFor(backend model.BackendService, plan groupPlan) []model.Key {
-	var keys []model.Key
+	keys := in.externalGroupsFor(backend, plan)
 	for _, group := range plan.wanted {
 		key := group.Key()
 		hasNodes := len(plan.eligible[group.Zone]) > 0 && !in.unreadable(group.Zone)
@@ -105,7 +112,7 @@ func (in Input) groupsFor(backend model.BackendService, plan groupPlan) []model.
 	}
 	if !plan.hasMember(keys) {
 		// Members that are only held, as in a failing zone, are better than none.
-		for _, group := range plan.wanted {
+		for _, group := range plan.all() {
 			if len(group.Members) > 0 {
 				keys = append(keys, group.Key())
 			}
@@ -124,13 +131,17 @@ func (in Input) drainingLeft(backend model.BackendService, group model.Key) time
 func (c choices) groupsRetryAfter() time.Duration {
 	eligible, _ := c.eligibleByZone()
 	var delays []time.Duration
-	for _, group := range c.liveGroups() {
+	for _, group := range model.All(c.live(), func(model.InstanceGroup) bool { return true }) {
+		expected := eligible[group.Zone]
+		if c.isExternal(group.Key()) {
+			expected = nil
+		}
 		if c.Observed.Busy[group.Key()] || c.unreadable(group.Zone) {
 			delays = append(delays, RetryInterval)
 		}
 		for _, key := range c.targets {
 			backend, _ := model.Find[model.BackendService](c.live(), key)
-			idle := len(group.Members)+len(eligible[group.Zone]) == 0 && slices.Contains(backend.Groups, group.Key())
+			idle := len(group.Members)+len(expected) == 0 && slices.Contains(backend.Groups, group.Key())
 			if left := c.drainingLeft(backend, group.Key()); idle && left > 0 {
 				delays = append(delays, left)
 			}
@@ -150,7 +161,8 @@ func (c choices) groupsRetryAfter() time.Duration {
 func (c choices) nodesLeftOutOfGroups(add func(cause string, names ...string)) {
 	eligible, surplus := c.eligibleByZone()
 	add(fmt.Sprintf("do not fit in their zone's instance group of %d", maxGroupSize), c.Nodes.namesOf(surplus)...)
-	add("are in another subnetwork than the instance groups", c.Nodes.namesOf(c.Nodes.otherSubnet)...)
+	add("are in another subnetwork than the instance groups",
+		c.Nodes.namesOf(model.Without(c.Nodes.otherSubnet, c.externalMembers()))...)
 	for _, zone := range c.Observed.Unreadable {
 		key := c.groupIn(zone)
 		if !c.Config.UnmanagedGroups {
@@ -162,7 +174,7 @@ func (c choices) nodesLeftOutOfGroups(add func(cause string, names ...string)) {
 
 // fillGroups creates the wanted groups and adds their new members. It returns their keys.
 func (t *transition) fillGroups() []model.Key {
-	groups := model.All(t.wanted, func(model.InstanceGroup) bool { return true })
+	groups := t.ownGroupsIn(t.wanted)
 	var keys []model.Key
 	for _, group := range groups {
 		keys = append(keys, group.Key())
@@ -198,12 +210,12 @@ func (t *transition) hasStayingMember(groups []model.Key) bool {
 func PlanGroup(in Input, key model.Key, users []model.BackendService) Result {
 	in.Spec.setScheme(Internal)
 	wanted := model.Resources{}
-	for _, group := range in.planGroups().wanted {
+	for _, group := range in.planGroups().all() {
 		wanted.Add(group)
 	}
 	t := newTransition(choices{Input: in}, wanted)
 	stranded := func(backend model.BackendService) bool { return !t.hasStayingMember(backend.Groups) }
-	if !in.live().Has(key) {
+	if !in.live().Has(key) || in.isExternal(key) {
 		return Result{}
 	}
 	t.addMembers(key, model.MembersOf(wanted[key]))

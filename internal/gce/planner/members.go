@@ -13,7 +13,8 @@ const maxMembersPerCall = 1000
 func (in Input) liveMembers() []model.VM {
 	var members []model.VM
 	for key, resource := range in.live() {
-		if key.Kind == in.Spec.Members && (key.Kind == model.KindInstanceGroup || in.owns(resource)) {
+		isUsedGroup := key.Kind == model.KindInstanceGroup && (!in.isExternal(key) || in.isAttached(key))
+		if key.Kind == in.Spec.Members && (isUsedGroup || in.owns(resource)) {
 			members = append(members, model.MembersOf(resource)...)
 		}
 	}

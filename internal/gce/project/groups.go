@@ -178,17 +178,23 @@ func (p *Project) loadGroups(ctx context.Context, zone string) error {
 	return nil
 }
 
-// listGroups reads the cluster's instance groups in one zone, with their members.
+// listGroups reads the cluster's instance groups in one zone, the external ones too, with their members.
 func (p *Project) listGroups(ctx context.Context, zone string) (model.Resources, error) {
 	api, n := p.api.Compute.InstanceGroups, newNormaliser(p.cfg)
-	filter := matching("name", literal(p.cfg.GroupName())+".*")
-	groups, err := collect(ctx, p.api, api.List(p.cfg.Project, zone), groupFields, filter,
+	patterns := []string{literal(p.cfg.GroupName()) + ".*"}
+	if prefix := p.cfg.ExternalGroupsPrefix; prefix != "" {
+		patterns = append(patterns, literal(prefix)+".*")
+	}
+	groups, err := collect(ctx, p.api, api.List(p.cfg.Project, zone), groupFields, matching("name", patterns...),
 		func(l *compute.InstanceGroupList) []*compute.InstanceGroup { return l.Items },
 		func(g *compute.InstanceGroup) (model.Resource, error) { return n.group(zone, g), nil })
-	if err != nil || p.cfg.UnmanagedGroups {
-		return groups, err
+	if err != nil {
+		return nil, err
 	}
 	for key, group := range groups {
+		if p.cfg.UnmanagedGroups && !p.cfg.IsExternalGroup(key.Name) {
+			continue
+		}
 		var links []string
 		all := &compute.InstanceGroupsListInstancesRequest{InstanceState: "ALL"}
 		call := api.ListInstances(p.cfg.Project, zone, key.Name, all).Fields(listMask("instance"))
