@@ -1,6 +1,7 @@
 package gce
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,6 +25,7 @@ import (
 const (
 	nodeIPAMController = "node-ipam-controller"
 	cloudAllocator     = "CloudAllocator"
+	rangeAllocator     = "RangeAllocator"
 
 	// Existing RBAC is bound to upstream's client names.
 	allocatorClient = "node-controller"
@@ -40,7 +42,16 @@ func gkeControllers() map[string]string {
 }
 
 // selection says which of the optional controllers have work to do.
-type selection struct{ routes, podCIDRs bool }
+type selection struct {
+	routes, podCIDRs bool
+	// fromRange says that pod CIDRs are cut from clusterCIDR, and not taken from the VMs.
+	fromRange   bool
+	clusterCIDR string
+}
+
+func allocatorType(shared managerconfig.KubeCloudSharedConfiguration) string {
+	return cmp.Or(shared.CIDRAllocatorType, rangeAllocator)
+}
 
 // selectControllers runs on every replica, so that a mistake shows when it is
 // rolled out and not at the next failover.
@@ -58,13 +69,15 @@ func selectControllers(
 	}
 
 	selected := selection{
-		routes:   enabled(names.NodeRouteController) && shared.ConfigureCloudRoutes,
-		podCIDRs: enabled(nodeIPAMController) && shared.AllocateNodeCIDRs,
+		routes:      enabled(names.NodeRouteController) && shared.ConfigureCloudRoutes,
+		podCIDRs:    enabled(nodeIPAMController) && shared.AllocateNodeCIDRs,
+		clusterCIDR: shared.ClusterCIDR,
 	}
+	selected.fromRange = selected.podCIDRs && allocatorType(shared) == rangeAllocator
 	switch {
-	case selected.podCIDRs && shared.CIDRAllocatorType != cloudAllocator:
-		return selection{}, fmt.Errorf("the only pod CIDR allocator here is %s: %w",
-			cloudAllocator, onlyUpstream("--allocate-node-cidrs with --cidr-allocator-type="+shared.CIDRAllocatorType))
+	case selected.podCIDRs && !selected.fromRange && allocatorType(shared) != cloudAllocator:
+		return selection{}, fmt.Errorf("the pod CIDR allocators here are %s and %s: %w", rangeAllocator, cloudAllocator,
+			onlyUpstream("--allocate-node-cidrs with --cidr-allocator-type="+shared.CIDRAllocatorType))
 	case named(nodeIPAMController) && !shared.AllocateNodeCIDRs:
 		return selection{}, errors.New("--controllers=" + nodeIPAMController + " needs --allocate-node-cidrs")
 	case !selected.routes:
@@ -109,14 +122,20 @@ func allocatorConstructor(
 			if err != nil {
 				return nil, false, fmt.Errorf("create the client %s: %w", allocatorClient, err)
 			}
-			allocator := &podcidr.Allocator{
-				Client:    client,
-				Nodes:     manager.SharedInformers.Core().V1().Nodes().TypedInformer(),
-				VMs:       vms,
-				Families:  families,
-				RangeName: rangeName,
+			nodes := manager.SharedInformers.Core().V1().Nodes().TypedInformer()
+			settings := manager.ComponentConfig.KubeCloudShared
+			if allocatorType(settings) == cloudAllocator {
+				allocator := &podcidr.CloudAllocator{
+					Client: client, Nodes: nodes, VMs: vms, Families: families, RangeName: rangeName,
+				}
+				go allocator.Run(ctx)
+				return nil, true, nil
 			}
-			go allocator.Run(ctx)
+			pools, err := families.Pools(settings.ClusterCIDR)
+			if err != nil {
+				return nil, false, err
+			}
+			go podcidr.NewRangeAllocator(client, nodes, pools, families.Services).Run(ctx)
 			return nil, true, nil
 		}
 	}

@@ -22,12 +22,7 @@ type flags struct {
 	multiProject                       bool
 	podFamilies                        podcidr.Families
 
-	// Upstream's flags that have no effect here.
-	fineGrainedLock                      bool
-	maskSize, maskSizeIPv4, maskSizeIPv6 int
-
-	// Upstream's flags for what only upstream does.
-	tenants, multiSubnet, multiNetwork bool
+	compatibility compatibilityFlags
 }
 
 func defaultFlags() flags {
@@ -54,24 +49,18 @@ func (f *flags) addTo(sets *cliflag.NamedFlagSets) {
 		"Leave external Services that have no load balancer yet to ingress-gce.")
 	fs.BoolVar(&f.multiProject, "enable-multi-project", false,
 		"Look for a Node's VM in the project that its provider ID names. Use it only if provider IDs can be trusted.")
-	fs.Var(&f.podFamilies, "service-cluster-ip-range",
-		"The cluster's Service ranges, separated by a comma. Pod CIDRs get the same IP families, in the same order.")
+	fs.Var(&f.podFamilies.Services, "service-cluster-ip-range",
+		"The cluster's Service ranges, separated by a comma. RangeAllocator keeps pod CIDRs out of them. "+
+			"CloudAllocator gives pod CIDRs the same IP families, in the same order.")
+	fs.IntVar(&f.podFamilies.MaskSize, podcidr.FlagMaskSize, 0,
+		"Prefix length of RangeAllocator's pod CIDRs, in a cluster with one IP family. 0 is that family's default.")
+	fs.IntVar(&f.podFamilies.MaskSizeIPv4, podcidr.FlagMaskSizeIPv4, 0,
+		"Prefix length of RangeAllocator's IPv4 pod CIDRs. 0 is 24.")
+	fs.IntVar(&f.podFamilies.MaskSizeIPv6, podcidr.FlagMaskSizeIPv6, 0,
+		"Prefix length of RangeAllocator's IPv6 pod CIDRs. 0 is 64.")
 
-	fs = sets.FlagSet("GCE compatibility")
-	fs.BoolVar(&f.fineGrainedLock, "enable-l4-ilb-fine-grained-lock", false, "Ignored: "+whyNoLockFlag+".")
-	fs.IntVar(&f.maskSize, "node-cidr-mask-size", 0, "Ignored: "+whyNoMaskFlag+".")
-	fs.IntVar(&f.maskSizeIPv4, "node-cidr-mask-size-ipv4", 0, "Ignored: "+whyNoMaskFlag+".")
-	fs.IntVar(&f.maskSizeIPv6, "node-cidr-mask-size-ipv6", 0, "Ignored: "+whyNoMaskFlag+".")
-	fs.BoolVar(&f.tenants, "enable-gke-tenant-controller", false, "Refused: only the upstream provider has it.")
-	fs.BoolVar(&f.multiSubnet, "enable-multi-subnet-cluster", false, "Refused if "+nodeIPAMController+" runs.")
-	fs.BoolVar(&f.multiNetwork, "enable-multi-networking", false, "Refused if "+nodeIPAMController+" runs.")
+	f.compatibility.addTo(sets.FlagSet("GCE compatibility"))
 }
-
-const (
-	whyNoLockFlag = "no Service ever waits for another's lock"
-	whyNoMaskFlag = "the VM's alias range decides a pod CIDR's size"
-	whyNoIPAMFlag = nodeIPAMController + " does not run"
-)
 
 // check refuses what cannot be honoured, and warns of what has no effect.
 func (f *flags) check(selected selection) (warnings []string, err error) {
@@ -88,27 +77,40 @@ func (f *flags) check(selected selection) (warnings []string, err error) {
 	case f.denyFirewalls && !f.removeDenyFirewalls:
 		return nil, errors.New(
 			"--enable-l4-deny-firewall needs --enable-l4-deny-firewall-rollback-cleanup, or its rules would outlive it")
-	case f.tenants:
-		return nil, onlyUpstream("--enable-gke-tenant-controller")
-	case f.multiSubnet && selected.podCIDRs:
-		return nil, onlyUpstream("--enable-multi-subnet-cluster")
-	case f.multiNetwork && selected.podCIDRs:
-		return nil, onlyUpstream("--enable-multi-networking")
 	}
+	maskWarnings, err := f.checkMaskSizes(selected)
+	if err != nil {
+		return nil, err
+	}
+	warnings, err = f.compatibility.check(selected)
+	return append(warnings, maskWarnings...), err
+}
 
-	ignored := func(set bool, name, why string) {
-		if set {
-			warnings = append(warnings, fmt.Sprintf("--%s is ignored: %s", name, why))
+func (f *flags) checkMaskSizes(selected selection) (warnings []string, err error) {
+	var ipv4, ipv6 bool
+	why := "only " + rangeAllocator + " chooses a pod CIDR's size"
+	if selected.fromRange {
+		pools, err := f.podFamilies.Pools(selected.clusterCIDR)
+		if err != nil {
+			return nil, err
+		}
+		for _, pool := range pools {
+			ipv4, ipv6 = ipv4 || pool.Range.Addr().Is4(), ipv6 || pool.Range.Addr().Is6()
+		}
+		why = "--cluster-cidr has no range of that IP family"
+	}
+	warn := func(name string, size int, used bool) {
+		if size != 0 && !used {
+			warnings = append(warnings, ignored(name, why))
 		}
 	}
-	ignored(f.fineGrainedLock, "enable-l4-ilb-fine-grained-lock", whyNoLockFlag)
-	ignored(f.maskSize != 0, "node-cidr-mask-size", whyNoMaskFlag)
-	ignored(f.maskSizeIPv4 != 0, "node-cidr-mask-size-ipv4", whyNoMaskFlag)
-	ignored(f.maskSizeIPv6 != 0, "node-cidr-mask-size-ipv6", whyNoMaskFlag)
-	ignored(f.multiSubnet, "enable-multi-subnet-cluster", whyNoIPAMFlag)
-	ignored(f.multiNetwork, "enable-multi-networking", whyNoIPAMFlag)
+	warn(podcidr.FlagMaskSize, f.podFamilies.MaskSize, selected.fromRange)
+	warn(podcidr.FlagMaskSizeIPv4, f.podFamilies.MaskSizeIPv4, ipv4)
+	warn(podcidr.FlagMaskSizeIPv6, f.podFamilies.MaskSizeIPv6, ipv6)
 	return warnings, nil
 }
+
+func ignored(flag, why string) string { return fmt.Sprintf("--%s is ignored: %s", flag, why) }
 
 // onlyUpstream refuses a setting, and says how to keep it.
 func onlyUpstream(setting string) error {

@@ -75,6 +75,9 @@ func parse(t *testing.T, sets cliflag.NamedFlagSets, args []string) {
 
 const kops = "--allocate-node-cidrs --cidr-allocator-type=CloudAllocator --cluster-cidr=100.96.0.0/11 "
 
+// ranges selects the default allocator. A value must follow.
+const ranges = "--allocate-node-cidrs --configure-cloud-routes=false --cluster-cidr="
+
 func TestOptionalControllers(t *testing.T) {
 	for commandLine, want := range map[string][]string{
 		"":                             nil,
@@ -82,6 +85,8 @@ func TestOptionalControllers(t *testing.T) {
 		kops:                           {nodeIPAMController, names.NodeRouteController},
 		kops + "--controllers=service": nil,
 		kops + "--configure-cloud-routes=false --cluster-name=a.b":      {nodeIPAMController},
+		ranges + "10.64.0.0/14,fd00::/8 --cidr-allocator-type=":         {nodeIPAMController},
+		"--enable-gke-service-controller=false":                         nil,
 		"--allocate-node-cidrs --controllers=*,-nodeipam":               nil,
 		"--controllers=*,-gkenetworkparamset,-gke-service,-gke-tenant":  nil,
 		"--enable-multi-networking --enable-l4-ilb-fine-grained-lock=1": nil,
@@ -107,20 +112,24 @@ func TestOptionalControllers(t *testing.T) {
 func TestRefusals(t *testing.T) {
 	const sideBySide = "--controllers=*,-service --leader-elect-resource-name="
 	for commandLine, want := range map[string][]string{
-		"--drift-interval=-1s":                          {"--drift-interval=-1s", "negative"},
-		"--cloud-reads-per-minute=-1":                   {"--cloud-reads-per-minute", "negative"},
-		"--cloud-writes-per-minute=-1":                  {"--cloud-writes-per-minute", "negative"},
-		"--cloud-operations-in-flight=-1":               {"--cloud-operations-in-flight", "negative"},
-		"--enable-l4-deny-firewall":                     {"needs --enable-l4-deny-firewall-rollback-cleanup"},
-		"--allocate-node-cidrs":                         {"RangeAllocator", "CloudAllocator", sideBySide},
-		"--enable-gke-tenant-controller":                {"--enable-gke-tenant-controller", sideBySide},
-		kops + "--enable-multi-networking":              {"--enable-multi-networking", sideBySide},
-		kops + "--enable-multi-subnet-cluster":          {"--enable-multi-subnet-cluster", sideBySide},
-		"--controllers=*,gke-service":                   {"gke-service-lb-controller", sideBySide},
-		"--controllers=nodeipam":                        {"needs --allocate-node-cidrs"},
-		"--controllers=route":                           {"needs --cluster-cidr"},
-		"--cluster-cidr=10.64.0.0":                      {"--cluster-cidr", "10.64.0.0"},
-		"--cluster-cidr=10.0.0.0/8 --cluster-name=a.b*": {"--cluster-name=a.b*"},
+		"--drift-interval=-1s":                           {"--drift-interval=-1s", "negative"},
+		"--cloud-reads-per-minute=-1":                    {"--cloud-reads-per-minute", "negative"},
+		"--cloud-writes-per-minute=-1":                   {"--cloud-writes-per-minute", "negative"},
+		"--cloud-operations-in-flight=-1":                {"--cloud-operations-in-flight", "negative"},
+		"--enable-l4-deny-firewall":                      {"needs --enable-l4-deny-firewall-rollback-cleanup"},
+		"--enable-gke-tenant-controller":                 {"--enable-gke-tenant-controller", sideBySide},
+		kops + "--enable-multi-networking":               {"--enable-multi-networking", sideBySide},
+		kops + "--enable-multi-subnet-cluster":           {"--enable-multi-subnet-cluster", sideBySide},
+		kops + "--enable-node-network-config":            {"--enable-node-network-config", sideBySide},
+		"--enable-gke-service-controller":                {"--enable-gke-service-controller", sideBySide},
+		"--enable-dynamic-pod-ip-controller":             {"--enable-dynamic-pod-ip-controller", sideBySide},
+		"--populate-node-network-config":                 {"--populate-node-network-config", sideBySide},
+		"--cloud-provider-gce-lb-src-cidrs=192.0.2.0/24": {"192.0.2.0/24", "firewall of your own"},
+		"--controllers=*,gke-service":                    {"gke-service-lb-controller", sideBySide},
+		"--controllers=nodeipam":                         {"needs --allocate-node-cidrs"},
+		"--controllers=route":                            {"needs --cluster-cidr"},
+		"--cluster-cidr=10.64.0.0":                       {"--cluster-cidr", "10.64.0.0"},
+		"--cluster-cidr=10.0.0.0/8 --cluster-name=a.b*":  {"--cluster-name=a.b*"},
 	} {
 		t.Run(commandLine, func(t *testing.T) {
 			f := newFixture(t, commandLine)
@@ -130,12 +139,47 @@ func TestRefusals(t *testing.T) {
 	}
 }
 
-func TestIgnoredFlagsAreNamed(t *testing.T) {
-	for _, flag := range []string{
-		"--enable-l4-ilb-fine-grained-lock", "--enable-multi-networking", "--enable-multi-subnet-cluster",
-		"--node-cidr-mask-size", "--node-cidr-mask-size-ipv4", "--node-cidr-mask-size-ipv6",
+func TestRefusedPodRanges(t *testing.T) {
+	for arguments, want := range map[string]string{
+		"":                                       "needs --cluster-cidr",
+		"10.64.0.0":                              `--cluster-cidr: "10.64.0.0" is not a CIDR`,
+		"10.64.0.0/14,10.80.0.0/14":              "one range of each IP family",
+		"::ffff:10.64.0.0/110":                   "as an IPv4 range",
+		"10.64.0.0/25":                           "set --node-cidr-mask-size-ipv4 between 25 and 32",
+		"fd00::/80":                              "set --node-cidr-mask-size-ipv6 between 80 and 128",
+		"10.64.0.0/14 --node-cidr-mask-size=33":  "set --node-cidr-mask-size between 14 and 32",
+		"10.64.0.0/14 --node-cidr-mask-size=-24": "size /-24",
+		"10.64.0.0/14,fd00::/48 --node-cidr-mask-size=24":                     "cannot size two IP families",
+		"10.64.0.0/14 --node-cidr-mask-size=24 --node-cidr-mask-size-ipv4=25": "contradicts",
+		"10.64.0.0/14 --service-cluster-ip-range=10.0.0.0/8":                  "leaves no pod CIDR",
+		"10.64.0.0/14 --cidr-allocator-type=IPAMFromCloud":                    "RangeAllocator and CloudAllocator",
 	} {
-		warnings, err := newFixture(t, flag+"=1").flags.check(selection{})
+		t.Run(arguments, func(t *testing.T) {
+			f := newFixture(t, ranges+arguments)
+			_, _, err := f.Build(t.Context(), f.manager)
+			providertest.WantError(t, err, want)
+		})
+	}
+}
+
+func TestOnlyAnUnusedMaskSizeIsIgnored(t *testing.T) {
+	f := newFixture(t, "--node-cidr-mask-size=26 --node-cidr-mask-size-ipv4=26 --node-cidr-mask-size-ipv6=80")
+	warnings, err := f.flags.check(selection{podCIDRs: true, fromRange: true, clusterCIDR: "10.64.0.0/14"})
+	if err != nil || len(warnings) != 1 || !strings.HasPrefix(warnings[0], "--node-cidr-mask-size-ipv6 is ignored") {
+		t.Errorf("got %q, %v; want one warning, for IPv6", warnings, err)
+	}
+}
+
+func TestIgnoredFlagsAreNamed(t *testing.T) {
+	for _, argument := range []string{
+		"--enable-l4-ilb-fine-grained-lock", "--enable-discrete-port-forwarding",
+		"--enable-multi-networking", "--enable-multi-subnet-cluster", "--enable-node-network-config",
+		"--node-cidr-mask-size=1", "--node-cidr-mask-size-ipv4=1", "--node-cidr-mask-size-ipv6=1",
+		"--cloud-provider-gce-l7lb-src-cidrs=192.0.2.0/24",
+		"--cloud-provider-gce-lb-src-cidrs=130.211.0.0/22,209.85.152.0/22,209.85.204.0/22,35.191.0.0/16",
+	} {
+		warnings, err := newFixture(t, argument).flags.check(selection{})
+		flag, _, _ := strings.Cut(argument, "=")
 		if err != nil || len(warnings) != 1 || !strings.HasPrefix(warnings[0], flag+" is ignored") {
 			t.Errorf("%s gave %q, %v; want one warning that names it", flag, warnings, err)
 		}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"github.com/holdfast-lb/holdfast/internal/gce/inventory"
 )
@@ -13,43 +12,15 @@ import (
 // podIPv6Bits is the part of an interface's /96 that upstream gives to pods.
 const podIPv6Bits = 112
 
-// Families is the value of --service-cluster-ip-range. Only the IP families of
-// its ranges matter, and their order. Empty means IPv4.
-type Families []netip.Prefix
-
-// Set implements pflag.Value.
-func (f *Families) Set(text string) error {
-	var ranges Families
-	for part := range strings.FieldsSeq(strings.ReplaceAll(text, ",", " ")) {
-		cidr, err := netip.ParsePrefix(part)
-		if err != nil {
-			return fmt.Errorf("%q is not a CIDR", part)
-		}
-		if slices.ContainsFunc(ranges, func(other netip.Prefix) bool {
-			return other.Addr().Is4() == cidr.Addr().Is4()
-		}) {
-			return errors.New("give at most one range of each IP family")
-		}
-		ranges = append(ranges, cidr)
-	}
-	*f = ranges
-	return nil
-}
-
-// String implements pflag.Value.
-func (f *Families) String() string { return strings.Join(texts(*f), ",") }
-
-// Type implements pflag.Value.
-func (*Families) Type() string { return "cidrs" }
-
-// podCIDRs returns a range of the VM's first interface for each family.
-func (f *Families) podCIDRs(vm inventory.VM, rangeName string) ([]string, error) {
+// podCIDRs returns a range of the VM's first interface for each family of
+// the Service ranges, in their order. Without any, that is IPv4.
+func (f Families) podCIDRs(vm inventory.VM, rangeName string) ([]string, error) {
 	if len(vm.Interfaces) == 0 {
 		return nil, fmt.Errorf("VM %s has no network interface", vm.ID)
 	}
-	families := *f
+	families := f.Services
 	if len(families) == 0 {
-		families = Families{netip.PrefixFrom(netip.IPv4Unspecified(), 0)}
+		families = Ranges{netip.PrefixFrom(netip.IPv4Unspecified(), 0)}
 	}
 	cidrs := make([]netip.Prefix, len(families))
 	for i, family := range families {
@@ -91,12 +62,4 @@ func ipv6Range(nic inventory.Interface) (netip.Prefix, error) {
 		return netip.Prefix{}, errors.New("has no IPv6 address")
 	}
 	return netip.PrefixFrom(nic.IPv6, podIPv6Bits).Masked(), nil
-}
-
-func texts(cidrs []netip.Prefix) []string {
-	written := make([]string, len(cidrs))
-	for i, cidr := range cidrs {
-		written[i] = cidr.String()
-	}
-	return written
 }

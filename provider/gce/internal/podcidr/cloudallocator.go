@@ -1,13 +1,10 @@
-// Package podcidr is the allocator that upstream calls CloudAllocator: GCE has
-// given each VM its ranges already, and this copies them to the Node.
+// Package podcidr gives Nodes their pod CIDRs, with either of upstream's two allocators.
 package podcidr
 
 import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -15,31 +12,20 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	coreinformers "k8s.io/client-go/informers/core/v1"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/kubernetes/scheme"
-	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	corelisters "k8s.io/client-go/listers/core/v1"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/record"
-	"k8s.io/client-go/util/workqueue"
 	nodeutil "k8s.io/component-helpers/node/util"
 	"k8s.io/klog/v2"
 
 	"github.com/holdfast-lb/holdfast/internal/gce/inventory"
 )
 
-const (
-	workers    = 30
-	firstRetry = time.Second
-	lastRetry  = 5 * time.Minute
+// reasonRouted is upstream's.
+const reasonRouted = "RouteCreated"
 
-	// The reasons are upstream's, which alerts may match.
-	reasonNotAvailable = "CIDRNotAvailable"
-	reasonNotAssigned  = "CIDRAssignmentFailed"
-	reasonRouted       = "RouteCreated"
-)
-
-// Allocator gives Nodes their pod CIDRs and marks their network as available.
-type Allocator struct {
+// CloudAllocator copies to each Node the ranges that GCE has given its VM, and marks its network as available.
+type CloudAllocator struct {
 	Client   kubernetes.Interface
 	Nodes    coreinformers.NodeIndexInformer
 	VMs      *inventory.Inventory
@@ -49,15 +35,9 @@ type Allocator struct {
 }
 
 // Run works until ctx ends.
-func (a *Allocator) Run(ctx context.Context) {
-	logger := klog.FromContext(ctx)
-	queue := workqueue.NewTypedRateLimitingQueueWithConfig(
-		workqueue.NewTypedItemExponentialFailureRateLimiter[string](firstRetry, lastRetry),
-		workqueue.TypedRateLimitingQueueConfig[string]{Name: "pod_cidrs"})
-	var running sync.WaitGroup
-	defer running.Wait()
+func (a *CloudAllocator) Run(ctx context.Context) {
+	queue := newNodeQueue()
 	defer queue.ShutDown()
-
 	enqueue := func(node *v1.Node) {
 		if needsWork(node) {
 			queue.Add(node.Name)
@@ -67,28 +47,10 @@ func (a *Allocator) Run(ctx context.Context) {
 		AddFunc:    enqueue,
 		UpdateFunc: func(_, node *v1.Node) { enqueue(node) },
 	}); err != nil {
-		logger.Error(err, "Cannot watch Nodes for pod CIDRs")
+		klog.FromContext(ctx).Error(err, "Cannot watch Nodes for pod CIDRs")
 		return
 	}
-
-	broadcaster := record.NewBroadcaster(record.WithContext(ctx))
-	broadcaster.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: a.Client.CoreV1().Events("")})
-	events := broadcaster.NewRecorder(scheme.Scheme, v1.EventSource{Component: "cidrAllocator"})
-
-	for range workers {
-		running.Go(func() {
-			for name, done := queue.Get(); !done; name, done = queue.Get() {
-				if err := a.sync(ctx, name, events); err != nil {
-					logger.Error(err, "Cannot allocate pod CIDRs", "node", name)
-					queue.AddRateLimited(name)
-				} else {
-					queue.Forget(name)
-				}
-				queue.Done(name)
-			}
-		})
-	}
-	<-ctx.Done()
+	queue.work(ctx, a.Client, a.sync)
 }
 
 // needsWork is false for a finished Node, so a restart reads no VM. A Node
@@ -103,7 +65,7 @@ func networkAvailable(node *v1.Node) bool {
 	return condition != nil && condition.Status == v1.ConditionFalse
 }
 
-func (a *Allocator) sync(ctx context.Context, name string, events record.EventRecorder) error {
+func (a *CloudAllocator) sync(ctx context.Context, name string, events record.EventRecorder) error {
 	node, err := corelisters.NewNodeLister(a.Nodes.GetIndexer()).Get(name)
 	if apierrors.IsNotFound(err) || (err == nil && !needsWork(node)) {
 		return nil
@@ -136,7 +98,7 @@ func (a *Allocator) sync(ctx context.Context, name string, events record.EventRe
 	return nil
 }
 
-func (a *Allocator) wanted(ctx context.Context, node *v1.Node) ([]string, error) {
+func (a *CloudAllocator) wanted(ctx context.Context, node *v1.Node) ([]string, error) {
 	lookUp := a.VMs.Recent
 	if len(node.Spec.PodCIDRs) == 0 {
 		// A pod CIDR cannot be changed, so it must not be that of an earlier VM.
@@ -149,7 +111,7 @@ func (a *Allocator) wanted(ctx context.Context, node *v1.Node) ([]string, error)
 	return a.Families.podCIDRs(vm, a.RangeName)
 }
 
-func (a *Allocator) assign(ctx context.Context, node *v1.Node, cidrs []string) error {
+func (a *CloudAllocator) assign(ctx context.Context, node *v1.Node, cidrs []string) error {
 	if len(node.Spec.PodCIDRs) == 0 {
 		if err := nodeutil.PatchNodeCIDRs(ctx, a.Client, types.NodeName(node.Name), cidrs); err != nil {
 			return err

@@ -23,7 +23,7 @@ const alias = "10.64.1.0/24"
 
 // fixture is a VM with an alias range and an IPv6 address, and its Node.
 type fixture struct {
-	Allocator
+	CloudAllocator
 	t     *testing.T
 	cloud *providertest.Cloud
 	node  *v1.Node
@@ -110,7 +110,7 @@ func TestAllocation(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				f := newFixture(t)
 				f.RangeName = tc.rangeName
-				if err := f.Families.Set(tc.services); err != nil {
+				if err := f.Families.Services.Set(tc.services); err != nil {
 					t.Fatal(err)
 				}
 				if tc.setUp != nil {
@@ -186,6 +186,6 @@ func TestFinishedAndUnmanagedNodesCostNoRead(t *testing.T) {
 }
 
 func TestBadServiceRangesAreRefused(t *testing.T) {
-	providertest.WantError(t, new(Families).Set("10.0.0.0"), "not a CIDR")
-	providertest.WantError(t, new(Families).Set("10.0.0.0/16,10.1.0.0/16"), "each IP family")
+	providertest.WantError(t, new(Ranges).Set("10.0.0.0"), "not a CIDR")
+	providertest.WantError(t, new(Ranges).Set("10.0.0.0/16,10.1.0.0/16"), "each IP family")
 }
