@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
@@ -25,7 +26,6 @@ network-name = default
 subnetwork-name = default
 multizone = true
 node-tags = %[3]s
-api-endpoint = %[4]s/compute/v1/
 `
 
 // Options configures a Cluster.
@@ -39,6 +39,8 @@ type Options struct {
 	// ServiceAccounts runs each controller under an account of its own, with
 	// upstream's RBAC instead of the chart's.
 	ServiceAccounts bool
+	// Installation, if set, is how the controller is installed instead.
+	Installation *Installation
 }
 
 // Cluster is a control plane and a cloud. It starts without a controller, and
@@ -72,7 +74,11 @@ func (c *Cluster) start(ctx context.Context, opts Options) (err error) {
 	if err != nil {
 		return err
 	}
-	config := fmt.Appendf(nil, configFormat, Project, Region, NodeTag, c.Cloud.server.URL)
+	installed, err := opts.installation()
+	if err != nil {
+		return err
+	}
+	config := fmt.Appendf(nil, "%sapi-endpoint = %s/compute/v1/\n", installed.Config, c.Cloud.server.URL)
 	if err := os.WriteFile(c.ConfigFile, config, 0o600); err != nil {
 		return fmt.Errorf("write gce.conf: %w", err)
 	}
@@ -80,15 +86,12 @@ func (c *Cluster) start(ctx context.Context, opts Options) (err error) {
 	if err != nil {
 		return err
 	}
-	access, flags, err := installation(opts.ServiceAccounts)
+	kubeconfig, err := c.Grant(ctx, installed.Access)
 	if err != nil {
 		return err
 	}
-	kubeconfig, err := c.Grant(ctx, access)
-	if err != nil {
-		return err
-	}
-	if !opts.ServiceAccounts {
+	flags := slices.Clone(installed.Flags)
+	if !opts.ServiceAccounts && opts.Installation == nil {
 		// In a pod it would find these by itself, and use the chart's roles to check its callers.
 		flags = append(flags, "--authentication-kubeconfig="+kubeconfig, "--authorization-kubeconfig="+kubeconfig)
 	}
@@ -101,7 +104,7 @@ func (c *Cluster) start(ctx context.Context, opts Options) (err error) {
 		Program: opts.Controller,
 		Dir:     c.dir,
 		Flags:   append(flags, "--cloud-config="+c.ConfigFile, "--kubeconfig="+kubeconfig),
-		Env:     []string{c.MetadataVariable()},
+		Env:     append([]string{c.MetadataVariable()}, installed.Env...),
 	})
 	return err
 }
