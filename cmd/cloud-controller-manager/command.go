@@ -86,7 +86,7 @@ func newCommand(ctx context.Context, providers map[string]provider, stop *shutdo
 			klog.FromContext(ctx).Error(err, "Cannot start")
 			klog.FlushAndExit(klog.ExitFlushTimeout, 1)
 		}
-		if leader, ok := config.ClientBuilder.(resigner); ok {
+		if leader, ok := cloud.(resigner); ok {
 			stop.leader.Store(&leader)
 		}
 		if !command.Flags().Changed(leaseFlag) {

@@ -10,8 +10,7 @@ import (
 	"k8s.io/klog/v2"
 )
 
-// A resigner stops all writes, and then releases the lease. It takes a few seconds at most.
-// A provider's Build leaves one as the manager's ClientBuilder, which every write of a controller starts from.
+// A resigner is a cloud that can stop all writes, and then release the lease. That takes a few seconds at most.
 type resigner interface {
 	Resign(ctx context.Context) error
 }

@@ -1,11 +1,14 @@
 package gce
 
 import (
+	"context"
+
 	cloudprovider "k8s.io/cloud-provider"
 
 	"github.com/holdfast-lb/holdfast/provider/gce/internal/nodes"
 	"github.com/holdfast-lb/holdfast/provider/gce/internal/routes"
 	"github.com/holdfast-lb/holdfast/provider/gce/internal/services"
+	"github.com/holdfast-lb/holdfast/provider/internal/leader"
 )
 
 // cloud hands the framework its adapters.
@@ -13,7 +16,11 @@ type cloud struct {
 	balancers *services.Balancers
 	instances *nodes.Instances
 	routes    *routes.Routes
+	fence     *leader.Fence
 }
+
+// Resign stops all writes, and releases the lease. The command calls it on a signal.
+func (c *cloud) Resign(ctx context.Context) error { return c.fence.Resign(ctx) }
 
 func (c *cloud) LoadBalancer() (cloudprovider.LoadBalancer, bool) { return c.balancers, true }
 func (c *cloud) InstancesV2() (cloudprovider.InstancesV2, bool)   { return c.instances, true }

@@ -95,7 +95,7 @@ func (p *Provider) Build(
 	p.besideUpstream = file.SkipClassless
 
 	fence := leader.Install(manager)
-	beforeWrite := fence.Check
+	var beforeWrite func() error
 	var observer *observe.Observer
 	if p.serviceFlags.observeOnly() {
 		observer = observe.New(p.register)
@@ -107,6 +107,7 @@ func (p *Provider) Build(
 		Limits:      p.flags.limits,
 		OnCall:      p.callCounter(),
 		BeforeWrite: beforeWrite,
+		GuardWrite:  fence.Guard,
 	})
 	if err != nil {
 		return nil, nil, err
@@ -123,6 +124,7 @@ func (p *Provider) Build(
 
 	vms := inventory.New(api, model.Config(cluster), p.flags.multiProject)
 	built := &cloud{
+		fence: fence,
 		balancers: services.New(services.Options{
 			Cloud:                cluster,
 			API:                  api,
@@ -137,23 +139,23 @@ func (p *Provider) Build(
 		routes:    routes.New(api, cluster.Network, vms, manager.SharedInformers.Core().V1().Nodes().Lister()),
 	}
 	allocator := allocatorConstructor(vms, p.flags.podFamilies, file.SecondaryRangeName)
-	return built, selected.constructors(p.serviceController(fence, observer, built.balancers), allocator), nil
+	return built, selected.constructors(p.serviceController(observer, built.balancers), allocator), nil
 }
 
 // serviceController takes a nil observer unless the process only observes.
 func (p *Provider) serviceController(
-	fence *leader.Fence, observer *observe.Observer, balancers *services.Balancers,
+	observer *observe.Observer, balancers *services.Balancers,
 ) app.ControllerInitFuncConstructor {
 	switch {
 	case observer != nil:
-		return stock.Without(fence,
+		return stock.Without(
 			func(ctx context.Context, client kubernetes.Interface, factory informers.SharedInformerFactory) error {
 				return balancers.Observe(ctx, observer, client, factory)
 			})
 	case p.besideUpstream:
-		return stock.Without(fence, balancers.Start)
+		return stock.Without(balancers.Start)
 	default:
-		return stock.ServiceController(fence, balancers.Start)
+		return stock.ServiceController(balancers.Start)
 	}
 }
 

@@ -85,19 +85,18 @@ func (p *Provider) Build(
 	var service app.ControllerInitFuncConstructor
 	switch {
 	case p.observeOnly():
-		service = p.observer(manager, fence, file)
+		service = p.observer(manager, file)
 	case selector.SkipClassless:
-		service = stock.Without(fence, start)
+		service = stock.Without(start)
 	default:
-		service = stock.ServiceController(fence, start)
+		service = stock.ServiceController(start)
 	}
-	return cloud{balancers}, map[string]app.ControllerInitFuncConstructor{names.ServiceLBController: service}, nil
+	controllers := map[string]app.ControllerInitFuncConstructor{names.ServiceLBController: service}
+	return cloud{balancers, fence}, controllers, nil
 }
 
 // observer takes the place of the service controller under --observe-only.
-func (p *Provider) observer(
-	manager *appconfig.CompletedConfig, fence *leader.Fence, file *config.File,
-) app.ControllerInitFuncConstructor {
+func (p *Provider) observer(manager *appconfig.CompletedConfig, file *config.File) app.ControllerInitFuncConstructor {
 	observer := observe.New(p.register)
 	observer.ReadOnly(manager)
 	start := func(ctx context.Context, _ kubernetes.Interface, factory informers.SharedInformerFactory) error {
@@ -109,10 +108,16 @@ func (p *Provider) observer(
 		}
 		return observer.Start(ctx, factory, time.Minute, survey)
 	}
-	return stock.Without(fence, start)
+	return stock.Without(start)
 }
 
-type cloud struct{ balancers *allocator.Balancers }
+type cloud struct {
+	balancers *allocator.Balancers
+	fence     *leader.Fence
+}
+
+// Resign stops all writes, and releases the lease. The command calls it on a signal.
+func (c cloud) Resign(ctx context.Context) error { return c.fence.Resign(ctx) }
 
 func (c cloud) LoadBalancer() (cloudprovider.LoadBalancer, bool) { return c.balancers, true }
 

@@ -42,10 +42,8 @@ type Fence struct {
 func Install(manager *appconfig.CompletedConfig) *Fence {
 	fence := newFence(&manager.ComponentConfig.Generic.LeaderElection, manager.Kubeconfig)
 	manager.Kubeconfig.Wrap(fence.Wrap)
-	manager.ClientBuilder = &clientBuilder{
-		ControllerClientBuilder: manager.ClientBuilder,
-		fence:                   fence,
-		ownTransport:            manager.ComponentConfig.KubeCloudShared.UseServiceAccountCredentials,
+	if manager.ComponentConfig.KubeCloudShared.UseServiceAccountCredentials {
+		manager.ClientBuilder = clientBuilder{manager.ClientBuilder, fence}
 	}
 	return fence
 }

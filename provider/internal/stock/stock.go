@@ -3,7 +3,6 @@ package stock
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"k8s.io/apiserver/pkg/util/feature"
@@ -13,34 +12,29 @@ import (
 	"k8s.io/cloud-provider/app"
 	"k8s.io/cloud-provider/app/config"
 	"k8s.io/cloud-provider/controllers/service"
-	"k8s.io/cloud-provider/names"
 	genericapp "k8s.io/controller-manager/app"
 	"k8s.io/controller-manager/controller"
-
-	"github.com/holdfast-lb/holdfast/provider/internal/leader"
 )
 
-// ServiceController constructs the stock controller, but calls start first: on the
-// leader, before the informers run, and only if that controller is enabled. Its clients are
-// guarded by the fence that the caller has installed.
-func ServiceController(
-	_ *leader.Fence, start func(context.Context, kubernetes.Interface, informers.SharedInformerFactory) error,
-) app.ControllerInitFuncConstructor {
+// StartFunc starts a provider's own work: on the leader, before the informers
+// run, and only if the service controller is enabled. It must not block.
+type StartFunc func(context.Context, kubernetes.Interface, informers.SharedInformerFactory) error
+
+// ServiceController constructs the stock controller, but calls start first.
+func ServiceController(start StartFunc) app.ControllerInitFuncConstructor {
 	construct := func(
-		initContext app.ControllerInitContext, manager *config.CompletedConfig, cloud cloudprovider.Interface,
+		_ app.ControllerInitContext, manager *config.CompletedConfig, cloud cloudprovider.Interface,
 	) app.InitFunc {
 		return func(ctx context.Context, shared genericapp.ControllerContext) (controller.Interface, bool, error) {
-			// Each has a rate limit of its own.
-			ours, oursErr := newProviderClient(manager.ClientBuilder)
-			theirs, theirsErr := manager.ClientBuilder.Client(initContext.ClientName)
-			if err := errors.Join(oursErr, theirsErr); err != nil {
-				return nil, false, fmt.Errorf("create the service controller's clients: %w", err)
+			if err := start.run(ctx, manager); err != nil {
+				return nil, false, err
 			}
-			if err := start(ctx, ours, manager.SharedInformers); err != nil {
-				return nil, false, fmt.Errorf("start the load balancers: %w", err)
+			client, err := manager.ClientBuilder.Client(controllerAccount)
+			if err != nil {
+				return nil, false, fmt.Errorf("create the service controller's client: %w", err)
 			}
 			core, settings := manager.SharedInformers.Core().V1(), manager.ComponentConfig
-			stock, err := service.New(cloud, theirs, core.Services(), coalescedNodes{core.Nodes()},
+			stock, err := service.New(cloud, client, core.Services(), coalescedNodes{core.Nodes()},
 				settings.KubeCloudShared.ClusterName, feature.DefaultFeatureGate)
 			if err != nil {
 				return nil, false, fmt.Errorf("create the service controller: %w", err)
@@ -50,7 +44,29 @@ func ServiceController(
 			return nil, true, nil
 		}
 	}
-	return app.ControllerInitFuncConstructor{
-		InitContext: app.DefaultInitFuncConstructors[names.ServiceLBController].InitContext, Constructor: construct,
+	return app.ControllerInitFuncConstructor{Constructor: construct}
+}
+
+// Without calls start, but runs no stock controller, which would put its finalizer on every Service without a class.
+func Without(start StartFunc) app.ControllerInitFuncConstructor {
+	construct := func(
+		_ app.ControllerInitContext, manager *config.CompletedConfig, _ cloudprovider.Interface,
+	) app.InitFunc {
+		return func(ctx context.Context, _ genericapp.ControllerContext) (controller.Interface, bool, error) {
+			err := start.run(ctx, manager)
+			return nil, err == nil, err
+		}
 	}
+	return app.ControllerInitFuncConstructor{Constructor: construct}
+}
+
+func (start StartFunc) run(ctx context.Context, manager *config.CompletedConfig) error {
+	client, err := newProviderClient(manager.ClientBuilder)
+	if err != nil {
+		return fmt.Errorf("create the provider's client: %w", err)
+	}
+	if err := start(ctx, client, manager.SharedInformers); err != nil {
+		return fmt.Errorf("start the load balancers: %w", err)
+	}
+	return nil
 }
