@@ -6,7 +6,9 @@
 package leader
 
 import (
+	"context"
 	"errors"
+	"net/url"
 	"sync"
 	"time"
 
@@ -33,6 +35,8 @@ type Fence struct {
 	mu sync.Mutex
 	// renewed is when the latest successful renewal was sent.
 	renewed time.Time
+	// lostReply is when a write last ended without a reply.
+	lostReply time.Time
 	// claimed holds, by the name of a lease, the identity under which this process has tried to take it.
 	claimed map[string]string
 }
@@ -64,12 +68,28 @@ func (f *Fence) Check() error {
 	return nil
 }
 
-// Guard sends a write if Check allows it. Resign waits for send to return.
+// Guard sends a write of an http.Client's if Check allows it. Resign waits for send to return.
 func (f *Fence) Guard(send func() error) error {
+	return f.guard(func() (bool, error) {
+		err := send()
+		_, cut := errors.AsType[*url.Error](err)
+		return cut || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded), err
+	})
+}
+
+func (f *Fence) guard(send func() (replyLost bool, err error)) error {
 	if err := f.Check(); err != nil {
 		return err
 	}
-	return f.writes.run(send)
+	return f.writes.run(func() error {
+		lost, err := send()
+		if lost {
+			f.mu.Lock()
+			defer f.mu.Unlock()
+			f.lostReply = time.Now()
+		}
+		return err
+	})
 }
 
 func (f *Fence) age() (age time.Duration, ever bool) {

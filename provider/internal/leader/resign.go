@@ -21,11 +21,14 @@ const (
 	releasePatience = 2 * time.Second
 )
 
+// lateEffect is for how long a write whose reply was lost may still take effect. It is the default lease duration.
+const lateEffect = 15 * time.Second
+
 // Resign stops all writes for good, and then releases the lease, so that a successor need not wait for it to expire.
 //
 // A write without a reply could take effect after the successor has read the state. So if one
-// stays unanswered, the lease is left to expire. A cloud operation that has begun is not
-// waited for, because the successor finds it.
+// stays unanswered, or has just lost its reply, the lease is left to expire. A cloud operation
+// that has begun is not waited for, because the successor finds it.
 func (f *Fence) Resign(ctx context.Context) error {
 	f.writes.close()
 	klog.FromContext(ctx).Info("Stopped writing")
@@ -36,6 +39,9 @@ func (f *Fence) Resign(ctx context.Context) error {
 	defer cancel()
 	if err := f.writes.drain(replies); err != nil {
 		return fmt.Errorf("wait for the replies to writes: %w", err)
+	}
+	if f.justLostAReply() {
+		return errors.New("a write has just lost its reply, and may yet take effect")
 	}
 
 	ctx, cancel = context.WithTimeout(ctx, releasePatience)
@@ -54,6 +60,12 @@ func (f *Fence) Resign(ctx context.Context) error {
 		}
 	}
 	return errors.Join(errs...)
+}
+
+func (f *Fence) justLostAReply() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return time.Since(f.lostReply) < lateEffect
 }
 
 func (f *Fence) claims() map[string]string {

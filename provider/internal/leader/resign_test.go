@@ -1,6 +1,7 @@
 package leader
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"io"
@@ -16,6 +17,9 @@ import (
 	"k8s.io/client-go/rest"
 	appconfig "k8s.io/cloud-provider/app/config"
 	"k8s.io/controller-manager/pkg/clientbuilder"
+
+	"github.com/holdfast-lb/holdfast/fake"
+	"github.com/holdfast-lb/holdfast/loadbalancer/gce/cloudapi"
 )
 
 // leaseServer is an API server that stores the holders of leases.
@@ -111,6 +115,44 @@ func TestAnUnansweredWriteLeavesTheLeaseToExpire(t *testing.T) {
 			t.Errorf("%q holds the lease: %v", server.holder("ours"), err)
 		}
 	})
+}
+
+func TestOnlyAReplyThatWasJustLostLeavesTheLeaseToExpire(t *testing.T) {
+	toCluster := func(ctx context.Context, fence *Fence) error {
+		return send(ctx, fence, &leaseServer{loseReplies: true}, http.MethodPatch, service)
+	}
+	toCloud := func(fault fake.Fault) func(context.Context, *Fence) error {
+		return func(ctx context.Context, fence *Fence) error {
+			cloud := fake.New(fake.Options{})
+			defer cloud.Close()
+			cloud.Break(fake.Outage{Fault: fault, For: time.Millisecond})
+			api, err := cloudapi.New(ctx, cloudapi.Options{HTTPClient: cloud.Client(), GuardWrite: fence.Guard})
+			if err != nil {
+				t.Error(err)
+			}
+			return cloudapi.Write(ctx, api, api.Compute.Firewalls.Delete("acme", "absent"))
+		}
+	}
+	for name, tc := range map[string]struct {
+		write func(context.Context, *Fence) error
+		pause time.Duration
+		want  string
+	}{
+		"from the cluster": {write: toCluster, want: "us"},
+		"from the cloud":   {write: toCloud(fake.Fault{LoseReply: true}), want: "us"},
+		"long ago":         {write: toCluster, pause: lateEffect},
+		"a refusal":        {write: toCloud(fake.Fault{Status: http.StatusForbidden})},
+	} {
+		asLeader(t, func(t *testing.T, fence *Fence, server *leaseServer) {
+			if err := tc.write(t.Context(), fence); err == nil {
+				t.Errorf("%s: the write succeeded", name)
+			}
+			time.Sleep(tc.pause)
+			if err := fence.Resign(t.Context()); server.holder("ours") != tc.want {
+				t.Errorf("%s: %q holds the lease, want %q: %v", name, server.holder("ours"), tc.want, err)
+			}
+		})
+	}
 }
 
 func TestARenewalInFlightDoesNotUndoTheRelease(t *testing.T) {

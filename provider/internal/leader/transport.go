@@ -14,7 +14,7 @@ import (
 )
 
 // Wrap is for a rest.Config. Its transport records renewals, and sends other
-// writes to the API server through Guard.
+// writes to the API server as Guard does.
 func (f *Fence) Wrap(next http.RoundTripper) http.RoundTripper { return transport{f, next} }
 
 type transport struct {
@@ -38,7 +38,10 @@ func (t transport) RoundTrip(request *http.Request) (response *http.Response, er
 			return err == nil && response.StatusCode < http.StatusMultipleChoices, err
 		})
 	} else {
-		err = t.fence.Guard(send)
+		err = t.fence.guard(func() (bool, error) {
+			err := send()
+			return err != nil, err
+		})
 	}
 	if !sent && request.Body != nil {
 		_ = request.Body.Close() // A RoundTripper must, and the request has failed anyway.
