@@ -110,7 +110,8 @@ func (t *tracer) members(pool model.TargetPool) {
 }
 
 func (t *tracer) groups(backend model.BackendService) {
-	if len(backend.Groups) > 0 {
+	// Another cluster's external groups may have the prefix too.
+	if slices.ContainsFunc(backend.Groups, func(group model.Key) bool { return !t.cfg.IsExternalGroup(group.Name) }) {
 		t.note(&t.Ours, "uses this cluster's instance groups")
 	} else if len(t.Ours) == 0 {
 		t.note(&t.Theirs, "uses none of this cluster's instance groups")

@@ -82,7 +82,9 @@ func (t *transition) sweepNodeCheck(check model.Key, after []stepID) {
 }
 
 func (t *transition) unusedGroups() []model.InstanceGroup {
-	return model.All(t.state, func(g model.InstanceGroup) bool { return !g.NamedPorts && t.unused(g.Key()) })
+	return slices.DeleteFunc(t.ownGroupsIn(t.state), func(g model.InstanceGroup) bool {
+		return g.NamedPorts || !t.unused(g.Key())
+	})
 }
 
 // sweepGroups removes the instance groups with the last internal balancer. ingress-gce

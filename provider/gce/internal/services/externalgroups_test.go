@@ -250,3 +250,27 @@ func TestAnEmptiedExternalGroupStaysWhileItDrains(t *testing.T) {
 		r.expectExternal("web")
 	})
 }
+
+func TestAnExternalGroupIsDetachedOnlyAfterOursIsRefilled(t *testing.T) {
+	withExternalGroups(t, func(r *rig) {
+		r.addMaster("master-0")
+		r.setGroup(zoneOfMasters, mastersA, "master-0")
+		r.serve("web", internal)
+		// Draining keeps our emptied groups attached, so that no patch has to wait for the new worker.
+		r.alter(func(s *fake.State) {
+			s.BackendServices[0].ConnectionDraining = &compute.ConnectionDraining{DrainingTimeoutSec: 3600}
+		})
+		for _, worker := range []string{"node-0", "node-1", "node-2"} {
+			r.removeNode(worker)
+		}
+		r.drift()
+		r.guard("web")
+
+		r.cloud.Break(fake.Outage{Method: "instanceGroups.addInstances", Hang: true, For: 3 * time.Second})
+		r.removeNode("master-0")
+		r.addNode("worker", zoneOfMasters, nodeTag)
+		r.converge()
+		r.expectServed("web")
+		r.expectExternal("web")
+	})
+}
