@@ -23,34 +23,50 @@ import (
 	"github.com/holdfast-lb/holdfast/provider/internal/textfile"
 )
 
-const maxSize = 8 << 20
+const (
+	maxSize = 8 << 20
+	// maxListDepth bounds the work, because each List is decoded once more for every List around it.
+	maxListDepth = 5
+)
 
 var kindName = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9]*$`)
 
 // Manifest is what a file holds.
 type Manifest struct {
 	Services []*v1.Service
+	// Sources holds each of the Services as JSON. Only there does a field that is
+	// null or empty differ from one that is left out, as it does for kubectl apply.
+	Sources []json.RawMessage
 	// Others describes the objects of other kinds.
 	Others []string
 }
 
-// Read reads YAML or JSON documents of any kinds, and Lists of them, in UTF-8
-// or UTF-16 and up to 8 MiB. An error says where the fault is.
+// A parser collects the objects of one file.
+type parser struct {
+	Manifest
+
+	aliases   aliasBudget
+	listDepth int
+}
+
+// Read reads YAML or JSON documents of any kinds, and Lists of them, in UTF-8 or
+// UTF-16. The file may have 8 MiB, its aliases may stand for as much again, and
+// Lists may be five deep. An error says where the fault is.
 func Read(file io.Reader) (Manifest, error) {
 	text, err := textfile.ReadFrom(file, maxSize)
 	if err != nil {
 		return Manifest{}, err
 	}
-	var m Manifest
+	var p parser
 	documents := utilyaml.NewYAMLReader(bufio.NewReader(strings.NewReader(text)))
 	for number, offset := 1, 0; ; number++ {
 		document, err := documents.Read()
 		if errors.Is(err, io.EOF) {
-			return m, nil
+			return p.Manifest, nil
 		}
 		offset += max(0, strings.Index(text[offset:], strings.TrimSuffix(string(document), "\n")))
 		if err == nil {
-			err = m.addDocument(document, func() int { return strings.Count(text[:offset], "\n") })
+			err = p.addDocument(document, func() int { return strings.Count(text[:offset], "\n") })
 		}
 		if err != nil {
 			return Manifest{}, fmt.Errorf("document %d, from line %d: %w",
@@ -60,20 +76,29 @@ func Read(file io.Reader) (Manifest, error) {
 	}
 }
 
-func (m *Manifest) addDocument(document []byte, linesBefore func() int) error {
+func (p *parser) addDocument(document []byte, linesBefore func() int) error {
 	// JSON objects may follow each other without a separator, as jq prints them.
 	if objects, isJSON := jsonObjects(document); isJSON && len(objects) == 1 {
-		return m.add(objects[0])
+		return p.add(objects[0])
 	} else if isJSON {
-		return addEach(objects, m.add)
+		return addEach(objects, p.add)
 	}
-	object, err := yaml.YAMLToJSONStrict(document)
-	if err != nil {
+	object, err := toJSON(document, &p.aliases)
+	if errors.Is(err, errAliases) {
+		return err
+	} else if err != nil {
 		// Padded, so that the parser's line numbers are the file's.
-		_, err = yaml.YAMLToJSONStrict(append(bytes.Repeat([]byte("\n"), linesBefore()), document...))
+		_, err = toJSON(append(bytes.Repeat([]byte("\n"), linesBefore()), document...), &aliasBudget{})
 		return fmt.Errorf("not a Kubernetes object in YAML or JSON: %w", err)
 	}
-	return m.add(object)
+	return p.add(object)
+}
+
+func toJSON(document []byte, aliases *aliasBudget) ([]byte, error) {
+	if err := aliases.charge(document); err != nil {
+		return nil, err
+	}
+	return yaml.YAMLToJSONStrict(document)
 }
 
 func jsonObjects(document []byte) (objects []json.RawMessage, ok bool) {
@@ -95,7 +120,7 @@ func addEach(objects []json.RawMessage, add func([]byte) error) error {
 	return nil
 }
 
-func (m *Manifest) add(raw []byte) error {
+func (p *parser) add(raw []byte) error {
 	var object *struct {
 		metav1.TypeMeta
 		Metadata struct{ Name string }
@@ -112,29 +137,35 @@ func (m *Manifest) add(raw []byte) error {
 		// Refuse it: if it were skipped, a Service with a mistyped kind would be reported as "no change".
 		return fmt.Errorf("not a Kubernetes object: %q is not the name of a kind", object.Kind)
 	case object.Kind == "List" || object.Kind == "ServiceList":
-		return m.addList(object.Kind, object.Items)
+		return p.addList(object.Kind, object.Items)
 	case strings.EqualFold(object.Kind, "Service") && !strings.Contains(object.APIVersion, "/"):
-		return m.addService(raw)
+		return p.addService(raw)
 	default:
-		m.Others = append(m.Others, strings.TrimSpace(object.Kind+" "+object.Metadata.Name))
+		p.Others = append(p.Others, strings.TrimSpace(object.Kind+" "+object.Metadata.Name))
 		return nil
 	}
 }
 
-func (m *Manifest) addList(kind string, raw []byte) error {
+func (p *parser) addList(kind string, raw []byte) error {
+	if p.listDepth == maxListDepth {
+		return fmt.Errorf("the Lists are nested more than %d deep", maxListDepth)
+	}
+	p.listDepth++
+	defer func() { p.listDepth-- }()
+
 	var items []json.RawMessage
 	if err := json.Unmarshal(raw, &items); err != nil && len(raw) > 0 {
 		return fmt.Errorf("the items of a %s must be a list", kind)
 	}
 	if kind == "List" {
-		return addEach(items, m.add)
+		return addEach(items, p.add)
 	}
 	// The API server leaves the kind out of a typed list's items.
-	return addEach(items, m.addService)
+	return addEach(items, p.addService)
 }
 
 // addService is as strict as the API server: a misspelt field must not pass for "no change".
-func (m *Manifest) addService(raw []byte) error {
+func (p *parser) addService(raw []byte) error {
 	service := &v1.Service{}
 	unknown, err := strictjson.UnmarshalStrict(raw, service)
 	err = errors.Join(append(unknown, inManifestTerms(err))...)
@@ -144,7 +175,7 @@ func (m *Manifest) addService(raw []byte) error {
 	if err != nil {
 		return fmt.Errorf("not a valid Service: %w", err)
 	}
-	m.Services = append(m.Services, service)
+	p.Services, p.Sources = append(p.Services, service), append(p.Sources, raw)
 	return nil
 }
 
@@ -182,6 +213,9 @@ func check(service *v1.Service) error {
 		errs = append(errs,
 			oneOf(fmt.Sprintf("spec.ports[%d].protocol", i), port.Protocol, v1.ProtocolTCP, v1.ProtocolUDP,
 				v1.ProtocolSCTP))
+		if len(validation.IsValidPortNum(int(port.Port))) > 0 {
+			errs = append(errs, fmt.Errorf("spec.ports[%d].port is %d: write a number from 1 to 65535", i, port.Port))
+		}
 	}
 	if len(validation.IsDNS1123Label(service.Name)) > 0 {
 		errs = append(errs,

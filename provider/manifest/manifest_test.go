@@ -1,6 +1,7 @@
 package manifest_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -49,5 +50,52 @@ func TestErrorsNameThePlaceAndTheCause(t *testing.T) {
 		if _, err := manifest.Read(strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.80q gives %v, want %q", text, err, want)
 		}
+	}
+}
+
+func aliased(anchorSize, aliases int) string {
+	return "kind: ConfigMap\nanchor: &a " + strings.Repeat("x", anchorSize) + "\naliases: [" +
+		strings.Repeat("*a,", aliases) + "]\n"
+}
+
+func nested(lists int) string {
+	return strings.Repeat(`{"kind": "List", "items": [`, lists) + asJSON + strings.Repeat("]}", lists)
+}
+
+func TestInputThatWouldFillTheMemoryIsRefused(t *testing.T) {
+	const aliases, lists = "aliases stand for more than 8 MiB", "nested more than 5 deep"
+	doubling := "kind: ConfigMap\na0: &a0 [x]\n"
+	for i := range 100 {
+		doubling += fmt.Sprintf("a%d: &a%[1]d [*a%d, *a%[2]d]\n", i+1, i)
+	}
+	merged := "kind: ConfigMap\na: &a {key: " + strings.Repeat("x", 100_000) + "}\nb:\n" +
+		strings.Repeat("- <<: *a\n", 100)
+	for name, test := range map[string]struct{ text, want string }{
+		"one large anchor":      {aliased(300_000, 10_000), aliases},
+		"anchors of anchors":    {doubling, aliases},
+		"merge keys":            {merged, aliases},
+		"a little per document": {strings.Repeat(aliased(1000, 1000)+"---\n", 9), "document 9, from line 33: its YAML"},
+		"an anchor in itself":   {"kind: ConfigMap\na: &a [*a]\n", aliases},
+		"Lists in JSON":         {nested(4000), lists},
+		"Lists in YAML":         {"# YAML\n" + nested(4000), lists},
+		"one List too many":     {nested(6), lists},
+	} {
+		_, err := manifest.Read(strings.NewReader(test.text))
+		if err == nil || !strings.Contains(err.Error(), test.want) {
+			t.Errorf("%s gives %.200v, want %q", name, err, test.want)
+		}
+	}
+}
+
+func TestAliasesAndListsWithinTheLimitsAreRead(t *testing.T) {
+	shared := "kind: List\nitems:\n- {kind: Service, metadata: {name: a}, spec: &spec {ports: [{port: 80}]}}\n" +
+		"- {kind: Service, metadata: {name: b}, spec: *spec}\n"
+	got, err := manifest.Read(strings.NewReader(shared + "---\n" + nested(5) + nested(5)))
+	if err != nil || len(got.Services) != 4 || got.Services[1].Spec.Ports[0].Port != 80 {
+		t.Errorf("got %v, %v", got.Services, err)
+	}
+	_, err = manifest.Read(strings.NewReader(asYAML + "---\na: &a 1\nb: *a\n\tc: 2\n"))
+	if err == nil || !strings.Contains(err.Error(), "yaml: line 6") {
+		t.Errorf("a fault beside an alias gives %v, want its line in the file", err)
 	}
 }
