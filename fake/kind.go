@@ -29,6 +29,9 @@ type kinds struct {
 	routes      *kind[compute.Route]
 	networks    *kind[compute.Network]
 	subnetworks *kind[compute.Subnetwork]
+
+	globalServices *kind[compute.BackendService]
+	regionGroups   *kind[compute.InstanceGroup]
 }
 
 func (c *Cloud) serveResources() {
@@ -45,6 +48,9 @@ func (c *Cloud) serveResources() {
 		routes:      c.serveRoutes(),
 		networks:    c.serveNetworks(),
 		subnetworks: c.serveSubnetworks(),
+
+		globalServices: c.serveGlobalServices(),
+		regionGroups:   c.serveRegionGroups(),
 	}
 	c.serveLocations()
 }

@@ -61,6 +61,22 @@ func (w *world) usage(quota Quota) int {
 	}[quota]
 }
 
+// reportQuotas returns quotas as a project or a region lists them. One without a limit shows -1.
+func (c *Cloud) reportQuotas(quotas ...Quota) []*compute.Quota {
+	var reported []*compute.Quota
+	for _, quota := range quotas {
+		limit, limited := c.quotas[quota]
+		if !limited {
+			limit = -1
+		}
+		reported = append(reported, &compute.Quota{
+			Metric: string(quota), Limit: float64(max(limit, -1)), Usage: float64(c.live.usage(quota)),
+			ForceSendFields: []string{"Limit", "Usage"},
+		})
+	}
+	return reported
+}
+
 // checkQuota says whether there is room for the new resource at.
 func (c *Cloud) checkQuota(quota Quota, at ref) error {
 	limit, limited := c.quotas[quota]

@@ -74,13 +74,16 @@ func hasNullElement(v reflect.Value) bool {
 	return false
 }
 
-// ServeHTTP serves the Compute API under /compute/v1/ and the metadata server
-// at / and under /computeMetadata/v1/. It also offers Dump, Load and Calls as
+// ServeHTTP serves the Compute API under /compute/v1/, Resource Manager's
+// testIamPermissions under /v1/projects/, and the metadata server at / and under
+// /computeMetadata/v1/. It also offers Dump, Load and Calls as
 // JSON: GET /fake/dump, POST /fake/load and GET /fake/calls.
 func (c *Cloud) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch path := r.URL.Path; {
 	case strings.HasPrefix(path, apiPath):
 		c.serveCompute(w, r)
+	case strings.HasPrefix(path, resourceManagerPath):
+		c.serveResourceManager(w, r)
 	case strings.HasPrefix(path, "/fake/"):
 		c.serveControl(w, r)
 	default:

@@ -158,7 +158,7 @@ func (w *world) balancedGroups(except ref) map[ref]bool {
 // checkSoleBalancedGroup refuses members of group that are in another of the balanced groups.
 func (w *world) checkSoleBalancedGroup(group ref, members []string, balanced map[ref]bool) error {
 	for other := range balanced {
-		if other == group || other.scope() != group.scope() {
+		if other == group || other.scope() != group.scope() && other.isIn(zonal, instanceGroups) {
 			continue
 		}
 		taken := refSet(w.members[other])

@@ -54,6 +54,9 @@ func (c *Cloud) serveSubnetworks() *kind[compute.Subnetwork] {
 func (c *Cloud) serveLocations() {
 	regions := &kind[compute.Region]{
 		cloud: c, collection: regional, noun: "region",
+		echo: func(r *compute.Region) {
+			r.Quotas = c.reportQuotas(QuotaAddresses, QuotaInternalAddresses, QuotaInstanceGroups)
+		},
 		table: func(w *world) *table[compute.Region] { return &w.regions },
 		header: func(r *compute.Region) header {
 			return header{&r.Id, &r.Kind, &r.Name, &r.Description, &r.SelfLink, &r.CreationTimestamp, nil}
@@ -82,12 +85,19 @@ func (c *Cloud) serveLocations() {
 }
 
 func (c *Cloud) getProject(r *request) (any, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	project := &compute.Project{
 		Kind: "compute#project", Id: ProjectNumber, Name: r.at.project(), SelfLink: r.at.link(),
 		DefaultNetworkTier: c.opts.DefaultTier, XpnProjectStatus: "UNSPECIFIED_XPN_PROJECT_STATUS",
 	}
-	if project.Name != c.opts.Project {
+	if project.Name == c.opts.Project {
+		project.Quotas = c.reportQuotas(QuotaForwardingRules, QuotaTargetPools, QuotaHealthChecks, QuotaBackendServices)
+	} else {
 		project.Id, project.XpnProjectStatus = hostProjectNumber, "HOST"
+	}
+	if project.Name == c.opts.NetworkProject {
+		project.Quotas = append(project.Quotas, c.reportQuotas(QuotaFirewalls, QuotaRoutes)...)
 	}
 	return project, nil
 }

@@ -30,6 +30,7 @@ type world struct {
 	members     map[ref][]string      // instance links, by group
 	filters     map[ref]*packetFilter // the firewalls, parsed
 	probeAnswer func(instance string, port int) bool
+	denied      map[string][]string // IAM permissions, by project
 }
 
 func newWorld() *world {
