@@ -43,6 +43,9 @@ func computeCalls(t *testing.T) []string {
 	lowerFirst := func(word string) string { return strings.ToLower(word[:1]) + word[1:] }
 	var calls []string
 	for _, pkg := range loaded {
+		if pkg.Name == "doctor" {
+			continue // It runs with the user's credentials, not with the controller's role.
+		}
 		for _, object := range pkg.TypesInfo.Uses {
 			if function, ok := object.(*types.Func); ok {
 				if parts := method.FindStringSubmatch(function.FullName()); parts != nil {

@@ -1,4 +1,4 @@
-// Package deploy gives the end-to-end suites the manifests that operators install.
+// Package deploy gives the end-to-end suites and holdfast doctor the files that operators install.
 package deploy
 
 import "embed"

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,17 +9,18 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/spf13/cobra"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/client-go/kubernetes"
 	_ "k8s.io/client-go/plugin/pkg/client/auth" // The kubeconfigs that kubectl accepts.
 	"k8s.io/client-go/rest"
-	servicehelpers "k8s.io/cloud-provider/service/helpers"
 
-	"github.com/holdfast-lb/holdfast/loadbalancer"
+	"github.com/holdfast-lb/holdfast/internal/lbclass"
 	"github.com/holdfast-lb/holdfast/loadbalancer/gce"
 	gceinspect "github.com/holdfast-lb/holdfast/provider/gce/inspect"
 	metalinspect "github.com/holdfast-lb/holdfast/provider/metal/inspect"
@@ -29,6 +31,8 @@ const (
 	providerGCE, providerMetal = "gce", "metal"
 	// parallelServices is how many Services are read at a time.
 	parallelServices = 8
+	// With client-go's default of five requests a second, doctor's access reviews would take seconds.
+	kubeQPS, kubeBurst = 50, 100
 )
 
 // cli holds the flags and streams of one run.
@@ -36,12 +40,15 @@ type cli struct {
 	kube             *genericclioptions.ConfigFlags
 	output, provider string
 	allNamespaces    bool
+	selector         string
 	gce              gceinspect.Options
 
 	in          io.Reader
 	out, errOut *printer
 	progress    *progress
 	client      kubernetes.Interface
+	// warned keeps a watch from repeating its warnings.
+	warned sync.Map
 }
 
 func (c *cli) checkFlags() error {
@@ -54,21 +61,37 @@ func (c *cli) checkFlags() error {
 	return nil
 }
 
+func (c *cli) addSelectorFlag(cmd *cobra.Command) {
+	cmd.Flags().StringVarP(&c.selector, "selector", "l", "",
+		"Cover only the Services with these labels, as in -l app=web,tier!=test.")
+}
+
 func (c *cli) warn(text string) {
-	c.progress.around(func() { c.errOut.line(caution, "warning: %s", text) })
+	if _, repeated := c.warned.LoadOrStore(text, true); !repeated {
+		c.progress.around(func() { c.errOut.line(caution, "warning: %s", text) })
+	}
+}
+
+func (c *cli) connect() error {
+	if c.client != nil {
+		return nil
+	}
+	config, err := c.kube.ToRESTConfig()
+	if err == nil {
+		config.WarningHandler = rest.NoWarnings{}
+		config.QPS, config.Burst = kubeQPS, kubeBurst
+		c.client, err = kubernetes.NewForConfig(config)
+	}
+	if err != nil {
+		return fmt.Errorf("connect to the cluster: %w", err)
+	}
+	return nil
 }
 
 // listServices returns every Service of the cluster, sorted by namespace and name.
 func (c *cli) listServices(ctx context.Context) ([]*v1.Service, error) {
-	if c.client == nil {
-		config, err := c.kube.ToRESTConfig()
-		if err == nil {
-			config.WarningHandler = rest.NoWarnings{}
-			c.client, err = kubernetes.NewForConfig(config)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("connect to the cluster: %w", err)
-		}
+	if err := c.connect(); err != nil {
+		return nil, err
 	}
 	c.progress.begin("Reading the cluster")
 	list, err := c.client.CoreV1().Services("").List(ctx, metav1.ListOptions{})
@@ -84,10 +107,12 @@ func (c *cli) listServices(ctx context.Context) ([]*v1.Service, error) {
 
 func nameOf(service *v1.Service) string { return service.Namespace + "/" + service.Name }
 
-// concernsController also covers a Service whose balancer is yet to be deleted.
-func concernsController(service *v1.Service) bool {
-	return loadbalancer.WantedBy(service) ||
-		servicehelpers.HasLBFinalizer(service) && service.Spec.LoadBalancerClass == nil
+// served returns the choice of Services that the controller's file makes, or the default without one.
+func (c *cli) served() (lbclass.Selector, error) {
+	if c.provider == providerMetal || c.provider == "" && c.hasMetalFile() {
+		return metalinspect.Served(c.gce.CloudConfig)
+	}
+	return gceinspect.Served(c.gce.CloudConfig)
 }
 
 func (c *cli) namespace() (string, error) {
@@ -98,13 +123,27 @@ func (c *cli) namespace() (string, error) {
 	return namespace, nil
 }
 
+// inNamespace reports whether --namespace covers a Service. Without that flag, it covers all.
+func (c *cli) inNamespace(service *v1.Service) bool {
+	return c.allNamespaces || cmp.Or(*c.kube.Namespace, service.Namespace) == service.Namespace
+}
+
 // choose returns the named Service, or without a name all that concern the
-// controller, in every namespace unless --namespace is given.
+// controller and match --selector, in every namespace unless --namespace is given.
 func (c *cli) choose(services []*v1.Service, args []string) ([]*v1.Service, error) {
-	if len(args) == 0 {
+	served, err := c.served()
+	if err != nil {
+		return nil, err
+	}
+	selector, err := labels.Parse(c.selector)
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("--selector is %q: %w", c.selector, err)
+	case len(args) > 0 && !selector.Empty():
+		return nil, errors.New("give either a Service's name or --selector")
+	case len(args) == 0:
 		return slices.DeleteFunc(slices.Clone(services), func(s *v1.Service) bool {
-			return !concernsController(s) ||
-				!c.allNamespaces && *c.kube.Namespace != "" && s.Namespace != *c.kube.Namespace
+			return !served.Concerns(s) || !selector.Matches(labels.Set(s.Labels)) || !c.inNamespace(s)
 		}), nil
 	}
 	namespace, err := c.namespace()
@@ -121,11 +160,22 @@ func (c *cli) choose(services []*v1.Service, args []string) ([]*v1.Service, erro
 	switch at := slices.IndexFunc(services, func(s *v1.Service) bool { return nameOf(s) == name }); {
 	case at < 0:
 		return nil, fmt.Errorf("there is no Service %s", name)
-	case !concernsController(services[at]):
-		return nil, fmt.Errorf(
-			"the Service %s is not of type LoadBalancer, or its loadBalancerClass names another controller", name)
+	case !served.Concerns(services[at]):
+		return nil, fmt.Errorf("the Service %s %s", name, whyNotServed(services[at]))
 	default:
 		return services[at : at+1], nil
+	}
+}
+
+func whyNotServed(service *v1.Service) string {
+	switch {
+	case !lbclass.AsksAnyone(service):
+		return "is not of type LoadBalancer, or is being deleted"
+	case lbclass.Has(service):
+		return fmt.Sprintf("has the loadBalancerClass %s, which is not among those of --cloud-config",
+			*service.Spec.LoadBalancerClass)
+	default:
+		return "has no loadBalancerClass, and --cloud-config leaves such Services to another controller"
 	}
 }
 
@@ -135,16 +185,21 @@ func (c *cli) completeService(
 	c.progress.disable()
 	services, err := c.listServices(cmd.Context())
 	namespace, namespaceErr := c.namespace()
-	if errors.Join(err, namespaceErr) != nil || len(args) > 0 {
+	served, servedErr := c.served()
+	if errors.Join(err, namespaceErr, servedErr) != nil || len(args) > 0 {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
 	var names []cobra.Completion
 	for _, service := range services {
-		if concernsController(service) {
+		if served.Concerns(service) {
 			names = append(names, printable(strings.TrimPrefix(nameOf(service), namespace+"/")))
 		}
 	}
 	return names, cobra.ShellCompDirectiveNoFileComp
+}
+
+func (c *cli) hasMetalFile() bool {
+	return slices.Contains([]string{".yaml", ".yml"}, strings.ToLower(filepath.Ext(c.gce.CloudConfig)))
 }
 
 // onMetal settles which provider the cluster uses.
@@ -153,7 +208,7 @@ func (c *cli) onMetal(ctx context.Context) bool {
 	case c.provider != "":
 		return c.provider == providerMetal
 	case c.gce.CloudConfig != "":
-		return slices.Contains([]string{".yaml", ".yml"}, strings.ToLower(filepath.Ext(c.gce.CloudConfig)))
+		return c.hasMetalFile()
 	case c.gce.Project+c.gce.Zone+c.gce.Network != "":
 		return false
 	default:

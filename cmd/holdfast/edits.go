@@ -5,155 +5,161 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
+	"maps"
 	"slices"
-	"strings"
 
-	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/jsonmergepatch"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/strategicpatch"
+	"k8s.io/utils/ptr"
 
-	"github.com/holdfast-lb/holdfast/loadbalancer"
-	"github.com/holdfast-lb/holdfast/provider/manifest"
+	"github.com/holdfast-lb/holdfast/internal/lbclass"
 )
 
-// unassignedNodePort stands for the health-check port that the API server will choose.
-const unassignedNodePort = 30000
+const (
+	// unassignedNodePort stands for the health-check port that the API server will choose.
+	unassignedNodePort = 30000
+	// maxMergedPorts bounds a strategic merge, whose time grows with the square of a list's length.
+	maxMergedPorts = 1000
+)
 
-func (c *cli) readManifests(files []string) ([]*v1.Service, error) {
-	var services []*v1.Service
-	var names, others []string
-	for _, name := range files {
-		read, err := c.readManifest(name)
-		if err != nil {
-			return nil, err
-		}
-		services, others = append(services, read.Services...), append(others, read.Others...)
-		names = append(names, fileName(name))
-	}
-	switch {
-	case len(files) == 0 || len(services) > 0:
-		return services, nil
-	case len(others) == 0:
-		return nil, fmt.Errorf("there is no object in %s", strings.Join(names, ", "))
-	default:
-		return nil, fmt.Errorf("there is no Service in %s, only %s",
-			strings.Join(names, ", "), count(len(others), "other object"))
-	}
-}
-
-func (c *cli) readManifest(name string) (manifest.Manifest, error) {
-	reader := c.in
-	if name != "-" {
-		file, err := os.Open(name)
-		if err != nil {
-			return manifest.Manifest{}, err
-		}
-		defer file.Close()
-		reader = file
-	}
-	read, err := manifest.Read(reader)
-	if err != nil {
-		return read, fmt.Errorf("%s: %w", fileName(name), err)
-	}
-	return read, nil
-}
-
-func fileName(argument string) string {
-	if argument == "-" {
-		return "standard input"
-	}
-	return argument
-}
-
-// applied returns the cluster's Services after the edits, and those of the
-// edited ones that have or want a balancer.
-func (c *cli) applied(live, edits []*v1.Service) (all, edited []*v1.Service, err error) {
+// applied returns all of the cluster's Services after the edits, and the edited ones.
+func (c *cli) applied(live []*v1.Service, edits []edit) (all, edited []*v1.Service, err error) {
 	namespace, err := c.namespace()
 	if err != nil {
 		return nil, nil, err
 	}
 	all = slices.Clone(live)
-	var touched []int
-	for n, edit := range edits {
-		if flag := *c.kube.Namespace; flag != "" && cmp.Or(edit.Namespace, flag) != flag {
+	positions, given := make(map[string]int, len(live)), sets.New[string]()
+	for i, service := range live {
+		positions[nameOf(service)] = i
+	}
+	for n, e := range edits {
+		if flag := *c.kube.Namespace; flag != "" && cmp.Or(e.Namespace, flag) != flag {
 			return nil, nil, fmt.Errorf("the Service %s is not in namespace %s, which --namespace names",
-				nameOf(edit), flag)
+				nameOf(e.Service), flag)
 		}
-		edit.Namespace = cmp.Or(edit.Namespace, namespace)
-		at := slices.IndexFunc(all, func(s *v1.Service) bool { return nameOf(s) == nameOf(edit) })
-		if at < 0 {
+		e.Namespace = cmp.Or(e.Namespace, namespace)
+		name := nameOf(e.Service)
+		if given.Has(name) {
+			return nil, nil, fmt.Errorf("the Service %s is given twice", name)
+		}
+		given.Insert(name)
+		at, exists := positions[name]
+		if !exists {
 			// The API server will choose the UID, and with it the resources' names.
 			fresh := &v1.Service{}
-			fresh.Namespace, fresh.Name, fresh.UID = edit.Namespace, edit.Name, types.UID(fmt.Sprintf("%031x0", n))
+			fresh.Namespace, fresh.Name, fresh.UID = e.Namespace, e.Name, types.UID(fmt.Sprintf("%031x0", n))
 			at, all = len(all), append(all, fresh)
 		}
-		if slices.Contains(touched, at) {
-			return nil, nil, fmt.Errorf("the Service %s is given twice", nameOf(edit))
-		}
-		all[at], err = c.merge(all[at], edit)
+		all[at], err = c.merge(all[at], e)
 		if err != nil {
-			return nil, nil, fmt.Errorf("apply %s: %w", nameOf(edit), err)
+			return nil, nil, fmt.Errorf("apply %s: %w", name, err)
 		}
-		touched = append(touched, at)
-		if concernsController(all[at]) {
-			edited = append(edited, all[at])
-		}
+		edited = append(edited, all[at])
 	}
 	return all, edited, nil
 }
 
 // merge does what kubectl apply would. Of a Service that was never applied, it
 // takes the manifest for the whole spec, as Helm or kubectl replace would.
-func (c *cli) merge(live, edit *v1.Service) (*v1.Service, error) {
-	// Only these can be edited, and a manifest from kubectl get has much more.
-	editable := func(s *v1.Service) ([]byte, error) {
-		kept := v1.Service{Spec: s.Spec}
-		kept.Annotations = s.Annotations
-		return json.Marshal(kept)
-	}
-	lastApplied := &v1.Service{Spec: live.Spec}
-	if text, found := live.Annotations[v1.LastAppliedConfigAnnotation]; found {
-		lastApplied = &v1.Service{}
-		if err := json.Unmarshal([]byte(text), lastApplied); err != nil {
-			return nil, fmt.Errorf("read annotation %s: %w", v1.LastAppliedConfigAnnotation, err)
-		}
-	}
-	// With no annotation left in the manifest, only the applied ones go, not the whole map.
-	edit = edit.DeepCopy()
-	edit.Annotations = withEntry(edit.Annotations, v1.LastAppliedConfigAnnotation)
-
-	original, originalErr := editable(lastApplied)
-	modified, modifiedErr := editable(edit)
-	current, currentErr := editable(live)
-	if err := errors.Join(originalErr, modifiedErr, currentErr); err != nil {
-		return nil, err
-	}
-	patch, err := jsonmergepatch.CreateThreeWayJSONMergePatch(original, modified, current)
-	if err != nil {
-		return nil, err
-	}
-	text, err := jsonpatch.MergePatch(current, patch)
-	if err != nil {
-		return nil, err
-	}
-	var result v1.Service
-	if err := json.Unmarshal(text, &result); err != nil {
-		return nil, err
-	}
+func (c *cli) merge(live *v1.Service, e edit) (*v1.Service, error) {
 	merged := live.DeepCopy()
-	merged.Spec, merged.Annotations = result.Spec, result.Annotations
+	lastApplied, wasApplied := live.Annotations[v1.LastAppliedConfigAnnotation]
+	if wasApplied && max(len(live.Spec.Ports), len(e.Spec.Ports)) > maxMergedPorts {
+		wasApplied = false
+		c.warn(fmt.Sprintf("%s: with over %d ports, the manifest counts as the whole spec, and is not merged",
+			nameOf(live), maxMergedPorts))
+	}
+	if wasApplied {
+		result, err := threeWayMerge(lastApplied, live, e.source)
+		if err != nil {
+			return nil, err
+		}
+		merged.Labels, merged.Annotations, merged.Spec = result.Labels, result.Annotations, result.Spec
+		c.warnOfLostPorts(merged, e)
+	} else {
+		merged.Labels, merged.Annotations = overlay(live.Labels, e.Labels), overlay(live.Annotations, e.Annotations)
+		merged.Spec = *e.Spec.DeepCopy()
+	}
+	staysBalanced := live.Spec.Type == v1.ServiceTypeLoadBalancer && merged.Spec.Type == v1.ServiceTypeLoadBalancer
+	if staysBalanced && !ptr.Equal(live.Spec.LoadBalancerClass, merged.Spec.LoadBalancerClass) {
+		return nil, errors.New("the API server refuses a change of loadBalancerClass: create another Service")
+	}
 	c.fillIn(merged, live)
 	return merged, nil
 }
 
-func withEntry(annotations map[string]string, key string) map[string]string {
-	if annotations == nil {
-		annotations = map[string]string{}
+func overlay(below, above map[string]string) map[string]string {
+	both := map[string]string{}
+	maps.Copy(both, below)
+	maps.Copy(both, above)
+	return both
+}
+
+// threeWayMerge computes the patch that kubectl apply would send, and applies it as the API server would.
+func threeWayMerge(lastApplied string, live *v1.Service, source json.RawMessage) (*v1.Service, error) {
+	var previous v1.Service
+	if err := json.Unmarshal([]byte(lastApplied), &previous); err != nil {
+		return nil, fmt.Errorf("read annotation %s: %w", v1.LastAppliedConfigAnnotation, err)
 	}
-	annotations[key] = ""
-	return annotations
+	original, originalErr := editableParts(&previous)
+	modified, modifiedErr := editableParts(source)
+	current, currentErr := editableParts(live)
+	schema, schemaErr := strategicpatch.NewPatchMetaFromStruct(live)
+	if err := errors.Join(originalErr, modifiedErr, currentErr, schemaErr); err != nil {
+		return nil, err
+	}
+	patch, err := strategicpatch.CreateThreeWayMergePatch(original, modified, current, schema, true)
+	if err != nil {
+		return nil, fmt.Errorf("kubectl apply would fail to compute its patch: %w", err)
+	}
+	text, err := strategicpatch.StrategicMergePatchUsingLookupPatchMeta(current, patch, schema)
+	if err != nil {
+		return nil, fmt.Errorf("the API server would refuse the patch of kubectl apply: %w", err)
+	}
+	result := &v1.Service{}
+	return result, json.Unmarshal(text, result)
+}
+
+// editableParts returns the JSON of a Service's labels, annotations and spec. A manifest from kubectl get has more.
+func editableParts[T *v1.Service | json.RawMessage](service T) ([]byte, error) {
+	var parts struct {
+		Metadata struct {
+			Labels      json.RawMessage    `json:"labels,omitempty"`
+			Annotations map[string]*string `json:"annotations"`
+		} `json:"metadata"`
+		Spec json.RawMessage `json:"spec,omitempty"`
+	}
+	text, err := json.Marshal(service)
+	if err == nil {
+		err = json.Unmarshal(text, &parts)
+	}
+	if err != nil {
+		return nil, err
+	}
+	// kubectl always adds this annotation, so a manifest without any removes only those that were applied.
+	annotations := map[string]*string{}
+	maps.Copy(annotations, parts.Metadata.Annotations)
+	annotations[v1.LastAppliedConfigAnnotation] = new("")
+	parts.Metadata.Annotations = annotations
+	return json.Marshal(parts)
+}
+
+// warnOfLostPorts explains a plan that does not match the manifest. kubectl apply
+// tells ports apart by their number alone, and so confuses TCP 53 with UDP 53.
+func (c *cli) warnOfLostPorts(merged *v1.Service, e edit) {
+	isLost := func(wanted v1.ServicePort) bool {
+		return !slices.ContainsFunc(merged.Spec.Ports, func(got v1.ServicePort) bool {
+			return got.Port == wanted.Port && got.Name == cmp.Or(wanted.Name, got.Name) &&
+				got.Protocol == cmp.Or(wanted.Protocol, got.Protocol)
+		})
+	}
+	if slices.ContainsFunc(e.Spec.Ports, isLost) {
+		c.warn(nameOf(merged) + ": kubectl apply merges ports by their number alone, and would not give the Service " +
+			"all of the manifest's. The plan shows what it would do; use kubectl apply --server-side instead")
+	}
 }
 
 // fillIn sets what the API server keeps or chooses, where a plan depends on it.
@@ -162,7 +168,7 @@ func (c *cli) fillIn(service, live *v1.Service) {
 	if len(spec.IPFamilies) == 0 {
 		spec.IPFamilies = live.Spec.IPFamilies
 	}
-	if spec.ExternalTrafficPolicy != v1.ServiceExternalTrafficPolicyLocal || !loadbalancer.WantedBy(service) {
+	if spec.ExternalTrafficPolicy != v1.ServiceExternalTrafficPolicyLocal || !lbclass.AsksAnyone(service) {
 		return
 	}
 	spec.HealthCheckNodePort = cmp.Or(spec.HealthCheckNodePort, live.Spec.HealthCheckNodePort)

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
@@ -22,20 +23,37 @@ import (
 )
 
 const (
-	exitError   = 1
-	exitChanges = 2
+	exitError = 1
+	// exitFindings is for the changes of plan --detailed-exitcode, and the problems of doctor.
+	exitFindings = 2
+	// exitIncomplete is for a doctor that found no problem, but could not run every check.
+	exitIncomplete = 3
+
+	// signalGrace is how long a command has after a signal to say what it left undone.
+	signalGrace = 200 * time.Millisecond
 )
 
-// errChanges asks for the exit code of --detailed-exitcode.
-var errChanges = errors.New("there are changes")
+// These errors ask for an exit code, and are not printed.
+var (
+	errFindings   = errors.New("there are findings")
+	errIncomplete = errors.New("some checks could not run")
+)
 
 func main() {
 	// Libraries would log the cluster's text to the terminal as it is.
 	klog.SetLogger(logr.Discard())
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	code := run(ctx, os.Args, os.Stdin, os.Stdout, os.Stderr)
-	stop()
-	os.Exit(code)
+	os.Exit(run(exitOnSignal(), os.Args, os.Stdin, os.Stdout, os.Stderr))
+}
+
+// exitOnSignal returns a context that Ctrl-C and SIGTERM cancel. The process then ends
+// regardless, because reading a pipe, writing to a full one and parsing cannot be cancelled.
+func exitOnSignal() context.Context {
+	ctx, _ := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM) // It lasts until the exit.
+	context.AfterFunc(ctx, func() {
+		time.Sleep(signalGrace)
+		os.Exit(exitError)
+	})
+	return ctx
 }
 
 func run(ctx context.Context, args []string, in io.Reader, out, errOut io.Writer) int {
@@ -55,12 +73,12 @@ func run(ctx context.Context, args []string, in io.Reader, out, errOut io.Writer
 	switch {
 	case err == nil:
 		return 0
-	case errors.Is(err, errChanges):
-		return exitChanges
+	case errors.Is(err, errFindings):
+		return exitFindings
+	case errors.Is(err, errIncomplete):
+		return exitIncomplete
 	default:
-		for line := range strings.SplitSeq("error: "+err.Error(), "\n") {
-			c.errOut.line(plain, "%s", line)
-		}
+		c.errOut.lines(plain, "", "error: "+err.Error())
 		return exitError
 	}
 }
@@ -71,6 +89,7 @@ func (c *cli) command(name string) *cobra.Command {
 		Annotations: map[string]string{cobra.CommandDisplayNameAnnotation: name},
 		Short:       "See what Holdfast does with your load balancers, before it happens",
 		Example: examples(name,
+			"Is the cluster ready for a switch to Holdfast?", "doctor --cloud-config gce.conf",
 			"What would the controller change now?", "plan --cloud-config gce.conf",
 			"Which Services are served, and how well?", "status --cloud-config gce.conf"),
 		Version: buildinfo.Version(), SilenceUsage: true, SilenceErrors: true,
@@ -87,7 +106,8 @@ func (c *cli) command(name string) *cobra.Command {
 		"The controller's file: gce.conf, or the YAML file for bare metal.")
 	flags.StringVar(&c.gce.Project, "project", "", "The GCE project. The default is the file's, else a Node's.")
 	flags.StringVar(&c.gce.Zone, "zone", "", "The cluster's zone. The default is the file's, else a Node's.")
-	flags.StringVar(&c.gce.Network, "network", "", "The cluster's network, by name or URL. The default is the file's.")
+	flags.StringVar(&c.gce.Network, "network", "",
+		"The cluster's network, by name or URL. The default is the file's, else that of a Node's VM.")
 	flags.BoolVar(&c.gce.DenyFirewalls, "enable-l4-deny-firewall", false, "Plan as a controller with this flag.")
 	flags.BoolVar(&c.gce.RemoveDenyFirewalls, "enable-l4-deny-firewall-rollback-cleanup", false,
 		"Plan as a controller with this flag.")
@@ -98,7 +118,8 @@ func (c *cli) command(name string) *cobra.Command {
 		complete := cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp)
 		_ = root.RegisterFlagCompletionFunc(flag, complete) // The flags exist.
 	}
-	root.AddCommand(c.planCommand(name), c.statusCommand(name), c.orphansCommand(name), c.releaseCommand(name))
+	root.AddCommand(c.doctorCommand(name), c.planCommand(name), c.statusCommand(name), c.orphansCommand(name),
+		c.releaseCommand(name))
 	return root
 }
 

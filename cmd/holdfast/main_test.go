@@ -2,6 +2,8 @@ package main
 
 import (
 	"bytes"
+	"context"
+	"errors"
 	"io"
 	"os"
 	"path/filepath"
@@ -44,27 +46,42 @@ func runOn(t *testing.T, objects []runtime.Object, input string, args ...string)
 	t.Setenv("KUBECONFIG", os.DevNull)
 	output, err := runWith(t, client, input, args...)
 	for _, action := range client.Actions() {
-		if action.GetVerb() != "list" {
+		if action.GetVerb() != "list" && action.GetVerb() != "get" {
 			t.Errorf("the command did %v", action)
 		}
 	}
 	return output, err
 }
 
-func runWith(t *testing.T, client *kubefake.Clientset, input string, args ...string) (string, error) {
+func runWith(tb testing.TB, client *kubefake.Clientset, input string, args ...string) (string, error) {
 	var out bytes.Buffer
+	err := runInto(tb.Context(), &out, client, input, args...)
+	return out.String(), err
+}
+
+func runInto(ctx context.Context, out io.Writer, client *kubefake.Clientset, input string, args ...string) error {
 	c := &cli{
 		kube:   genericclioptions.NewConfigFlags(true),
 		in:     strings.NewReader(input),
-		out:    newPrinter(&out),
-		errOut: newPrinter(&out),
+		out:    newPrinter(out),
+		errOut: newPrinter(out),
 		client: client,
 	}
 	c.progress = newProgress(c.errOut)
 	root := c.command("holdfast")
 	root.SetArgs(args)
-	err := root.ExecuteContext(t.Context())
-	return out.String(), err
+	return root.ExecuteContext(ctx)
+}
+
+const publicPool = "pools: [{name: public, addresses: [192.0.2.10-192.0.2.13]}]\n"
+
+func writeFile(tb testing.TB, dir, name, text string) string {
+	tb.Helper()
+	path := filepath.Join(dir, name)
+	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(text), 0o600)); err != nil {
+		tb.Fatal(err)
+	}
+	return path
 }
 
 func metalCluster(t *testing.T) (objects []runtime.Object, configFlag string) {
@@ -84,14 +101,15 @@ func metalCluster(t *testing.T) (objects []runtime.Object, configFlag string) {
 		}
 	}
 	const master = `"instances": [{"name": "services_100", "state": "MASTER", "vips": ["192.0.2.10"]}]`
-	file := filepath.Join(t.TempDir(), "holdfast.yaml")
-	err := os.WriteFile(file, []byte("pools: [{name: public, addresses: [192.0.2.10-192.0.2.13]}]"), 0o600)
-	if err != nil {
-		t.Fatal(err)
-	}
+	file := writeFile(t, t.TempDir(), "holdfast.yaml", publicPool)
 	return []runtime.Object{
 		object[v1.Service](t, `
-metadata: {name: web, namespace: default, uid: web, finalizers: [service.kubernetes.io/load-balancer-cleanup]}
+metadata:
+  name: web
+  namespace: default
+  uid: web
+  labels: {app: web}
+  finalizers: [service.kubernetes.io/load-balancer-cleanup]
 spec: {type: LoadBalancer, ports: [{port: 80, protocol: TCP}]}
 status:
   loadBalancer: {ingress: [{ip: 192.0.2.10, ports: [{port: 80, protocol: TCP}]}]}
@@ -152,30 +170,6 @@ func TestPlanOnBareMetal(t *testing.T) {
 	} {
 		output, _ := runOn(t, cluster, input, "plan", config, "-f", "-")
 		wantAll(t, output, want)
-	}
-}
-
-func TestMergeFollowsKubectlApply(t *testing.T) {
-	c := &cli{errOut: newPrinter(io.Discard)}
-	c.progress = newProgress(c.errOut)
-	live := object[v1.Service](t, `
-metadata:
-  annotations:
-    applied: "1"
-    by-hand: "1"
-    kubectl.kubernetes.io/last-applied-configuration: '{"metadata": {"annotations": {"applied": "1"}}, `+
-		`"spec": {"loadBalancerIP": "192.0.2.1"}}'
-spec: {type: LoadBalancer, loadBalancerIP: 192.0.2.1, sessionAffinity: ClientIP, `+
-		`externalTrafficPolicy: Local, healthCheckNodePort: 31000, ports: [{port: 53}]}`)
-	merged, err := c.merge(live, object[v1.Service](t, "spec: {ports: [{port: 53}, {port: 53, protocol: UDP}]}"))
-	if err != nil {
-		t.Fatal(err)
-	}
-	if spec := merged.Spec; merged.Annotations["applied"] != "" || merged.Annotations["by-hand"] != "1" ||
-		spec.LoadBalancerIP != "" ||
-		spec.SessionAffinity != v1.ServiceAffinityClientIP || spec.HealthCheckNodePort != 31000 ||
-		len(spec.Ports) != 2 {
-		t.Errorf("merged: %+v", merged)
 	}
 }
 

@@ -141,12 +141,13 @@ func forEach[T any](
 
 func (c *cli) planCommand(name string) *cobra.Command {
 	var files []string
-	var rollback, detailedExitCode bool
+	var recursive, rollback, detailedExitCode bool
 	cmd := &cobra.Command{
 		Use:   "plan [SERVICE]",
 		Short: "Print what the controller would do now",
 		Long: "Print the steps that the controller would take now, from its own planner.\n" +
-			"Nothing is written to the cloud or the cluster, so this is safe while another controller runs.",
+			"Nothing is written to the cloud or the cluster, so this is safe while another controller runs.\n" +
+			"A plan does not show whether the controller can start and may take those steps: doctor checks that.",
 		Example: examples(name,
 			"Every Service, in every namespace", "plan --cloud-config gce.conf",
 			"An edit, before kubectl apply", "plan --cloud-config gce.conf -f service.yaml",
@@ -156,7 +157,7 @@ func (c *cli) planCommand(name string) *cobra.Command {
 		Args: cobra.MaximumNArgs(1), ValidArgsFunction: c.completeService,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			// Read the files first, so that a bad one is reported even without a cluster.
-			edits, err := c.readManifests(files)
+			edits, err := c.readManifests(files, recursive)
 			if err != nil {
 				return err
 			}
@@ -171,11 +172,9 @@ func (c *cli) planCommand(name string) *cobra.Command {
 					return err
 				}
 			}
-			if len(files) == 0 || len(args) > 0 {
-				chosen, err = c.choose(chosen, args)
-				if err != nil {
-					return err
-				}
+			chosen, err = c.choose(chosen, args)
+			if err != nil {
+				return err
 			}
 			var changes bool
 			if rollback {
@@ -184,13 +183,15 @@ func (c *cli) planCommand(name string) *cobra.Command {
 				changes, err = c.plan(cmd.Context(), live, all, chosen)
 			}
 			if err == nil && changes && detailedExitCode {
-				return errChanges
+				return errFindings
 			}
 			return err
 		},
 	}
 	cmd.Flags().StringArrayVarP(&files, "filename", "f", nil,
-		"A manifest to preview, or - for standard input. May be repeated.")
+		"A manifest to preview, a directory of them, or - for standard input. May be repeated.")
+	cmd.Flags().BoolVarP(&recursive, "recursive", "R", false, "Also read the directories within those of --filename.")
+	c.addSelectorFlag(cmd)
 	cmd.Flags().BoolVar(&rollback, "rollback", false, "List what the upstream GCE provider would rebuild or trip over.")
 	cmd.Flags().BoolVar(&detailedExitCode, "detailed-exitcode", false,
 		"Exit 0 for no change, 2 for changes and 1 for an error.")
@@ -229,6 +230,7 @@ func (c *cli) plan(ctx context.Context, live, all, chosen []*v1.Service) (change
 		}{plans})
 	} else {
 		c.printPlans(plans, total)
+		c.pointToDoctor(live)
 	}
 	if err == nil && total.refused > 0 {
 		err = fmt.Errorf("%s cannot be served as written", count(total.refused, "Service"))

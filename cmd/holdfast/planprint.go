@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 
+	v1 "k8s.io/api/core/v1"
+
 	"github.com/holdfast-lb/holdfast/loadbalancer"
 )
 
@@ -93,5 +95,17 @@ func (c *cli) printStep(s step) {
 	}
 	if s.Why != "" {
 		c.out.line(plain, "      %s", s.Why)
+	}
+}
+
+// pointToDoctor keeps a clean plan from passing for a safe switch. A cluster
+// in which Holdfast has served a Service is past that.
+func (c *cli) pointToDoctor(live []*v1.Service) {
+	servedByUs := func(s *v1.Service) bool {
+		return s.Spec.LoadBalancerClass == nil && slices.ContainsFunc(s.Status.Conditions, isOurCondition)
+	}
+	if !slices.ContainsFunc(live, servedByUs) {
+		c.errOut.line(caution, "A plan does not check that the controller can start and may take these steps. "+
+			"Run holdfast doctor before you switch.")
 	}
 }

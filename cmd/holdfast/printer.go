@@ -63,6 +63,13 @@ func (p *printer) line(s style, format string, args ...any) {
 	fmt.Fprintln(p.writer, p.styled(s, fmt.Sprintf(format, args...)))
 }
 
+// lines prints a text that may have several lines, each after the indent.
+func (p *printer) lines(s style, indent, text string) {
+	for line := range strings.SplitSeq(text, "\n") {
+		p.line(s, "%s%s", indent, line)
+	}
+}
+
 type row struct {
 	style style
 	cells []string

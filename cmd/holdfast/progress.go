@@ -46,6 +46,15 @@ func (p *progress) count() {
 	p.calls++
 }
 
+// takeCalls returns the number of cloud calls so far, and starts the count anew.
+func (p *progress) takeCalls() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	calls := p.calls
+	p.calls = 0
+	return calls
+}
+
 func (p *progress) draw() {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -14,9 +14,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/client-go/util/retry"
-	servicehelpers "k8s.io/cloud-provider/service/helpers"
 	"k8s.io/utils/ptr"
 
+	"github.com/holdfast-lb/holdfast/internal/lbclass"
 	metalinspect "github.com/holdfast-lb/holdfast/provider/metal/inspect"
 )
 
@@ -42,12 +42,9 @@ func (c *cli) release(ctx context.Context, yes bool) error {
 	if err != nil {
 		return err
 	}
-	chosen, err := c.choose(all, nil)
-	if err != nil {
-		return err
-	}
-	chosen = slices.DeleteFunc(chosen, func(s *v1.Service) bool {
-		return !slices.ContainsFunc(s.Status.Conditions, isOurCondition)
+	// The Services' own marks decide, since the file that named the classes may be gone.
+	chosen := slices.DeleteFunc(all, func(s *v1.Service) bool {
+		return !c.inNamespace(s) || !lbclass.HasFinalizer(s) && !slices.ContainsFunc(s.Status.Conditions, isOurCondition)
 	})
 	// An uninstall deletes the directors' Leases, so detect bare metal by ipMode Proxy, which only it sets.
 	metal := c.onMetal(ctx) || c.provider == "" && slices.ContainsFunc(chosen, func(s *v1.Service) bool {
@@ -152,7 +149,7 @@ func (c *cli) releaseService(ctx context.Context, listed *v1.Service) error {
 			return err
 		}
 		service.Finalizers = slices.DeleteFunc(service.Finalizers, func(name string) bool {
-			return name == servicehelpers.LoadBalancerCleanupFinalizer
+			return name == lbclass.Finalizer || name == lbclass.FinalizerFor(service)
 		})
 		service.Status.Conditions = slices.DeleteFunc(service.Status.Conditions, isOurCondition)
 		for i, ingress := range service.Status.LoadBalancer.Ingress {

@@ -37,12 +37,15 @@ func TestRelease(t *testing.T) {
 	t.Setenv("KUBECONFIG", os.DevNull)
 	onGCE := strings.Replace(onBareMetal, "Proxy", "VIP", 1)
 	ofAnother := strings.ReplaceAll(onBareMetal, "holdfast-lb.io", "example.com")
+	withClass := strings.NewReplacer("{type: LoadBalancer}", "{type: LoadBalancer, loadBalancerClass: a.b/c}",
+		"service.kubernetes.io/load", "holdfast-lb.io/load").Replace
 	for name, c := range map[string]struct {
 		before, answer string
 		renews         bool
 		after, says    string
 	}{
 		"agreed":               {onBareMetal, "y\n", false, afterRelease, "Released 1 Service."},
+		"with a class":         {withClass(onBareMetal), "y\n", false, withClass(afterRelease), "Released 1 Service."},
 		"declined":             {onBareMetal, "\n", false, onBareMetal, "nothing was released"},
 		"the controller runs":  {onBareMetal, "y\n", true, onBareMetal, "uninstall Holdfast first"},
 		"on GCE":               {onGCE, "y\n", false, onGCE, "leaks its load balancer"},

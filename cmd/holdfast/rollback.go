@@ -8,6 +8,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/holdfast-lb/holdfast/internal/lbclass"
 	"github.com/holdfast-lb/holdfast/loadbalancer"
 	"github.com/holdfast-lb/holdfast/loadbalancer/gce"
 )
@@ -25,9 +26,16 @@ func (c *cli) planRollback(ctx context.Context, all, chosen []*v1.Service) (foun
 	if err != nil {
 		return false, err
 	}
-	chosen = slices.DeleteFunc(slices.Clone(chosen), func(s *v1.Service) bool { return !loadbalancer.WantedBy(s) })
+	chosen = slices.DeleteFunc(slices.Clone(chosen), func(s *v1.Service) bool { return !lbclass.AsksAnyone(s) })
 	results, err := forEach(ctx, chosen, parallelServices,
 		func(ctx context.Context, service *v1.Service) (serviceObstacles, error) {
+			if lbclass.Has(service) {
+				return serviceObstacles{Service: nameOf(service), Obstacles: []gce.Obstacle{{
+					Problem: "the upstream provider does not serve the class " + *service.Spec.LoadBalancerClass +
+						", nor remove its finalizer",
+					Remedy: "replace it with a Service without a class, or keep Holdfast for it",
+				}}}, nil
+			}
 			obstacles, err := reconciler.Rollback(ctx, service)
 			if _, refused := errors.AsType[*loadbalancer.RefusalError](err); refused {
 				obstacles = []gce.Obstacle{

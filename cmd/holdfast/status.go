@@ -47,42 +47,65 @@ type servingStatus struct {
 }
 
 func (c *cli) statusCommand(name string) *cobra.Command {
-	return &cobra.Command{
+	var watch bool
+	cmd := &cobra.Command{
 		Use:   "status [SERVICE]",
-		Short: "Show each Service's IP and healthy back ends, and whether it is in sync",
+		Short: "Show each Service's IP and healthy back ends, and whether it is in sync and served",
 		Example: examples(name,
 			"A table of all Services", "status --cloud-config gce.conf",
 			"One Service, from its IP down to the nodes", "status web --cloud-config gce.conf",
+			"Follow the Services that have a label", "status --watch -l app=web --cloud-config gce.conf",
 			"On bare metal, with pool usage, directors and draining endpoints", "status --cloud-config holdfast.yaml"),
 		Args: cobra.MaximumNArgs(1), ValidArgsFunction: c.completeService,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			ctx := cmd.Context()
-			all, err := c.listServices(ctx)
-			if err != nil {
-				return err
+			show := func(ctx context.Context) error { return c.showStatus(ctx, args) }
+			if watch {
+				return c.watch(cmd.Context(), show)
 			}
-			chosen, err := c.choose(all, args)
-			if err != nil {
-				return err
-			}
-			read, metal := c.statusOnGCE, c.onMetal(ctx)
-			if metal {
-				read = c.statusOnMetal
-			}
-			result, err := read(ctx, all, chosen)
-			c.progress.stop()
-			switch {
-			case err != nil:
-				return err
-			case c.output == outputJSON:
-				return printJSON(c.out, result)
-			case len(args) > 0:
-				c.printTree(result.Services[0])
-			default:
-				c.printStatus(result, metal)
-			}
-			return nil
+			return show(cmd.Context())
 		},
+	}
+	cmd.Flags().BoolVarP(&watch, "watch", "w", false, "Keep looking, and print the status again whenever it changes.")
+	c.addSelectorFlag(cmd)
+	return cmd
+}
+
+func (c *cli) showStatus(ctx context.Context, args []string) error {
+	all, err := c.listServices(ctx)
+	if err != nil {
+		return err
+	}
+	chosen, err := c.choose(all, args)
+	if err != nil {
+		return err
+	}
+	read, metal := c.statusOnGCE, c.onMetal(ctx)
+	if metal {
+		read = c.statusOnMetal
+	}
+	result, err := read(ctx, all, chosen)
+	c.progress.stop()
+	switch {
+	case err != nil:
+		return err
+	case c.output == outputJSON:
+		return printJSON(c.out, result)
+	case len(args) > 0:
+		c.printTree(result.Services[0])
+	default:
+		c.printStatus(result, metal)
+	}
+	return nil
+}
+
+// servingOf returns the Serving condition, which only a running controller keeps true to the facts.
+func servingOf(service *v1.Service) *servingStatus {
+	condition := meta.FindStatusCondition(service.Status.Conditions, loadbalancer.ConditionServing)
+	if condition == nil {
+		return nil
+	}
+	return &servingStatus{
+		Status: condition.Status == metav1.ConditionTrue, Reason: condition.Reason, Message: condition.Message,
 	}
 }
 
@@ -110,8 +133,10 @@ func (c *cli) statusOnGCE(ctx context.Context, all, chosen []*v1.Service) (statu
 			} else if len(plan.Steps) > 0 {
 				reasons = append(reasons, count(len(plan.Steps), "step")+" to take")
 			}
-			result := serviceStatus{Service: nameOf(service), Reason: strings.Join(reasons, "; ")}
-			result.InSync = result.Reason == ""
+			result := serviceStatus{
+				Service: nameOf(service), InSync: len(reasons) == 0, Reason: strings.Join(reasons, "; "),
+				Serving: servingOf(service),
+			}
 			if err == nil {
 				result.Description, err = reconciler.Describe(ctx, service, budget)
 			}
@@ -135,17 +160,13 @@ func (c *cli) statusOnMetal(ctx context.Context, all, chosen []*v1.Service) (sta
 	for _, service := range chosen {
 		s := serviceStatus{
 			Service: nameOf(service), Description: cluster.Describe(service), Reason: "the controller has not seen it",
+			Serving: servingOf(service),
 		}
 		conditions := service.Status.Conditions
 		if condition := meta.FindStatusCondition(conditions, loadbalancer.ConditionInSync); condition != nil {
 			s.InSync, s.Reason = condition.Status == metav1.ConditionTrue, condition.Reason+": "+condition.Message
 			if s.InSync {
 				s.Reason = ""
-			}
-		}
-		if condition := meta.FindStatusCondition(conditions, loadbalancer.ConditionServing); condition != nil {
-			s.Serving = &servingStatus{
-				Status: condition.Status == metav1.ConditionTrue, Reason: condition.Reason, Message: condition.Message,
 			}
 		}
 		if len(s.IPs) > 0 {
@@ -176,7 +197,7 @@ func (s serviceStatus) serving() (style, string) {
 }
 
 func (c *cli) printStatus(result status, metal bool) {
-	header, unread := []string{"SERVICE", "IP", "HEALTHY", "IN SYNC"}, false
+	header, unread := []string{"SERVICE", "IP", "HEALTHY", "IN SYNC", "SERVING"}, false
 	if metal {
 		header = []string{"SERVICE", "IP", "HEALTHY", "DIRECTOR", "IN SYNC", "SERVING"}
 	}
@@ -196,11 +217,9 @@ func (c *cli) printStatus(result status, metal bool) {
 		colour, sync := s.sync()
 		servingColour, serving := s.serving()
 		if metal {
-			cells = append(cells, cmp.Or(strings.Join(s.Holders, ","), "-"), sync, serving)
-		} else {
-			cells = append(cells, sync)
+			cells = append(cells, cmp.Or(strings.Join(s.Holders, ","), "-"))
 		}
-		rows = append(rows, row{cmp.Or(colour, servingColour), cells})
+		rows = append(rows, row{cmp.Or(colour, servingColour), append(cells, sync, serving)})
 	}
 	c.out.table(header, rows)
 	if unread {

@@ -19,6 +19,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/holdfast-lb/holdfast/internal/lbclass"
 	"github.com/holdfast-lb/holdfast/loadbalancer"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/allocator"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/config"
@@ -41,9 +42,7 @@ type Cluster struct {
 	dryRun *allocator.DryRun
 }
 
-// Directors returns what the agents have published. One that has gone silent
-// is listed with that problem, and as holding nothing.
-func Directors(ctx context.Context, client kubernetes.Interface) ([]Director, error) {
+func reports(ctx context.Context, client kubernetes.Interface) ([]record.Report, error) {
 	leases, err := client.CoordinationV1().Leases("").List(ctx, metav1.ListOptions{LabelSelector: record.DirectorLabel})
 	if err != nil {
 		return nil, fmt.Errorf("list the directors' Leases: %w", err)
@@ -52,8 +51,18 @@ func Directors(ctx context.Context, client kubernetes.Interface) ([]Director, er
 	for _, lease := range leases.Items {
 		all = append(all, &lease)
 	}
+	return record.ReadLeases(all), nil
+}
+
+// Directors returns what the agents have published. One that has gone silent
+// is listed with that problem, and as holding nothing.
+func Directors(ctx context.Context, client kubernetes.Interface) ([]Director, error) {
+	published, err := reports(ctx, client)
+	if err != nil {
+		return nil, err
+	}
 	var directors []Director
-	for _, report := range record.ReadLeases(all) {
+	for _, report := range published {
 		if report.Silent(time.Now()) {
 			report.Director = Director{
 				Node:     report.Node,
@@ -63,6 +72,18 @@ func Directors(ctx context.Context, client kubernetes.Interface) ([]Director, er
 		directors = append(directors, report.Director)
 	}
 	return directors, nil
+}
+
+// Served returns the choice of Services that a file makes. The path may be empty.
+func Served(configFile string) (lbclass.Selector, error) {
+	if configFile == "" {
+		return lbclass.Selector{Classes: []string{lbclass.Default}}, nil
+	}
+	file, err := config.Open(configFile)
+	if err != nil {
+		return lbclass.Selector{}, err
+	}
+	return file.Current().Services, nil
 }
 
 // Open reads a cluster that has these Services. The file's path may be empty.
