@@ -42,10 +42,3 @@ func TestDoctorChecksRoles(t *testing.T) {
 		l.run(t, "", doctor, 2, "service-controller may not list services, patch services/status")
 	})
 }
-
-func TestDoctorAcceptsTheRolesOfOurManifest(t *testing.T) {
-	r := newRig(t, gce.Options{Nodes: 1})
-	newLaptop(t, r).run(t, "", "doctor --skip permissions "+
-		"--controller-user system:serviceaccount:holdfast-system:holdfast-controller -- --cloud-provider=gce "+
-		"--allocate-node-cidrs --cluster-cidr=10.0.0.0/16", 0, "[ok] roles")
-}

@@ -15,8 +15,10 @@ import (
 	"testing"
 
 	"google.golang.org/api/compute/v1"
+	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/holdfast-lb/holdfast/e2e/internal/controlplane"
 	"github.com/holdfast-lb/holdfast/e2e/internal/gce"
 	"github.com/holdfast-lb/holdfast/fake"
 )
@@ -118,6 +120,8 @@ func TestPlanAndStatus(t *testing.T) {
 			"target pool", "port 10256", "node-1 (us-central1-b, unhealthy)")
 		l.run(t, "", "status svc/inside", 0, "backend service", "node-0 (us-central1-a, healthy)")
 		l.run(t, "", "__complete plan w", 0, "web\n")
+		l.run(t, "", "doctor --skip permissions --controller-user system:serviceaccount:holdfast-system:holdfast-controller"+
+			" -- --cloud-provider=gce --allocate-node-cidrs --cluster-cidr=10.0.0.0/16", 0, "[ok] roles", "[ok] groups")
 		rollback := l.run(t, "", "plan --rollback --detailed-exitcode", 2, "default/further", "[STAYS DOWN]",
 			"default/wider", "interruptions to allowed")
 		if strings.Contains(rollback, "default/web") || strings.Contains(rollback, "default/inside") {
@@ -170,6 +174,35 @@ func TestPlanAndStatus(t *testing.T) {
 	if steps, writes := plan.Services[0].Steps, r.writes()[before:]; len(steps) != 1 || len(writes) != 1 ||
 		filepath.Base(writes[0].Resource) != steps[0].Name {
 		t.Errorf("the plan was %v, and the writes %v", steps, writes)
+	}
+
+	r.controller.Kill()
+	l.wantPlansOfKubectl(t,
+		"ports: [{name: a, port: 80}]",
+		"ports: [{name: b, port: 53}]",
+		"ports: [{name: b, port: 53}, {name: c, port: 53, protocol: UDP}], loadBalancerSourceRanges: []")
+}
+
+// wantPlansOfKubectl checks, for each spec in turn, that plan -f foresees what plan shows once kubectl has applied it.
+func (l laptop) wantPlansOfKubectl(t *testing.T, specs ...string) {
+	t.Helper()
+	assets, err := controlplane.Assets()
+	must(t, err)
+	for i, spec := range specs {
+		manifest := serviceManifest("applied", "", spec)
+		foreseen := l.run(t, manifest, "plan -f -", 0)
+		kubectl := exec.CommandContext(bounded(t), filepath.Join(assets, "kubectl"), "apply", "--validate=false", "-f", "-")
+		kubectl.Env, kubectl.Stdin = l.env, strings.NewReader(manifest)
+		if output, err := kubectl.CombinedOutput(); err != nil {
+			t.Fatalf("kubectl apply: %v\n%s", err, output)
+		}
+		if i == 0 {
+			// Only now does the Service have the UID in its resources' names. Edit it by hand, too.
+			l.update(t, "applied", sources("192.0.2.0/24"))
+			l.update(t, "applied", func(s *v1.Service) { s.Spec.Ports = append(s.Spec.Ports, tcp(8080)) })
+		} else if actual := l.run(t, "", "plan applied", 0); actual != foreseen {
+			t.Errorf("for %s, plan -f showed:\n%s\nand after kubectl apply, plan shows:\n%s", spec, foreseen, actual)
+		}
 	}
 }
 

@@ -53,11 +53,12 @@ func TestClassesAndLabelsChooseTheServices(t *testing.T) {
 	for want, args := range map[string][]string{
 		"+ create assignment default/ours":         {"plan", "ours", onlyClassed},
 		"has the loadBalancerClass example.com/lb": {"plan", "theirs", usual},
+		"default/new is left out: it has no":       {"plan", "-f", "-", onlyClassed},
 		"has no loadBalancerClass":                 {"status", "classless", onlyClassed},
 		"either a Service's name or --selector":    {"status", "ours", "-l", "app", usual},
 		`--selector is "a b"`:                      {"status", "-l", "a b", usual},
 	} {
-		output, err := runOn(t, cluster, "", args...)
+		output, err := runOn(t, cluster, newService("new"), args...)
 		wantAll(t, fmt.Sprint(output, err), want)
 	}
 }

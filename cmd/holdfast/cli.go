@@ -167,6 +167,17 @@ func (c *cli) choose(services []*v1.Service, args []string) ([]*v1.Service, erro
 	}
 }
 
+// warnOfUnserved keeps the edit of another controller's Service from passing for "no change".
+func (c *cli) warnOfUnserved(edited []*v1.Service) error {
+	served, err := c.served()
+	for _, service := range edited {
+		if err == nil && lbclass.AsksAnyone(service) && !served.Selects(service) {
+			c.warn(fmt.Sprintf("%s is left out: it %s", nameOf(service), whyNotServed(service)))
+		}
+	}
+	return err
+}
+
 func whyNotServed(service *v1.Service) string {
 	switch {
 	case !lbclass.AsksAnyone(service):

@@ -142,7 +142,8 @@ func TestDoctorChecksTheController(t *testing.T) {
 		"all is well": {change: func(p *patient) {
 			p.addService("web", "", "")
 			p.addInternalService()
-			p.flags("-v", "'2'", "--leader_elect", "--allocate-node-cidrs", "--cluster-cidr", "10.0.0.0/16")
+			p.flags("-v", "'2'", "--leader_elect", "--allocate-node-cidrs", "--cluster-cidr", "10.0.0.0/16",
+				"--controllers", "'-route,*'")
 		}},
 		"every bad flag at once": {
 			change: func(p *patient) {
@@ -191,6 +192,31 @@ func TestDoctorChecksTheController(t *testing.T) {
 		"only a class, with every controller": {
 			change: func(p *patient) { p.settings = append(p.settings, "serve-without-class = false") },
 			want:   findings{"configuration": {"warning", "--controllers=service"}},
+		},
+		"a second allocator of pod CIDRs": {
+			change: func(p *patient) {
+				p.flags("--allocate-node-cidrs", "--cluster-cidr=10.0.0.0/16")
+				const manager = "command: [kube-controller-manager, --allocate-node-cidrs=true"
+				p.objects = append(p.objects, pod(p.t, "a", manager+", '--controllers=*,-nodeipam']"), pod(p.t, "b", manager+"]"))
+			},
+			want: findings{"flags": {"warning", "pod kube-system/b hands out pod CIDRs too"}},
+		},
+		"OpenShift, with files that only root reads": {
+			change: func(p *patient) {
+				ccm := pod(p.t, "ccm", "command: [/bin/bash, -c, 'ccm --cloud-provider=gce --cloud-config=/etc/gce.conf'], "+
+					"env: [{name: GOOGLE_APPLICATION_CREDENTIALS, value: /etc/key/key.json}], "+
+					"volumeMounts: [{name: key, mountPath: /etc/key}, {name: etc, mountPath: /etc}]",
+					"volumes: [{name: etc, hostPath: {path: /etc}}, {name: key, secret: {defaultMode: 0400}}]")
+				ccm.Namespace = "openshift-cloud-controller-manager"
+				p.container, p.objects = "", append(p.objects, ccm)
+			},
+			want: findings{
+				"flags": {
+					"problem", "a Deployment of its own", "/etc/gce.conf is a file of the node",
+					"only root can read /etc/key/key.json",
+				},
+				"configuration": {"problem", "set token-url = nil"}, "permissions": {"warning"},
+			},
 		},
 		"no pod": {
 			change: func(p *patient) { p.container = "" },

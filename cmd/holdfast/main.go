@@ -16,6 +16,7 @@ import (
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/klog/v2"
 
@@ -95,6 +96,9 @@ func (c *cli) command(name string) *cobra.Command {
 		Version: buildinfo.Version(), SilenceUsage: true, SilenceErrors: true,
 		PersistentPreRunE: func(*cobra.Command, []string) error { return c.checkFlags() },
 	}
+	// The controller's framework, which doctor needs, puts a --version among the process's flags. cobra would adopt it.
+	_ = pflag.CommandLine.MarkHidden("version") // It fails only if there is nothing to hide.
+	root.Flags().BoolP("version", "v", false, "Print the version.")
 	flags := root.PersistentFlags()
 	c.kube.AddFlags(flags)
 	flags.BoolVarP(&c.allNamespaces, "all-namespaces", "A", false,

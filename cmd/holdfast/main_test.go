@@ -19,6 +19,8 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	kubefake "k8s.io/client-go/kubernetes/fake"
 	"sigs.k8s.io/yaml"
+
+	"github.com/holdfast-lb/holdfast/internal/buildinfo"
 )
 
 func object[T any](t *testing.T, text string) *T {
@@ -189,11 +191,14 @@ func TestNoControlCodeReachesTheTerminal(t *testing.T) {
 
 func TestAsAKubectlPlugin(t *testing.T) {
 	var out bytes.Buffer
-	for _, args := range [][]string{{"plan", "--help"}, {"completion", "bash"}} {
+	for _, args := range [][]string{{"plan", "--help"}, {"completion", "bash"}, {"--version"}, {"-v"}} {
 		if code := run(t.Context(), append([]string{"/bin/kubectl-holdfast"}, args...), nil, &out, &out); code != 0 {
 			t.Errorf("%v: exit code %d", args, code)
 		}
 	}
 	wantAll(t, out.String(), "kubectl holdfast plan [SERVICE]",
 		"kubectl holdfast plan --cloud-config gce.conf -f service.yaml", "--context", "bash completion")
+	if strings.Count(out.String(), "holdfast version "+buildinfo.Version()) != 2 || strings.Contains(out.String(), "--version=raw") {
+		t.Errorf("--version is not the command's own:\n%.4000s", &out)
+	}
 }

@@ -165,14 +165,7 @@ func (c *cli) planCommand(name string) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			all, chosen := live, live
-			if len(files) > 0 {
-				all, chosen, err = c.applied(live, edits)
-				if err != nil {
-					return err
-				}
-			}
-			chosen, err = c.choose(chosen, args)
+			all, chosen, err := c.chooseAfter(edits, live, args)
 			if err != nil {
 				return err
 			}
@@ -197,6 +190,21 @@ func (c *cli) planCommand(name string) *cobra.Command {
 		"Exit 0 for no change, 2 for changes and 1 for an error.")
 	cmd.MarkFlagsMutuallyExclusive("filename", "rollback")
 	return cmd
+}
+
+// chooseAfter returns all Services after the edits, and those to plan. With edits, only the edited ones are chosen from.
+func (c *cli) chooseAfter(edits []edit, live []*v1.Service, args []string) (all, chosen []*v1.Service, err error) {
+	all, chosen = live, live
+	if len(edits) > 0 {
+		all, chosen, err = c.applied(live, edits)
+		if err == nil {
+			err = c.warnOfUnserved(chosen)
+		}
+	}
+	if err == nil {
+		chosen, err = c.choose(chosen, args)
+	}
+	return all, chosen, err
 }
 
 // plan prints the plans of the chosen Services. live is the cluster's

@@ -149,21 +149,31 @@ func (p Program) Variable(name string) *v1.EnvVar {
 	return nil
 }
 
-// ConfigMapOf returns the ConfigMap and the key that a file in the container comes from, if it does.
-func (p Program) ConfigMapOf(file string) (name, key string) {
+// VolumeOf returns the volume that a file in the container comes from, and the
+// file's path within it. The volume is empty for a file of the image.
+func (p Program) VolumeOf(file string) (volume v1.VolumeSource, within string) {
+	longest := 0
 	for _, mount := range p.Container.VolumeMounts {
 		below, mounted := strings.CutPrefix(path.Clean(file)+"/", path.Clean(mount.MountPath)+"/")
 		at := slices.IndexFunc(p.Pod.Spec.Volumes, func(v v1.Volume) bool { return v.Name == mount.Name })
-		if !mounted || at < 0 || p.Pod.Spec.Volumes[at].ConfigMap == nil {
-			continue
-		}
-		source, within := p.Pod.Spec.Volumes[at].ConfigMap, path.Join(mount.SubPath, below)
-		name, key = source.Name, within
-		for _, item := range source.Items {
-			if item.Path == within {
-				key = item.Key
-			}
+		if mounted && at >= 0 && len(mount.MountPath) > longest {
+			volume, within = p.Pod.Spec.Volumes[at].VolumeSource, path.Join(mount.SubPath, below)
+			longest = len(mount.MountPath)
 		}
 	}
-	return name, key
+	return volume, within
+}
+
+// ConfigMapOf returns the ConfigMap and the key that a file in the container comes from, if it does.
+func (p Program) ConfigMapOf(file string) (name, key string) {
+	volume, within := p.VolumeOf(file)
+	if volume.ConfigMap == nil {
+		return "", ""
+	}
+	for _, item := range volume.ConfigMap.Items {
+		if item.Path == within {
+			return volume.ConfigMap.Name, item.Key
+		}
+	}
+	return volume.ConfigMap.Name, within
 }

@@ -105,10 +105,7 @@ func readWithout(args, dropped []string) (line config.CommandLine, given []strin
 // setEach parses the flags one at a time, so that a bad one does not hide those after it.
 func setEach(line *config.CommandLine, fs *pflag.FlagSet, args, dropped []string) (given []string) {
 	for len(args) > 0 {
-		// No flag's value starts with a dash, so a flag reaches up to the next one.
-		end := 1 + slices.IndexFunc(slices.Concat(args[1:], []string{"-"}), func(arg string) bool {
-			return strings.HasPrefix(arg, "-")
-		})
+		end := lengthOfFlag(fs, args)
 		err := fs.ParseAll(args[:end], func(flag *pflag.Flag, value string) error {
 			if slices.Contains(dropped, flag.Name) {
 				return nil
@@ -128,6 +125,19 @@ func setEach(line *config.CommandLine, fs *pflag.FlagSet, args, dropped []string
 		args = args[end:]
 	}
 	return given
+}
+
+// lengthOfFlag returns 2 if the first argument is a flag whose value is the second, or else 1.
+func lengthOfFlag(fs *pflag.FlagSet, args []string) int {
+	if len(args) == 1 || !strings.HasPrefix(args[0], "-") || strings.Contains(args[0], "=") {
+		return 1
+	}
+	err := fs.ParseAll(args[:1], func(*pflag.Flag, string) error { return nil })
+	_, needsValue := errors.AsType[*pflag.ValueRequiredError](err)
+	if unknown := err != nil && !needsValue; needsValue || unknown && !strings.HasPrefix(args[1], "-") {
+		return 2
+	}
+	return 1
 }
 
 // checkGates stands in for --feature-gates, which would set the gates of this process.

@@ -27,6 +27,8 @@ const (
 	maxSize = 8 << 20
 	// maxListDepth bounds the work, because each List is decoded once more for every List around it.
 	maxListDepth = 5
+	// maxErrorLines bounds the report of a document that has a fault on every line.
+	maxErrorLines = 20
 )
 
 var kindName = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9]*$`)
@@ -70,10 +72,18 @@ func Read(file io.Reader) (Manifest, error) {
 		}
 		if err != nil {
 			return Manifest{}, fmt.Errorf("document %d, from line %d: %w",
-				number, strings.Count(text[:offset], "\n")+1, err)
+				number, strings.Count(text[:offset], "\n")+1, shortened(err))
 		}
 		offset = min(len(text), offset+len(document))
 	}
+}
+
+func shortened(err error) error {
+	lines := strings.Split(err.Error(), "\n")
+	if len(lines) <= maxErrorLines {
+		return err
+	}
+	return fmt.Errorf("%s\nand %d more", strings.Join(lines[:maxErrorLines], "\n"), len(lines)-maxErrorLines)
 }
 
 func (p *parser) addDocument(document []byte, linesBefore func() int) error {

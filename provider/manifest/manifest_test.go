@@ -37,6 +37,8 @@ func TestErrorsNameThePlaceAndTheCause(t *testing.T) {
 		asYAML + "spec: {type: Loadbalancer}\n":            `spec.type is "Loadbalancer"`,
 		asYAML + "spec: {ports: [{protocol: tcp}]}\n":      `spec.ports[0].protocol is "tcp"`,
 		asYAML + "spec: {ports: [{port: eighty}]}\n":       "spec.ports.port: write a whole number",
+		asYAML + "spec: {ports: [null]}\n":                 "spec.ports[0].port is 0",
+		asYAML + strings.Repeat("a: 1\n", 100):             "already set in map\nand 80 more",
 		asYAML + "spec: {ports: 80}\n":                     "spec.ports: write a list",
 		asYAML + "spec: {ports: [80]}\n":                   "spec.ports: write keys with values",
 		asYAML + "spec: {selector: {v: 2}}\n":              "spec.selector: write text, in quotes",

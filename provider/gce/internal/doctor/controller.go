@@ -3,10 +3,10 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 
@@ -29,8 +29,6 @@ const (
 	CheckSubnets       = "subnets"
 	CheckServices      = "services"
 )
-
-const programPath = "/usr/local/bin/cloud-controller-manager"
 
 // Wanted is what the user says about the controller. Each field may be empty.
 type Wanted struct {
@@ -61,8 +59,14 @@ func FindController(
 ) (Controller, *checkup.Check) {
 	check := checkup.New(CheckFlags)
 	controller, args := Controller{User: wanted.User}, wanted.Args
-	program, others, err := findProgram(ctx, client, wanted.Pod)
-	controller.Program = program
+	programs, err := checkup.Programs(ctx, client, func(p checkup.Program) bool {
+		return isController(p) && cmp.Or(wanted.Pod, p.PodName()) == p.PodName() || allocatesPodCIDRs(p)
+	})
+	var others []string
+	if err == nil {
+		controller.Program, others, err = firstController(programs, wanted.Pod)
+	}
+	program := controller.Program
 	switch {
 	case len(args) > 0 && (err == nil || wanted.Pod == ""):
 		check.Subject = "as given after --"
@@ -71,7 +75,8 @@ func FindController(
 			"name the pod with --controller-pod, or give the controller's flags after --")
 	default:
 		check.Subject = "of pod " + program.PodName()
-		args, controller.partlyKnown = checkCommand(check, program)
+		checkCommand(check, program)
+		args, controller.partlyKnown = argumentsOf(check, program)
 		if len(others) > 0 {
 			check.Add(checkup.Warning, "other flags were not read: those of "+checkup.Some("pod", others),
 				"check those too, with --controller-pod")
@@ -86,31 +91,30 @@ func FindController(
 	for _, warning := range flags.Warnings {
 		check.Add(checkup.Warning, warning, "remove the flag, or leave it for a rollback")
 	}
+	if at := slices.IndexFunc(programs, allocatesPodCIDRs); at >= 0 && flags.PodCIDRs {
+		check.Add(checkup.Warning, "pod "+programs[at].PodName()+" hands out pod CIDRs too",
+			"turn --allocate-node-cidrs off in one of the two")
+	}
+	if program != nil {
+		checkFiles(check, program, flags)
+	}
 	if controller.User == "" && program != nil && flags.Kubeconfig == "" {
-		controller.User = serviceaccount.MakeUsername(program.Pod.Namespace, accountOf(program))
+		controller.User = serviceaccount.MakeUsername(program.Pod.Namespace,
+			cmp.Or(program.Pod.Spec.ServiceAccountName, "default"))
 	}
 	return controller, check
 }
 
-func accountOf(program *checkup.Program) string {
-	if name := program.Pod.Spec.ServiceAccountName; name != "" {
-		return name
-	}
-	return "default"
+func isController(p checkup.Program) bool {
+	// These programs have the flag too.
+	others := []string{"kube-controller-manager", "kube-apiserver", "cluster-autoscaler"}
+	return p.Flag("cloud-provider") == "gce" && !slices.ContainsFunc(others, p.Runs)
 }
 
-// findProgram returns the controller, and the other pods that run one with different arguments.
-func findProgram(
-	ctx context.Context, client kubernetes.Interface, pod string,
-) (program *checkup.Program, others []string, err error) {
-	programs, err := checkup.Programs(ctx, client, func(p checkup.Program) bool {
-		// These programs have the flag too.
-		other := slices.ContainsFunc([]string{"kube-controller-manager", "kube-apiserver", "cluster-autoscaler"}, p.Runs)
-		return p.Flag("cloud-provider") == "gce" && !other && (pod == "" || pod == p.PodName())
-	})
+// firstController also returns the pods that run a controller with other arguments.
+func firstController(programs []checkup.Program, pod string) (first *checkup.Program, others []string, err error) {
+	programs = slices.DeleteFunc(slices.Clone(programs), allocatesPodCIDRs)
 	switch {
-	case err != nil:
-		return nil, nil, err
 	case len(programs) == 0 && pod != "":
 		return nil, nil, fmt.Errorf("there is no pod %s that runs a controller with --cloud-provider=gce", pod)
 	case len(programs) == 0:
@@ -122,44 +126,6 @@ func findProgram(
 		}
 	}
 	return &programs[0], others, nil
-}
-
-// checkCommand checks that Holdfast's image has the pod's command. It returns the arguments whose values are known.
-func checkCommand(check *checkup.Check, program *checkup.Program) (args []string, omitted bool) {
-	if command := program.Container.Command; len(command) > 0 && !inImage(command[0]) {
-		check.Add(checkup.Problem, fmt.Sprintf("the pod starts %s, which Holdfast's image does not have", command[0]),
-			"set the container's command to "+programPath+", and give it the flags as args")
-	}
-	// The controller's flags follow its path, which a wrapper's flags may precede.
-	words := program.Words
-	start := 1 + slices.IndexFunc(words, func(word string) bool {
-		return !strings.HasPrefix(word, "-") && strings.HasSuffix(word, "controller-manager")
-	})
-	firstFlag := slices.IndexFunc(words, func(word string) bool { return strings.HasPrefix(word, "-") })
-	ownFlag := slices.IndexFunc(words, func(word string) bool { return strings.HasPrefix(word, "--cloud-provider") })
-	if start == 0 || start > ownFlag {
-		start = firstFlag
-	}
-
-	for _, word := range words[start:] {
-		if !strings.Contains(word, "$") {
-			args = append(args, word)
-			continue
-		}
-		if last := len(args) - 1; !strings.HasPrefix(word, "-") && last >= 0 && !strings.Contains(args[last], "=") {
-			word, args = args[last]+" "+word, args[:last]
-		}
-		omitted = true
-		check.Add(checkup.NotChecked, word+" has a value that only the running pod knows",
-			"give the controller's flags, with their values, after --")
-	}
-	return args, omitted
-}
-
-// inImage reports whether Holdfast's image can run a command.
-func inImage(command string) bool {
-	name := path.Base(programPath)
-	return slices.Contains([]string{programPath, "/" + name, name}, command)
 }
 
 // addRefusal uses the further lines of a refusal as its cure.

@@ -53,9 +53,7 @@ func (p Project) checkGroups(ctx context.Context, all nodes) *checkup.Check {
 
 // mayHoldNodes reports whether a group is where the nodes are, and is not one that the controller would use.
 func (p Project) mayHoldNodes(group cloudapi.Link, zones map[string]bool) bool {
-	prefix := p.Config.ExternalGroupsPrefix
-	used := p.Config.IsClusterGroup(group.Name) || prefix != "" && strings.HasPrefix(group.Name, prefix)
-	return group.Location() == p.Config.Region || zones[group.Location()] && !used
+	return group.Location() == p.Config.Region || zones[group.Location()] && !p.Config.IsClusterGroup(group.Name)
 }
 
 // balancedGroups returns, for each instance group that has one, a backend service that uses it.

@@ -34,10 +34,16 @@ type allocation struct {
 type allocations struct {
 	byService map[types.UID]allocation
 	byAddress map[netip.Addr][]types.UID
+	// runEnds maps the start of a run of held addresses to the first address after it.
+	// Without it, each new Service would walk past the addresses of all the others.
+	runEnds map[netip.Addr]netip.Addr
 }
 
 func newAllocations() *allocations {
-	return &allocations{byService: map[types.UID]allocation{}, byAddress: map[netip.Addr][]types.UID{}}
+	return &allocations{
+		byService: map[types.UID]allocation{}, byAddress: map[netip.Addr][]types.UID{},
+		runEnds: map[netip.Addr]netip.Addr{},
+	}
 }
 
 func (alloc allocation) assignments() []record.Assignment {
@@ -53,6 +59,9 @@ func (as *allocations) put(uid types.UID, alloc allocation) {
 			})
 			if len(as.byAddress[addr]) == 0 {
 				delete(as.byAddress, addr)
+			}
+			if !slices.Contains(alloc.Addresses, addr) {
+				clear(as.runEnds)
 			}
 		}
 	}
@@ -212,13 +221,26 @@ func poolsFor(cfg *config.Config, r request) ([]config.Pool, error) {
 
 func (as *allocations) free(pc poolConfig, pool config.Pool, family v1.IPFamily) (netip.Addr, bool) {
 	for _, addresses := range pool.Ranges {
-		for addr := addresses.From(); familyOf(addr) == family && addresses.Contains(addr); addr = addr.Next() {
-			if len(as.byAddress[addr]) == 0 && !pc.hostIPs[addr] && len(pc.otherUsers(addr, "")) == 0 {
+		addr := as.unheldFrom(addresses.From())
+		for ; familyOf(addr) == family && addresses.Contains(addr); addr = as.unheldFrom(addr.Next()) {
+			if !pc.hostIPs[addr] && len(pc.otherUsers(addr, "")) == 0 {
 				return addr, true
 			}
 		}
 	}
 	return netip.Addr{}, false
+}
+
+// unheldFrom returns the first address, from start on, that no Service has.
+func (as *allocations) unheldFrom(start netip.Addr) netip.Addr {
+	addr := cmp.Or(as.runEnds[start], start)
+	for len(as.byAddress[addr]) > 0 {
+		addr = addr.Next()
+	}
+	if addr != start {
+		as.runEnds[start] = addr
+	}
+	return addr
 }
 
 func (as *allocations) shareable(pc poolConfig, r request, family v1.IPFamily, pools []config.Pool) (netip.Addr, bool) {
