@@ -14,37 +14,69 @@ import (
 	"github.com/holdfast-lb/holdfast/loadbalancer/gce"
 )
 
+// orphansFlags are the flags of the orphans command.
+type orphansFlags struct {
+	remove, yes             bool
+	clusterID               string
+	listClusters, ignoreVMs bool
+}
+
 func (c *cli) orphansCommand(name string) *cobra.Command {
-	var remove, yes bool
+	var flags orphansFlags
 	cmd := &cobra.Command{
 		Use:   "orphans",
-		Short: "List GCE resources whose Service is gone",
+		Short: "List GCE resources whose Service or cluster is gone",
 		Example: examples(name,
 			"List them, with the evidence", "orphans --cloud-config gce.conf",
-			"Delete those that are provably this cluster's, after asking", "orphans --cloud-config gce.conf --delete"),
+			"Delete those that are provably this cluster's, after asking", "orphans --cloud-config gce.conf --delete",
+			"Find the ID of a deleted cluster", "orphans --project acme --zone us-central1-a --list-clusters",
+			"Delete what it has left", "orphans --project acme --zone us-central1-a --cluster-id ID --delete"),
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if yes && !remove {
+			// An empty ID, as from an unset variable, must not fall back on the current context.
+			byID := cmd.Flags().Changed("cluster-id")
+			switch {
+			case flags.yes && !flags.remove:
 				return errors.New("--yes needs --delete")
+			case flags.ignoreVMs && (!byID || !flags.remove):
+				return errors.New("--ignore-vms needs --cluster-id and --delete")
+			case flags.listClusters && (byID || flags.remove):
+				return errors.New("--list-clusters goes with neither --cluster-id nor --delete")
+			case flags.listClusters:
+				return c.listClusters(cmd.Context())
+			case byID:
+				return c.orphansOfDeletedCluster(cmd.Context(), flags)
+			default:
+				return c.orphansOfLiveCluster(cmd.Context(), flags)
 			}
-			_, orphans, err := c.findOrphans(cmd.Context())
-			if err == nil {
-				err = c.printOrphans(orphans)
-			}
-			orphans = slices.DeleteFunc(orphans, func(o gce.Orphan) bool { return !o.Proven })
-			if err != nil || !remove || len(orphans) == 0 {
-				return err
-			}
-			question := fmt.Sprintf("Delete %s for good, and release the IPs?", count(len(orphans), "proven orphan"))
-			if !yes && !c.confirm(cmd.Context(), question) {
-				return errors.New("nothing was deleted")
-			}
-			return c.deleteOrphans(cmd.Context(), orphans)
 		},
 	}
-	cmd.Flags().BoolVar(&remove, "delete", false, "Delete the orphans that are provably this cluster's, after asking.")
-	cmd.Flags().BoolVar(&yes, "yes", false, "With --delete, do not ask.")
+	set := cmd.Flags()
+	set.BoolVar(&flags.remove, "delete", false, "Delete the orphans that are provably this cluster's, after asking.")
+	set.BoolVar(&flags.yes, "yes", false, "With --delete, do not ask.")
+	set.StringVar(&flags.clusterID, "cluster-id", "",
+		"The ID of a deleted cluster. All of its load balancers count as orphans, and no API server is asked.")
+	set.BoolVar(&flags.listClusters, "list-clusters", false,
+		"List the cluster IDs that the region's load balancers have. No API server is asked.")
+	set.BoolVar(&flags.ignoreVMs, "ignore-vms", false,
+		"With --cluster-id, delete even though VMs of the cluster's load balancers exist.")
 	return cmd
+}
+
+func (c *cli) orphansOfLiveCluster(ctx context.Context, flags orphansFlags) error {
+	_, orphans, err := c.findOrphans(ctx)
+	if err == nil {
+		err = c.printOrphans(orphans)
+	}
+	orphans = slices.DeleteFunc(orphans, func(o gce.Orphan) bool { return !o.Proven })
+	if err != nil || !flags.remove || len(orphans) == 0 {
+		return err
+	}
+	question := fmt.Sprintf("Delete %s for good, and release the IPs?", count(len(orphans), "proven orphan"))
+	if !flags.yes && !c.confirm(ctx, question) {
+		return errors.New("nothing was deleted")
+	}
+	return c.deleteOrphans(ctx, orphans)
 }
 
 func (c *cli) findOrphans(ctx context.Context) (*gce.Reconciler, []gce.Orphan, error) {
@@ -78,23 +110,50 @@ func (c *cli) printOrphans(orphans []gce.Orphan) error {
 			Orphans []gce.Orphan `json:"orphans"`
 		}{append([]gce.Orphan{}, orphans...)})
 	}
+	var shared []string
 	for _, orphan := range orphans {
-		c.out.line(heading, "%s, of Service %s", orphan.Name, cmp.Or(orphan.Service, "unknown"))
+		var own []string
 		for _, resource := range orphan.Resources {
-			c.out.line(plain, "  %s", resource)
+			if strings.Contains(resource, orphan.Name) {
+				own = append(own, resource)
+			} else if !slices.Contains(shared, resource) {
+				shared = append(shared, resource)
+			}
 		}
-		if orphan.Proven {
-			c.out.line(good, "  Proven to be this cluster's:")
-		} else {
-			c.out.line(caution, "  Not proven to be this cluster's, so never deleted:")
-		}
-		for _, fact := range orphan.Evidence {
-			c.out.line(plain, "    - %s", fact)
-		}
-		c.out.line(plain, "")
+		orphan.Resources = own
+		c.printOrphan(orphan)
 	}
+	c.printSection(heading, "Shared, and deleted with the last orphan that uses them:", shared)
 	c.out.line(plain, "%s.", count(len(orphans), "orphan"))
 	return nil
+}
+
+func (c *cli) printOrphan(orphan gce.Orphan) {
+	c.out.line(heading, "%s, of Service %s", orphan.Name, cmp.Or(orphan.Service, "unknown"))
+	for _, resource := range orphan.Resources {
+		c.out.line(plain, "  %s", resource)
+	}
+	if orphan.Proven {
+		c.out.line(good, "  Proven to be this cluster's:")
+	} else {
+		c.out.line(caution, "  Not proven to be this cluster's, so never deleted:")
+	}
+	for _, fact := range orphan.Evidence {
+		c.out.line(plain, "    - %s", fact)
+	}
+	c.out.line(plain, "")
+}
+
+// printSection prints nothing if there are no items.
+func (c *cli) printSection(s style, title string, items []string) {
+	if len(items) == 0 {
+		return
+	}
+	c.out.line(s, "%s", title)
+	for _, item := range items {
+		c.out.line(plain, "  %s", item)
+	}
+	c.out.line(plain, "")
 }
 
 func (c *cli) confirm(ctx context.Context, question string) bool {

@@ -43,40 +43,82 @@ func (r *Reconciler) Orphans(ctx context.Context, services []*v1.Service) ([]Orp
 			delete(grouped, model.BaseOf(service.UID))
 		}
 	}
+	traces, proven := map[model.Base]planner.Provenance{}, map[model.Base]bool{}
+	for base, resources := range grouped {
+		if traced := planner.Trace(r.cfg, resources, nodes); len(traced.Theirs) == 0 || len(traced.Ours) > 0 {
+			traces[base], proven[base] = traced, traced.Proven()
+		}
+	}
 	var orphans []Orphan
-	for _, base := range slices.Sorted(maps.Keys(grouped)) {
-		traced := planner.Trace(r.cfg, grouped[base], nodes)
-		if len(traced.Theirs) > 0 && len(traced.Ours) == 0 {
-			continue
-		}
-		orphan := Orphan{Name: string(base), Service: traced.Service, Proven: traced.Proven()}
-		orphan.Evidence = slices.Concat([]string{"no Service of type LoadBalancer has the UID in these names"},
-			traced.Ours, traced.Theirs, traced.Doubts)
-		if len(traced.Ours) == 0 {
-			orphan.Evidence = append(orphan.Evidence, "nothing says which cluster made them")
-		}
-		// What a deletion would keep, such as an address that others share, is no orphan.
-		_, err := r.look(ctx, orphan.standIn(), func(in planner.Input) (planner.Result, error) {
-			deletion, err := planner.Plan(in)
-			orphan.Resources = nil
-			for _, step := range deletion.Steps {
-				if step.Action.Resource.Key().Base() == base {
-					orphan.Resources = append(orphan.Resources, step.Kind+" "+step.Name)
-				}
-			}
-			return planner.Result{}, err
-		})
+	for _, base := range slices.Sorted(maps.Keys(traces)) {
+		orphan := newOrphan(base, traces[base], grouped[base])
+		orphan.Evidence = slices.Insert(orphan.Evidence, 0,
+			"no Service of type LoadBalancer has the UID in these names")
+		own, others, err := r.previewDeletion(ctx, orphan, proven)
 		if err != nil {
 			return nil, err
 		}
-		if len(orphan.Resources) > 0 {
+		orphan.Resources = describeKeys(own)
+		if orphan.Proven {
+			orphan.Resources = append(orphan.Resources, describeKeys(others)...)
+		}
+		// What a deletion would keep, such as an address that others share, is no orphan.
+		if len(own) > 0 {
 			orphans = append(orphans, orphan)
 		}
 	}
 	return orphans, nil
 }
 
-// DeleteOrphan removes a proven orphan, as the deletion of its Service would have.
+// newOrphan returns an orphan with its evidence, but without its resources.
+func newOrphan(base model.Base, traced planner.Provenance, resources model.Resources) Orphan {
+	orphan := Orphan{
+		Name: string(base), Service: traced.Service, Proven: traced.Proven(),
+		Evidence: slices.Concat(traced.Ours, traced.Theirs, traced.Doubts),
+	}
+	if len(traced.Ours) == 0 {
+		orphan.Evidence = append(orphan.Evidence, "nothing says which cluster made them")
+	}
+	for _, address := range model.All(resources, func(a model.Address) bool { return a.Owner.UID != "" }) {
+		onIP := func(rule model.ForwardingRule) bool { return rule.IP == address.IP }
+		if len(model.All(resources, onIP)) == 0 {
+			orphan.Evidence = append(orphan.Evidence, fmt.Sprintf(
+				"address %s (%s) may have been kept on purpose: holdfast-lb.io/keep-address leaves no mark on it",
+				address.Name, address.IP))
+		}
+	}
+	return orphan
+}
+
+// previewDeletion returns what would go with an orphan if it were the last of the proven ones:
+// its own resources, and the shared ones and addresses that only those orphans use.
+func (r *Reconciler) previewDeletion(
+	ctx context.Context, orphan Orphan, proven map[model.Base]bool,
+) (own, others []model.Key, err error) {
+	base := model.Base(orphan.Name)
+	goesFirst := func(key model.Key) bool { return key.Base() == base || orphan.Proven && proven[key.Base()] }
+	_, err = r.look(ctx, orphan.standIn(), func(in planner.Input) (planner.Result, error) {
+		for key := range in.Observed.Users {
+			in.Observed.Users[key] = slices.DeleteFunc(r.project.AllUsers(key), goesFirst)
+		}
+		maps.DeleteFunc(in.Observed.Resources, func(key model.Key, _ model.Resource) bool {
+			return key.Kind == model.KindForwardingRule && key.Base() != base && goesFirst(key)
+		})
+		deletion, err := planner.Plan(in)
+		own, others = nil, nil
+		for _, step := range deletion.Steps {
+			if key := step.Action.Resource.Key(); key.Base() == base {
+				own = append(own, key)
+			} else {
+				others = append(others, key)
+			}
+		}
+		return planner.Result{}, err
+	})
+	return own, others, err
+}
+
+// DeleteOrphan removes a proven orphan, as the deletion of its Service would have, but nothing that it does not list.
 func (r *Reconciler) DeleteOrphan(ctx context.Context, orphan Orphan, onStep func(Step)) error {
 	if !orphan.Proven {
 		return fmt.Errorf("%s is not proven to be this cluster's", orphan.Name)
@@ -87,9 +129,30 @@ func (r *Reconciler) DeleteOrphan(ctx context.Context, orphan Orphan, onStep fun
 			onStep(step)
 		}
 	}
-	outcome, err := r.SyncAlone(ctx, request)
-	if err == nil && len(outcome.Manual) > 0 {
-		err = fmt.Errorf("%s remains in part: %s", orphan.Name, outcome.Manual[0].Message)
+	s, _ := r.begin(request) // A deletion is never invalid.
+	defer s.session.End()
+	// As a task, the sync leaves nothing to other tasks, whose plans would not keep to the list.
+	s.forTask = true
+	r.project.Invalidate(s.spec.Base)
+	err := s.converge(ctx, orphan.planListed)
+	if err == nil && len(s.manual) > 0 {
+		err = fmt.Errorf("%s remains in part: %s", orphan.Name, s.manual[0].Message)
 	}
 	return err
+}
+
+// planListed plans the deletion as if whatever the orphan does not list had another user.
+func (o Orphan) planListed(in planner.Input) (planner.Result, error) {
+	unlisted := func(key model.Key) bool { return !slices.Contains(o.Resources, describeKey(key)) }
+	for key := range in.Observed.Resources {
+		if unlisted(key) {
+			in.Observed.Users[key] = []model.Key{{}}
+			delete(in.Observed.Abandoned, key)
+		}
+	}
+	deletion, err := planner.Plan(in)
+	if slices.ContainsFunc(deletion.Steps, func(step Step) bool { return unlisted(step.Action.Resource.Key()) }) {
+		return planner.Result{}, errChanged(o.Name)
+	}
+	return deletion, err
 }
