@@ -173,7 +173,6 @@ spec:
         app.kubernetes.io/name: holdfast
         app.kubernetes.io/component: controller
       annotations:
-        # gce.conf is read only at the start.
         checksum/config: c87899c878bf998c1128531edb0a89ed401c5f951ddb97ebbdd6474ba35bc834
     spec:
       serviceAccountName: holdfast-controller

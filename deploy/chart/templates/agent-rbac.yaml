@@ -1,7 +1,5 @@
 {{- if eq .Values.provider "metal" -}}
-apiVersion: v1
-kind: ServiceAccount
-{{ include "holdfast.metadata" (list "agent" .Release.Namespace) }}
+{{ include "holdfast.serviceAccount" (list "agent" .Release.Namespace .Values.metal.agent) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -8,15 +8,13 @@ spec:
     matchLabels:
       {{- include "holdfast.labels" "agent" | nindent 6 }}
   template:
-    metadata:
-      labels:
-        {{- include "holdfast.labels" "agent" | nindent 8 }}
+    {{- include "holdfast.podMetadata" (list "agent" $agent dict) | nindent 4 }}
     spec:
       serviceAccountName: holdfast-agent
       {{- include "holdfast.directorPod" . | nindent 6 }}
       containers:
         - name: agent
-          image: {{ $agent.image | quote }}
+          image: {{ include "holdfast.image" $agent }}
           imagePullPolicy: {{ .Values.imagePullPolicy }}
           command: [/usr/local/bin/holdfast-agent]
           args:
@@ -67,7 +65,7 @@ spec:
             - {name: sysctl, mountPath: /host/proc/sys/net}
       volumes:
         - name: config
-          configMap: {name: holdfast-config}
+          configMap: {name: {{ include "holdfast.configMap" . }}}
         - name: run
           hostPath: {path: /run/holdfast, type: DirectoryOrCreate}
         - name: state

@@ -1,10 +1,12 @@
+{{- if not .Values.existingConfigMap -}}
 apiVersion: v1
 kind: ConfigMap
-{{ include "holdfast.metadata" (list "config" .Release.Namespace) }}
+{{ include "holdfast.metadata" (list (include "holdfast.config" .) .Release.Namespace) }}
 data:
   {{- if eq .Values.provider "gce" }}
-  {{- dict "gce.conf" .Values.gce.config | toYaml | nindent 2 }}
+  {{- dict "gce.conf" (include "holdfast.gceConfig" .) | toYaml | nindent 2 }}
   {{- else }}
   holdfast.yaml: |
     {{- toYaml .Values.metal.config | nindent 4 }}
   {{- end }}
+{{- end }}

@@ -1,8 +1,7 @@
+{{- if not (include "holdfast.observeOnly" .) -}}
 {{- $gce := eq .Values.provider "gce" -}}
 {{- $leaseNamespace := include "holdfast.leaseNamespace" . -}}
-apiVersion: v1
-kind: ServiceAccount
-{{ include "holdfast.metadata" (list "controller" .Release.Namespace) }}
+{{ include "holdfast.serviceAccount" (list "controller" .Release.Namespace .Values.controller) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -17,7 +16,7 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
-  {{- if $gce }}
+  {{- if and $gce (not (include "holdfast.classOnly" .)) }}
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, update, patch, delete]
@@ -65,3 +64,4 @@ rules:
 {{ include "holdfast.binding" (dict "root" . "component" "controller" "kind" "Role" "in" $leaseNamespace) }}
 ---
 {{ include "holdfast.binding" (dict "root" . "component" "controller" "kind" "Role" "in" "kube-system" "suffix" "-authentication" "role" "extension-apiserver-authentication-reader") }}
+{{- end }}

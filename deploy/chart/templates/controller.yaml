@@ -1,28 +1,34 @@
 {{- $gce := eq .Values.provider "gce" -}}
 {{- $controller := .Values.controller -}}
+{{- $component := include "holdfast.controller" . -}}
+{{- $observeOnly := include "holdfast.observeOnly" . -}}
+{{- $classOnly := include "holdfast.classOnly" . -}}
+{{- $port := include "holdfast.port" . -}}
+{{- $annotations := dict -}}
+{{- if and $gce (not .Values.existingConfigMap) -}}
+{{- /* gce.conf is read only at the start. */ -}}
+{{- $annotations = dict "checksum/config" (include "holdfast.gceConfig" . | sha256sum) -}}
+{{- end -}}
 apiVersion: apps/v1
 kind: Deployment
-{{ include "holdfast.metadata" (list "controller" .Release.Namespace) }}
+{{ include "holdfast.metadata" (list $component .Release.Namespace) }}
 spec:
-  replicas: {{ $controller.replicas }}
+  replicas: {{ if $observeOnly }}{{ min 1 $controller.replicas }}{{ else }}{{ $controller.replicas }}{{ end }}
   strategy:
     # On the host's network, a further pod may find no node with the port free.
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   selector:
     matchLabels:
-      {{- include "holdfast.labels" "controller" | nindent 6 }}
+      {{- include "holdfast.labels" $component | nindent 6 }}
   template:
-    metadata:
-      labels:
-        {{- include "holdfast.labels" "controller" | nindent 8 }}
-      {{- if $gce }}
-      annotations:
-        # gce.conf is read only at the start.
-        checksum/config: {{ sha256sum .Values.gce.config }}
-      {{- end }}
+    {{- include "holdfast.podMetadata" (list $component $controller $annotations) | nindent 4 }}
     spec:
-      serviceAccountName: holdfast-controller
+      serviceAccountName: holdfast-{{ $component }}
+      {{- if $controller.priorityClassName }}
+      priorityClassName: {{ quote $controller.priorityClassName }}
+      {{- else if not $observeOnly }}
       priorityClassName: system-cluster-critical
+      {{- end }}
       {{- if $gce }}
       # The pod network may be waiting for this controller's routes.
       hostNetwork: true
@@ -44,6 +50,10 @@ spec:
         {{- toYaml . | nindent 8 }}
         {{- end }}
       affinity:
+        {{- with $controller.affinity }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+        {{- if not (hasKey ($controller.affinity | default dict) "podAntiAffinity") }}
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
             - weight: 100
@@ -51,7 +61,8 @@ spec:
                 topologyKey: kubernetes.io/hostname
                 labelSelector:
                   matchLabels:
-                    {{- include "holdfast.labels" "controller" | nindent 20 }}
+                    {{- include "holdfast.labels" $component | nindent 20 }}
+        {{- end }}
       {{- with .Values.imagePullSecrets }}
       imagePullSecrets:
         {{- toYaml . | nindent 8 }}
@@ -63,15 +74,26 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: controller
-          image: {{ $controller.image | quote }}
+          image: {{ include "holdfast.image" $controller }}
           imagePullPolicy: {{ .Values.imagePullPolicy }}
           command: [/usr/local/bin/cloud-controller-manager]
           args:
             - --cloud-provider={{ .Values.provider }}
             - --cloud-config=/etc/holdfast/{{ $gce | ternary "gce.conf" "holdfast.yaml" }}
+            {{- if $observeOnly }}
+            - --observe-only
+            {{- else }}
             - --leader-elect-resource-namespace={{ include "holdfast.leaseNamespace" . }}
+            {{- /* Left to itself, the controller takes the lease that suits its file. If the chart has
+            been told otherwise, the role refuses that lease, and no Service gets two controllers or none. */}}
+            {{- if not (and $gce (or $classOnly .Values.existingConfigMap)) }}
             - --leader-elect-resource-name={{ include "holdfast.leaseName" . }}
-            - --secure-port={{ $controller.port }}
+            {{- end }}
+            {{- end }}
+            {{- if $classOnly }}
+            - --controllers=service
+            {{- end }}
+            - --secure-port={{ $port }}
             {{- if not $gce }}
             - --director-lease-namespace={{ .Release.Namespace }}
             {{- end }}
@@ -83,7 +105,7 @@ spec:
             {{- toYaml . | nindent 12 }}
           {{- end }}
           ports:
-            - {name: https, containerPort: {{ $controller.port }}}
+            - {name: https, containerPort: {{ $port }}}
           startupProbe:
             httpGet: {path: /healthz, port: https, scheme: HTTPS}
             periodSeconds: 2
@@ -102,17 +124,19 @@ spec:
             {{- end }}
       volumes:
         - name: config
-          configMap: {name: holdfast-config}
+          configMap: {name: {{ include "holdfast.configMap" . }}}
         {{- with $controller.extraVolumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
+{{- if not $observeOnly }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
-{{ include "holdfast.metadata" (list "controller" .Release.Namespace) }}
+{{ include "holdfast.metadata" (list $component .Release.Namespace) }}
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels:
-      {{- include "holdfast.labels" "controller" | nindent 6 }}
+      {{- include "holdfast.labels" $component | nindent 6 }}
+{{- end }}

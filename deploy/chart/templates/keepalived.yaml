@@ -9,15 +9,13 @@ spec:
     matchLabels:
       {{- include "holdfast.labels" "keepalived" | nindent 6 }}
   template:
-    metadata:
-      labels:
-        {{- include "holdfast.labels" "keepalived" | nindent 8 }}
+    {{- include "holdfast.podMetadata" (list "keepalived" .Values.metal.keepalived dict) | nindent 4 }}
     spec:
       automountServiceAccountToken: false
       {{- include "holdfast.directorPod" . | nindent 6 }}
       containers:
         - name: keepalived
-          image: {{ .Values.metal.agent.image | quote }}
+          image: {{ include "holdfast.image" .Values.metal.agent }}
           imagePullPolicy: {{ .Values.imagePullPolicy }}
           command: [/bin/sh, -ec]
           # The track files keep every instance out until the agent lets it in, since the

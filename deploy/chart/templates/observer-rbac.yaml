@@ -1,0 +1,33 @@
+{{- if include "holdfast.observeOnly" . -}}
+{{ include "holdfast.serviceAccount" (list "observer" .Release.Namespace .Values.controller) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "holdfast.metadata" (list "observer") }}
+rules:
+  - apiGroups: [""]
+    resources: [services, nodes]
+    verbs: [get, list, watch]
+  # To check who asks for /metrics. A review is a question, and stores nothing.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+---
+{{ include "holdfast.binding" (dict "root" . "component" "observer" "kind" "ClusterRole") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "holdfast.metadata" (list "observer" "kube-system") }}
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [ingress-uid]
+    verbs: [list]
+---
+{{ include "holdfast.binding" (dict "root" . "component" "observer" "kind" "Role" "in" "kube-system") }}
+---
+{{ include "holdfast.binding" (dict "root" . "component" "observer" "kind" "Role" "in" "kube-system" "suffix" "-authentication" "role" "extension-apiserver-authentication-reader") }}
+{{- end }}
