@@ -10,6 +10,8 @@ SLOWEST := ./e2e ./provider/gce/internal/histories ./provider/gce/internal/servi
 SWEEPS := '^(TestCrashSweep|TestDeletionAfterACrashLeavesNothing)$$'
 # An assignment of its own, so that a failed download stops the recipe.
 WITH_CONTROL_PLANE := KUBEBUILDER_ASSETS="$$(hack/control-plane.sh)"; export KUBEBUILDER_ASSETS;
+# Only make's command line can name a real project. A variable of the environment cannot.
+CONFORMANCE_ARGS := $(if $(filter command line,$(origin ARGS)),$(ARGS))
 
 .PHONY: help
 help: ## List these targets.
@@ -61,8 +63,13 @@ demo: $(CONTROLLER) bin/demo ## Kill the controller under traffic. SERVICE=file.
 bench: $(CONTROLLER) bin/bench ## Measure time, cloud calls and memory on the fake cloud.
 	@$(WITH_CONTROL_PLANE) exec bin/bench -controller $(CONTROLLER)
 
+.PHONY: conformance
+conformance: $(CONTROLLER) bin/conformance ## Check the fake's readings and the edit table. ARGS=-help says how to use a real project.
+	@$(if $(findstring -project,$(CONFORMANCE_ARGS)),,$(WITH_CONTROL_PLANE)) exec bin/conformance -controller $(CONTROLLER) $(CONFORMANCE_ARGS)
+
 .PHONY: generate
-generate: ## Rewrite the plain manifests and docs/reference.md.
+generate: ## Rewrite the plain manifests, the chart's alerts and docs/reference.md.
+	{ echo '# Copied from deploy/alerts.yaml by make generate.'; cat deploy/alerts.yaml; } >deploy/chart/alerts.yaml
 	for provider in gce metal; do text="$$(hack/manifest.sh $$provider)"; echo "$$text" >deploy/$$provider.yaml; done
 	go run ./hack/reference
 
@@ -79,10 +86,10 @@ clean: ## Remove bin/ and dist/.
 	rm -rf bin dist
 
 # go build knows what is stale, so it always runs.
-.PHONY: $(CONTROLLER) bin/demo bin/bench
+.PHONY: $(CONTROLLER) bin/demo bin/bench bin/conformance
 $(CONTROLLER):
 	@echo "Building $@; a first build takes several minutes."
 	@go build -o $@ ./cmd/$(@F)
 
-bin/demo bin/bench:
+bin/demo bin/bench bin/conformance:
 	@go build -o $@ ./e2e/cmd/$(@F)

@@ -37,7 +37,7 @@ func buildAndRun(m *testing.M) (code int, err error) {
 	// Without -race: the stock service controller reads its cache of Services
 	// unlocked. Our own code meets the race detector in its packages' tests.
 	build := exec.CommandContext(context.Background(), "go", "build", "-buildvcs=false", "-ldflags=-w",
-		"-o", programDir, "../cmd/cloud-controller-manager", "../cmd/holdfast", "./cmd/demo")
+		"-o", programDir, "../cmd/cloud-controller-manager", "../cmd/holdfast", "./cmd/demo", "./cmd/conformance")
 	if output, err := build.CombinedOutput(); err != nil {
 		return 0, fmt.Errorf("build the programs: %w\n%s", err, output)
 	}
@@ -55,7 +55,7 @@ func program(t *testing.T, name string) string {
 		t.Skip(err)
 	}
 	// go test reuses a result until a file that the test has looked at changes.
-	for _, sources := range []string{"../cmd", "../loadbalancer", "../provider", "cmd"} {
+	for _, sources := range []string{"../cmd", "../loadbalancer", "../provider", "cmd", "internal/conformance"} {
 		must(t, filepath.WalkDir(sources, func(_ string, _ fs.DirEntry, err error) error { return err }))
 	}
 	return filepath.Join(programDir, name)

@@ -1,6 +1,7 @@
 package fake
 
 import (
+	"cmp"
 	"slices"
 
 	"google.golang.org/api/compute/v1"
@@ -23,15 +24,36 @@ func (c *Cloud) serveInstances() *kind[compute.Instance] {
 		header: func(vm *compute.Instance) header {
 			return header{&vm.Id, &vm.Kind, &vm.Name, &vm.Description, &vm.SelfLink, &vm.CreationTimestamp, &vm.Zone}
 		},
+		admit:  c.admitInstance,
 		stored: c.instanceStored,
 	}
-	k.serveReads()
-	k.serveDelete()
+	k.serveLifecycle()
 	serveAction(k, "setTags", c.setTags)
 	serveAggregatedList(k, func(vms []*compute.Instance, warning *scopeWarning) scopedInstances {
 		return scopedInstances{vms, warning}
 	})
 	return k
+}
+
+// admitInstance takes a VM with a boot disk and one NIC, and starts it. Disks and machine types are not modelled.
+func (c *Cloud) admitInstance(p proposal[compute.Instance]) error {
+	vm := p.next
+	switch {
+	case vm.MachineType == "":
+		return errInvalid("resource.machineType", "", "A machine type must be specified.")
+	case !slices.ContainsFunc(vm.Disks, func(disk *compute.AttachedDisk) bool { return disk.Boot }):
+		return errInvalid("resource.disks", "", "A boot disk must be specified.")
+	case len(vm.NetworkInterfaces) != 1 || vm.NetworkInterfaces[0].NetworkIP != "":
+		return errNotModelled("resource.networkInterfaces", len(vm.NetworkInterfaces))
+	}
+	nic := vm.NetworkInterfaces[0]
+	subnetwork, err := c.kinds.subnetworks.follow(p.at, "resource.networkInterfaces.subnetwork", &nic.Subnetwork)
+	if err != nil {
+		return err
+	}
+	nic.Network, vm.Status = subnetwork.Network, running
+	vm.Tags = c.newTags(cmp.Or(vm.Tags, &compute.Tags{}).Items)
+	return c.ips.assign(&nic.NetworkIP, poolOf(subnetwork))
 }
 
 // AddInstance creates a RUNNING VM with one NIC in the subnetwork "default". It

@@ -100,15 +100,11 @@ func (k *kind[T]) serveReads() {
 	k.serve(http.MethodGet, "", "list", Read, k.list)
 }
 
-func (k *kind[T]) serveDelete() {
-	k.serveWrite(http.MethodDelete, "/*/", verbDelete, k.delete)
-}
-
 // serveLifecycle serves get, list, insert and delete.
 func (k *kind[T]) serveLifecycle() {
 	k.serveReads()
 	k.serveWrite(http.MethodPost, "", verbInsert, k.insert)
-	k.serveDelete()
+	k.serveWrite(http.MethodDelete, "/*/", verbDelete, k.delete)
 }
 
 func (k *kind[T]) servePatch() {

@@ -7,6 +7,8 @@ cd "$(dirname "$0")/.."
 
 # The race detector needs cgo.
 from_debian "$(go env CC | cut -d ' ' -f 1)" gcc libc6-dev
+# The conformance suite's pods answer with socat.
+from_debian socat socat || true
 
 # gcloud is a download of over 100 MB that Debian lacks, so only CI fetches it.
 if ! have gcloud; then

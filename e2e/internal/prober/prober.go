@@ -40,6 +40,8 @@ type Report struct {
 	Cut, Unanswered int
 	// Answers counts the successful probes by back end.
 	Answers map[string]int
+	// Slowest is the longest that a probe took. TCP hides a short outage, which shows only here.
+	Slowest time.Duration
 	// Failures holds the first few.
 	Failures []error
 }
@@ -82,9 +84,10 @@ func (p *Prober) run(ctx context.Context, f *flow) {
 	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	for ctx.Err() == nil {
+		began := time.Now()
 		// Let a running probe finish, so that stopping hides no failure.
 		backend, err := f.probe(context.WithoutCancel(ctx))
-		p.record(f, backend, err)
+		p.record(f, backend, time.Since(began), err)
 		select {
 		case <-ctx.Done():
 		case <-ticker.C:
@@ -92,11 +95,12 @@ func (p *Prober) run(ctx context.Context, f *flow) {
 	}
 }
 
-func (p *Prober) record(f *flow, backend string, err error) {
+func (p *Prober) record(f *flow, backend string, took time.Duration, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.rounds[f]++
 	p.report.Sent++
+	p.report.Slowest = max(p.report.Slowest, took)
 	switch {
 	case err == nil:
 		p.report.Answers[backend]++
