@@ -104,11 +104,20 @@ func (c *cli) findOrphans(ctx context.Context) (*gce.Reconciler, []gce.Orphan, e
 	return reconciler, orphans, err
 }
 
-func (c *cli) printOrphans(orphans []gce.Orphan) error {
+func (c *cli) printOrphans(found []gce.Orphan) error {
+	orphans, kept := []gce.Orphan{}, []string(nil)
+	for _, orphan := range found {
+		if len(orphan.Resources) > 0 {
+			orphans = append(orphans, orphan)
+		} else {
+			kept = append(kept, orphan.Evidence...)
+		}
+	}
 	if c.output == outputJSON {
 		return printJSON(c.out, struct {
 			Orphans []gce.Orphan `json:"orphans"`
-		}{append([]gce.Orphan{}, orphans...)})
+			Kept    []string     `json:"kept,omitempty"`
+		}{orphans, kept})
 	}
 	var shared []string
 	for _, orphan := range orphans {
@@ -124,6 +133,7 @@ func (c *cli) printOrphans(orphans []gce.Orphan) error {
 		c.printOrphan(orphan)
 	}
 	c.printSection(heading, "Shared, and deleted with the last orphan that uses them:", shared)
+	c.printSection(caution, keptTitle, kept)
 	c.out.line(plain, "%s.", count(len(orphans), "orphan"))
 	return nil
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -89,6 +90,16 @@ func (p *sharedProject) addAddress(id string, n int) {
 	p.load(fake.State{Addresses: []*compute.Address{
 		{SelfLink: acmeRegion + "addresses/" + lb(n), Address: lbIP(n), Description: describedAs(id, n)},
 	}})
+}
+
+// addKeptAddress returns what the command must say about the address.
+func (p *sharedProject) addKeptAddress(id string, n int) string {
+	p.load(fake.State{Addresses: []*compute.Address{{
+		SelfLink: acmeRegion + "addresses/" + lb(n), Address: lbIP(n), Description: describedAs(id, n),
+		Labels: map[string]string{"holdfast-lb-kept-by": lb(n)},
+	}}})
+	return fmt.Sprintf("address %s (%s, of Service shop/web-%d), which annotation holdfast-lb.io/keep-address has kept. "+
+		"To release it: gcloud compute addresses delete %[1]s --project=acme --region=us-central1", lb(n), lbIP(n), n)
 }
 
 func (p *sharedProject) addRule(name, description, ip, pool string) {
@@ -238,11 +249,33 @@ func TestOrphansOfALiveClusterListAllThatGoesWithThem(t *testing.T) {
 	p.addRule(lb(2)+"-1", describedAs("ours", 2), lbIP(1), lb(2))
 	p.addAddress("ours", 5)
 
-	output := p.mustRun("--network=default --delete", "5 orphans", "(203.0.113.5) may have been kept on purpose")
-	if n := strings.Count(output, "keep-address"); n != 1 {
-		t.Errorf("%d addresses are said to be kept, want only the one without a rule:\n%s", n, output)
-	}
+	p.mustRun("--network=default --delete", "5 orphans")
 	p.wantLinks(others)
+}
+
+func TestOrphansLeaveKeptAddressesAndAPausedCluster(t *testing.T) {
+	for _, mode := range []string{"--network=default", "--cluster-id=ours"} {
+		t.Run(mode, func(t *testing.T) {
+			p := newSharedProject(t)
+			p.withAPIServer("ours")
+			p.addExternal("ours", 1)
+			underRule, alone := p.addKeptAddress("ours", 1), p.addKeptAddress("ours", 2)
+			all, config := p.links(), p.config
+
+			text, err := os.ReadFile(config)
+			p.config += ".paused"
+			if err := errors.Join(err, os.WriteFile(p.config, append(text, "paused = true"...), 0o600)); err != nil {
+				t.Fatal(err)
+			}
+			p.mustFail(func() {}, mode+" --delete", "paused")
+			p.wantLinks(all)
+
+			p.config = config
+			p.mustRun(mode+" --delete", "1 orphan", underRule, alone)
+			p.wantLinks([]string{acmeRegion + "addresses/" + lb(1), acmeRegion + "addresses/" + lb(2)})
+			p.mustRun(mode+" -o json", `"orphans": [], "kept": [ "`+underRule)
+		})
+	}
 }
 
 func TestOrphansOfALiveClusterLeaveWhatWasInUseWhenListed(t *testing.T) {
@@ -311,7 +344,7 @@ func TestDeletedClusterLosesAllOfItsResourcesAndNoOthers(t *testing.T) {
 	all := p.links()
 
 	p.mustRun("--list-clusters", "gone 14 none shop/web-1, shop/web-2, shop/web-3 and 1 more", "gone-too 11 none")
-	listed := p.mustRun("--cluster-id=gone", "5 orphans and 5 shared resources", "(203.0.113.4) may have been kept",
+	listed := p.mustRun("--cluster-id=gone", "5 orphans and 5 shared resources",
 		"address "+lb(16)+", which forwarding rule by-hand uses", "shop/web-14 target pool "+lb(14)+" Not proven")
 	for _, n := range []int{11, 12, 13, 15} {
 		if strings.Contains(listed, lb(n)) {

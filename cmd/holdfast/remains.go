@@ -16,8 +16,11 @@ import (
 	gceinspect "github.com/holdfast-lb/holdfast/provider/gce/inspect"
 )
 
-// namesShown is how many Services or VMs a line names.
-const namesShown = 3
+const (
+	// namesShown is how many Services or VMs a line names.
+	namesShown = 3
+	keptTitle  = "The cluster's, but never deleted:"
+)
 
 func (c *cli) openRegion(ctx context.Context) (reconcile.Region, error) {
 	switch {
@@ -162,7 +165,7 @@ func (c *cli) printRemains(remains reconcile.Remains) error {
 		c.printOrphan(orphan)
 	}
 	c.printSection(heading, "Shared by the cluster's Services:", remains.Shared)
-	c.printSection(caution, "The cluster's, but in use, so never deleted:", remains.Kept)
+	c.printSection(caution, keptTitle, remains.Kept)
 	c.out.line(plain, "%s and %s.", count(len(orphans), "orphan"), count(len(remains.Shared), "shared resource"))
 	if len(remains.VMs) > 0 {
 		c.out.line(danger, "This cluster may still run. VMs of its load balancers exist: %s.", firstFew(remains.VMs))

@@ -24,6 +24,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} Services are not as they ask: {{ $labels.reason }}."
+      - alert: HoldfastServiceNotServing
+        expr: holdfast_service_serving == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No node passes the health check of {{ $labels.service_namespace }}/{{ $labels.service_name }}.
       - alert: HoldfastTrafficInterrupted
         # A series begins with its first step, which increase does not see.
         expr: >-

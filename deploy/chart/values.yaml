@@ -1,6 +1,9 @@
 # gce or metal. There is no default.
 provider: ""
 
+# Installs only one read-only pod, which says what the controller would do.
+observeOnly: false
+
 imagePullPolicy: IfNotPresent
 imagePullSecrets: []
 
@@ -18,6 +21,8 @@ controller:
   replicas: 2
   # Serves /healthz and /metrics over HTTPS. On GCE it is a port of the node.
   port: 10258
+  # An observer has this one instead.
+  observerPort: 10278
   # On GCE, empty means the control-plane nodes, whose VMs have the IAM role.
   nodeSelector: {}
   # Added to the tolerations that a cloud controller needs.
@@ -43,10 +48,6 @@ gce:
   # Serves only Services with Holdfast's loadBalancerClass, beside another cloud
   # controller. serve-without-class = false in gce.config has the same effect.
   classOnly: false
-  # Installs one read-only pod, which says what the controller would do.
-  observeOnly: false
-  # The observer's port on the node, in place of controller.port.
-  observerPort: 10278
 
 metal:
   # The file that the controller and the agents share. It needs a pool.

@@ -3,19 +3,14 @@ Names are fixed, because two releases would fight over the same Services. Only a
 A value that an earlier release lacks may be absent, as after helm upgrade --reuse-values.
 */}}
 
-{{/* Is not empty if the release only observes. */}}
-{{- define "holdfast.observeOnly" -}}
-{{ if .Values.gce.observeOnly }}true{{ end }}
-{{- end }}
-
 {{/* The controller's component. */}}
 {{- define "holdfast.controller" -}}
-{{ include "holdfast.observeOnly" . | empty | ternary "controller" "observer" }}
+{{ .Values.observeOnly | empty | ternary "controller" "observer" }}
 {{- end }}
 
 {{/* The component of the chart's own ConfigMap. */}}
 {{- define "holdfast.config" -}}
-{{ include "holdfast.observeOnly" . | empty | ternary "config" "observer-config" }}
+{{ .Values.observeOnly | empty | ternary "config" "observer-config" }}
 {{- end }}
 
 {{/* The name of the ConfigMap that the pods mount. */}}
@@ -25,8 +20,8 @@ A value that an earlier release lacks may be absent, as after helm upgrade --reu
 
 {{/* The text of gce.conf. Of two lines with one key, the last counts. */}}
 {{- define "holdfast.gceConfig" -}}
-{{ .Values.gce.config }}
-{{- if .Values.gce.classOnly }}
+{{ (.Values.gce).config }}
+{{- if (.Values.gce).classOnly }}
 [global]
 serve-without-class = false
 {{ end }}
@@ -34,15 +29,16 @@ serve-without-class = false
 
 {{/* Is not empty if, on GCE, Services without a class are another controller's. */}}
 {{- define "holdfast.classOnly" -}}
+{{- if eq .Values.provider "gce" -}}
 {{- $lines := regexFindAll `(?im)^[ \t]*serve-without-class\b.*$` (include "holdfast.gceConfig" .) -1 -}}
-{{- $off := regexMatch `(?i)^[^=;#]*=\s*"?(false|no|off|0)\b` (last $lines | default "") -}}
-{{ if and (eq .Values.provider "gce") $off }}true{{ end }}
+{{ if regexMatch `(?i)^[^=;#]*=\s*"?(false|no|off|0)\b` (last $lines | default "") }}true{{ end }}
+{{- end }}
 {{- end }}
 
 {{/* The controller's port. On GCE it is the node's, where another cloud controller has 10258. */}}
 {{- define "holdfast.port" -}}
-{{- if include "holdfast.observeOnly" . -}}
-{{ .Values.gce.observerPort | default 10278 }}
+{{- if .Values.observeOnly -}}
+{{ .Values.controller.observerPort | default 10278 }}
 {{- else if and (include "holdfast.classOnly" .) (eq (int .Values.controller.port) 10258) -}}
 10268
 {{- else -}}

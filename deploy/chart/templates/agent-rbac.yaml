@@ -1,4 +1,4 @@
-{{- if eq .Values.provider "metal" -}}
+{{- if and (eq .Values.provider "metal") (not .Values.observeOnly) -}}
 {{ include "holdfast.serviceAccount" (list "agent" .Release.Namespace .Values.metal.agent) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,4 +1,4 @@
-{{- if eq .Values.provider "metal" -}}
+{{- if and (eq .Values.provider "metal") (not .Values.observeOnly) -}}
 {{- $agent := .Values.metal.agent -}}
 apiVersion: apps/v1
 kind: DaemonSet

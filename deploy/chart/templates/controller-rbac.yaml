@@ -1,4 +1,4 @@
-{{- if not (include "holdfast.observeOnly" .) -}}
+{{- if not .Values.observeOnly -}}
 {{- $gce := eq .Values.provider "gce" -}}
 {{- $leaseNamespace := include "holdfast.leaseNamespace" . -}}
 {{ include "holdfast.serviceAccount" (list "controller" .Release.Namespace .Values.controller) }}

@@ -1,7 +1,6 @@
 {{- $gce := eq .Values.provider "gce" -}}
 {{- $controller := .Values.controller -}}
 {{- $component := include "holdfast.controller" . -}}
-{{- $observeOnly := include "holdfast.observeOnly" . -}}
 {{- $classOnly := include "holdfast.classOnly" . -}}
 {{- $port := include "holdfast.port" . -}}
 {{- $annotations := dict -}}
@@ -13,7 +12,7 @@ apiVersion: apps/v1
 kind: Deployment
 {{ include "holdfast.metadata" (list $component .Release.Namespace) }}
 spec:
-  replicas: {{ if $observeOnly }}{{ min 1 $controller.replicas }}{{ else }}{{ $controller.replicas }}{{ end }}
+  replicas: {{ if .Values.observeOnly }}{{ min 1 $controller.replicas }}{{ else }}{{ $controller.replicas }}{{ end }}
   strategy:
     # On the host's network, a further pod may find no node with the port free.
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
@@ -26,7 +25,7 @@ spec:
       serviceAccountName: holdfast-{{ $component }}
       {{- if $controller.priorityClassName }}
       priorityClassName: {{ quote $controller.priorityClassName }}
-      {{- else if not $observeOnly }}
+      {{- else if not .Values.observeOnly }}
       priorityClassName: system-cluster-critical
       {{- end }}
       {{- if $gce }}
@@ -80,7 +79,7 @@ spec:
           args:
             - --cloud-provider={{ .Values.provider }}
             - --cloud-config=/etc/holdfast/{{ $gce | ternary "gce.conf" "holdfast.yaml" }}
-            {{- if $observeOnly }}
+            {{- if .Values.observeOnly }}
             - --observe-only
             {{- else }}
             - --leader-elect-resource-namespace={{ include "holdfast.leaseNamespace" . }}
@@ -128,7 +127,7 @@ spec:
         {{- with $controller.extraVolumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
-{{- if not $observeOnly }}
+{{- if not .Values.observeOnly }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -1,4 +1,4 @@
-{{- if eq .Values.provider "metal" -}}
+{{- if and (eq .Values.provider "metal") (not .Values.observeOnly) -}}
 apiVersion: apps/v1
 kind: DaemonSet
 {{ include "holdfast.metadata" (list "keepalived" .Release.Namespace) }}

@@ -1,4 +1,4 @@
-{{- if include "holdfast.observeOnly" . -}}
+{{- if .Values.observeOnly -}}
 {{ include "holdfast.serviceAccount" (list "observer" .Release.Namespace .Values.controller) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -17,6 +17,7 @@ rules:
     verbs: [create]
 ---
 {{ include "holdfast.binding" (dict "root" . "component" "observer" "kind" "ClusterRole") }}
+{{- if eq .Values.provider "gce" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -28,6 +29,7 @@ rules:
     verbs: [list]
 ---
 {{ include "holdfast.binding" (dict "root" . "component" "observer" "kind" "Role" "in" "kube-system") }}
+{{- end }}
 ---
 {{ include "holdfast.binding" (dict "root" . "component" "observer" "kind" "Role" "in" "kube-system" "suffix" "-authentication" "role" "extension-apiserver-authentication-reader") }}
 {{- end }}

@@ -1,6 +1,6 @@
 {{- $rule := .Values.prometheusRule | default dict -}}
 {{- /* The alerts are about a controller that leads, which an observer never does. */ -}}
-{{- if and $rule.enabled (not (include "holdfast.observeOnly" .)) -}}
+{{- if and $rule.enabled (not .Values.observeOnly) -}}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 {{ include "holdfast.metadata" (list "alerts" .Release.Namespace) }}

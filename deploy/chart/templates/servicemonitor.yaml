@@ -1,7 +1,7 @@
 {{- $monitor := .Values.serviceMonitor | default dict -}}
 {{- if $monitor.enabled -}}
 {{- $schemes := dict (include "holdfast.controller" .) "https" -}}
-{{- if eq .Values.provider "metal" }}{{ $_ := set $schemes "agent" "http" }}{{ end -}}
+{{- if and (eq .Values.provider "metal") (not .Values.observeOnly) }}{{ $_ := set $schemes "agent" "http" }}{{ end -}}
 {{- range $component, $scheme := $schemes }}
 ---
 apiVersion: v1
@@ -15,7 +15,7 @@ spec:
     {{- include "holdfast.labels" $component | nindent 4 }}
   ports:
     - name: {{ $scheme }}
-      port: {{ eq $component "agent" | ternary $.Values.metal.agent.port (include "holdfast.port" $) }}
+      port: {{ if eq $component "agent" }}{{ $.Values.metal.agent.port }}{{ else }}{{ include "holdfast.port" $ }}{{ end }}
       targetPort: {{ $scheme }}
 ---
 apiVersion: monitoring.coreos.com/v1

@@ -11,11 +11,16 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/holdfast-lb/holdfast/e2e/internal/controlplane"
 	"github.com/holdfast-lb/holdfast/e2e/internal/prober"
+	"github.com/holdfast-lb/holdfast/e2e/internal/process"
 )
 
-// probeRounds is how many probes each flow sends before a change, and after it.
-const probeRounds = 5
+const (
+	// probeRounds is how many probes each flow sends before a change, and after it.
+	probeRounds = 5
+	logLines    = 100
+)
 
 // checkController runs the restarts, which need the controller to themselves, and then all other stories at once.
 func (s *Suite) checkController(ctx context.Context) (results []result, err error) {
@@ -50,7 +55,12 @@ func (s *Suite) checkController(ctx context.Context) (results []result, err erro
 		telling.Go(func() { told[i] = c.tell(ctx, st) })
 	}
 	telling.Wait()
-	return append(results, slices.Concat(told...)...), nil
+	results = append(results, slices.Concat(told...)...)
+	if report := (Report{edits: results}); report.Differs() || !report.Complete() {
+		s.opts.Progress.Printf("The end of the controller's log, which is not redacted:\n%s",
+			process.Tail(c.process.Output(), logLines))
+	}
+	return results, nil
 }
 
 func (e edit) result(story string) result {
@@ -110,7 +120,8 @@ func (s *subject) carryOut(ctx context.Context, e edit) (netip.Addr, error) {
 	err := s.await(ctx, func() error {
 		live, err := s.snapshot(ctx)
 		if err == nil && !e.done(live) {
-			return fmt.Errorf("the cloud does not show the edit, and the Service says: %v", live.service.Status.Conditions)
+			_, why := controlplane.ServedIP(live.service)
+			return errors.Join(errors.New("the cloud does not show the edit"), why)
 		}
 		return err
 	})

@@ -22,7 +22,7 @@ type Remains struct {
 	Balancers []Leftover
 	// Shared holds the cluster's shared resources that only its proven balancers use, in the order of deletion.
 	Shared []model.Key
-	// Kept says which of the cluster's resources something else uses.
+	// Kept describes the cluster's resources that something else uses, and the addresses that were kept on purpose.
 	Kept []string
 	// VMs are the members of its balancers that exist. They suggest that the cluster does too.
 	VMs []model.VM
@@ -96,8 +96,8 @@ func (r Region) RemainsOf(cfg model.Config) Remains {
 	}
 	for i, leftover := range remains.Balancers {
 		keys := slices.DeleteFunc(leftover.Keys, func(key model.Key) bool {
-			return leftover.Proven() && key.Kind == model.KindAddress &&
-				!remains.canDelete(key, r.userOf(cfg, key, doomed))
+			address, isAddress := model.Find[model.Address](r.Resources, key)
+			return leftover.Proven() && isAddress && !remains.canRelease(cfg, address, r.userOf(cfg, key, doomed))
 		})
 		// The address goes last, because its description proves the rest if a deletion is cut short.
 		remains.Balancers[i].Keys = inOrder(keys, model.KindFirewall, model.KindForwardingRule, model.KindTargetPool,
@@ -148,6 +148,22 @@ func (r *Remains) canDelete(key model.Key, user string) bool {
 		r.Kept = append(r.Kept, fmt.Sprintf("%s %s, which %s uses", key.Kind, key, user))
 	}
 	return user == ""
+}
+
+// canRelease is canDelete for an address, which may also have been kept on purpose.
+func (r *Remains) canRelease(cfg model.Config, address model.Address, user string) bool {
+	if user == "" && address.KeptBy != "" {
+		r.Kept = append(r.Kept, DescribeKept(cfg, address))
+		return false
+	}
+	return r.canDelete(address.Key(), user)
+}
+
+// DescribeKept says that an address was kept on purpose, and how to release it.
+func DescribeKept(cfg model.Config, address model.Address) string {
+	return fmt.Sprintf("address %s (%s, of Service %s), which annotation %s has kept. To release it: "+
+		"gcloud compute addresses delete %[1]s --project=%[5]s --region=%[6]s",
+		address.Name, address.IP, address.Owner.Service, annotationKeepAddress, cfg.Project, cfg.Region)
 }
 
 // userOf names something that uses a resource and is not to be deleted, or returns "".

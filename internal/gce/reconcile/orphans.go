@@ -31,7 +31,8 @@ func (o Orphan) standIn() Request {
 
 // Orphans returns the balancers that belong to none of the Services, leaving
 // out other clusters'. List the Services after Reload, or a new one's balancer
-// would pass for an orphan. It writes nothing.
+// would pass for an orphan. It writes nothing. An address that was kept on purpose
+// is among the evidence, and if nothing else is left the orphan has no resources.
 func (r *Reconciler) Orphans(ctx context.Context, services []*v1.Service) ([]Orphan, error) {
 	grouped, nodes, err := r.project.ByBase(ctx)
 	if err != nil {
@@ -51,27 +52,29 @@ func (r *Reconciler) Orphans(ctx context.Context, services []*v1.Service) ([]Orp
 	}
 	var orphans []Orphan
 	for _, base := range slices.Sorted(maps.Keys(traces)) {
-		orphan := newOrphan(base, traces[base], grouped[base])
-		orphan.Evidence = slices.Insert(orphan.Evidence, 0,
-			"no Service of type LoadBalancer has the UID in these names")
-		own, others, err := r.previewDeletion(ctx, orphan, proven)
+		orphan := newOrphan(base, traces[base])
+		deletion, err := r.previewDeletion(ctx, orphan, proven)
 		if err != nil {
 			return nil, err
 		}
-		orphan.Resources = describeKeys(own)
+		orphan.Resources = describeKeys(deletion.own)
 		if orphan.Proven {
-			orphan.Resources = append(orphan.Resources, describeKeys(others)...)
+			orphan.Resources = append(orphan.Resources, describeKeys(deletion.others)...)
 		}
-		// What a deletion would keep, such as an address that others share, is no orphan.
-		if len(own) > 0 {
+		orphan.Evidence = slices.Concat([]string{"no Service of type LoadBalancer has the UID in these names"},
+			orphan.Evidence, deletion.kept)
+		// What a deletion would leave, such as an address that others share, is no orphan.
+		if len(deletion.own) > 0 {
 			orphans = append(orphans, orphan)
+		} else if len(deletion.kept) > 0 {
+			orphans = append(orphans, Orphan{Name: orphan.Name, Service: orphan.Service, Evidence: deletion.kept})
 		}
 	}
 	return orphans, nil
 }
 
 // newOrphan returns an orphan with its evidence, but without its resources.
-func newOrphan(base model.Base, traced planner.Provenance, resources model.Resources) Orphan {
+func newOrphan(base model.Base, traced planner.Provenance) Orphan {
 	orphan := Orphan{
 		Name: string(base), Service: traced.Service, Proven: traced.Proven(),
 		Evidence: slices.Concat(traced.Ours, traced.Theirs, traced.Doubts),
@@ -79,49 +82,58 @@ func newOrphan(base model.Base, traced planner.Provenance, resources model.Resou
 	if len(traced.Ours) == 0 {
 		orphan.Evidence = append(orphan.Evidence, "nothing says which cluster made them")
 	}
-	for _, address := range model.All(resources, func(a model.Address) bool { return a.Owner.UID != "" }) {
-		onIP := func(rule model.ForwardingRule) bool { return rule.IP == address.IP }
-		if len(model.All(resources, onIP)) == 0 {
-			orphan.Evidence = append(orphan.Evidence, fmt.Sprintf(
-				"address %s (%s) may have been kept on purpose: holdfast-lb.io/keep-address leaves no mark on it",
-				address.Name, address.IP))
-		}
-	}
 	return orphan
 }
 
-// previewDeletion returns what would go with an orphan if it were the last of the proven ones:
-// its own resources, and the shared ones and addresses that only those orphans use.
+// An orphanDeletion is what would go with an orphan if it were the last of the proven ones.
+type orphanDeletion struct {
+	// others are the shared resources and the addresses that only proven orphans use.
+	own, others []model.Key
+	// kept describes its addresses that would be left unused, because they were kept on purpose.
+	kept []string
+}
+
 func (r *Reconciler) previewDeletion(
 	ctx context.Context, orphan Orphan, proven map[model.Base]bool,
-) (own, others []model.Key, err error) {
+) (deletion orphanDeletion, err error) {
 	base := model.Base(orphan.Name)
 	goesFirst := func(key model.Key) bool { return key.Base() == base || orphan.Proven && proven[key.Base()] }
 	_, err = r.look(ctx, orphan.standIn(), func(in planner.Input) (planner.Result, error) {
-		for key := range in.Observed.Users {
-			in.Observed.Users[key] = slices.DeleteFunc(r.project.AllUsers(key), goesFirst)
+		live := in.Observed
+		for key, some := range live.Users {
+			if !slices.Contains(some, model.Key{}) {
+				live.Users[key] = slices.DeleteFunc(r.project.AllUsers(key), goesFirst)
+			}
 		}
-		maps.DeleteFunc(in.Observed.Resources, func(key model.Key, _ model.Resource) bool {
+		maps.DeleteFunc(live.Resources, func(key model.Key, _ model.Resource) bool {
 			return key.Kind == model.KindForwardingRule && key.Base() != base && goesFirst(key)
 		})
-		deletion, err := planner.Plan(in)
-		own, others = nil, nil
-		for _, step := range deletion.Steps {
+		plan, err := planner.Plan(in)
+		deletion = orphanDeletion{}
+		for _, step := range plan.Steps {
 			if key := step.Action.Resource.Key(); key.Base() == base {
-				own = append(own, key)
+				deletion.own = append(deletion.own, key)
 			} else {
-				others = append(others, key)
+				deletion.others = append(deletion.others, key)
+			}
+		}
+		for _, address := range model.All(live.Resources.Of(base), func(a model.Address) bool { return a.KeptBy != "" }) {
+			if !address.Occupied() && len(live.Peers[address.IP]) == 0 {
+				deletion.kept = append(deletion.kept, planner.DescribeKept(r.cfg, address))
 			}
 		}
 		return planner.Result{}, err
 	})
-	return own, others, err
+	return deletion, err
 }
 
 // DeleteOrphan removes a proven orphan, as the deletion of its Service would have, but nothing that it does not list.
 func (r *Reconciler) DeleteOrphan(ctx context.Context, orphan Orphan, onStep func(Step)) error {
 	if !orphan.Proven {
 		return fmt.Errorf("%s is not proven to be this cluster's", orphan.Name)
+	}
+	if err := planner.Paused(r.cfg, nil); err != nil {
+		return err
 	}
 	request := orphan.standIn()
 	request.OnStep = func(step Step, _ Outcome) {

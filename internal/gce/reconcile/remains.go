@@ -14,7 +14,7 @@ import (
 
 // Region finds and deletes what deleted clusters have left in a region. It needs no API server.
 type Region struct {
-	// Config needs only the project, the region, the network's project, and what is unmanaged.
+	// Config needs only the project, the region, the network's project, and what is unmanaged or paused.
 	Config model.Config
 	API    *cloudapi.Client
 }
@@ -23,7 +23,8 @@ type Region struct {
 type Remains struct {
 	ClusterID string
 	Orphans   []Orphan
-	// Shared names the cluster's shared resources, and Kept those of its resources that something else uses.
+	// Shared names the cluster's shared resources. Of all its resources, Kept names
+	// those that are in use or were kept on purpose.
 	Shared, Kept []string
 	// VMs are the members of its balancers that exist. They suggest that the cluster does too.
 	VMs []model.VM
@@ -60,11 +61,7 @@ func (r Region) remainsIn(region planner.Region, clusterID string) Remains {
 		ClusterID: clusterID, Shared: describeKeys(found.Shared), Kept: found.Kept, VMs: found.VMs, found: found,
 	}
 	for _, leftover := range found.Balancers {
-		resources := model.Resources{}
-		for _, key := range leftover.Keys {
-			resources.Add(region.Resources[key])
-		}
-		orphan := newOrphan(leftover.Base, leftover.Provenance, resources)
+		orphan := newOrphan(leftover.Base, leftover.Provenance)
 		orphan.Resources = describeKeys(leftover.Keys)
 		remains.Orphans = append(remains.Orphans, orphan)
 	}
@@ -73,6 +70,9 @@ func (r Region) remainsIn(region planner.Region, clusterID string) Remains {
 
 // Delete deletes the proven remains that were shown, as far as a later look has found the same.
 func (r Region) Delete(ctx context.Context, shown, current Remains, onDeleted func(resource string)) error {
+	if err := planner.Paused(r.Config, nil); err != nil {
+		return err
+	}
 	remove := func(key model.Key) error {
 		err := project.Delete(ctx, r.Config, r.API, key)
 		if err == nil {

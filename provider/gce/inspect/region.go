@@ -43,6 +43,7 @@ func OpenRegion(ctx context.Context, opts Options) (reconcile.Region, error) {
 		Region:             inventory.RegionOf(file.Zone),
 		UnmanagedFirewalls: file.UnmanagedFirewalls,
 		UnmanagedGroups:    file.UnmanagedGroups,
+		Paused:             file.Paused,
 	}
 	cfg.Project, err = projectIDOf(ctx, api, file.Project)
 	if err != nil {
