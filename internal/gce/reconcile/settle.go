@@ -78,7 +78,7 @@ func (t *settler) filter(in planner.Input, result planner.Result) (filtered plan
 		}
 	}
 	if leftovers := result.Leftovers(in); len(leftovers) > 0 {
-		hold(t.waitForTraffic(in.Spec.Base, result), leftovers...)
+		hold(t.waitForTraffic(in.Spec.Base, result.Without(leftovers)), leftovers...)
 	} else {
 		delete(t.moved, in.Spec.Base)
 	}
@@ -97,8 +97,9 @@ func (t *settler) filter(in planner.Input, result planner.Result) (filtered plan
 	return result.Without(held), settling
 }
 
-func (t *settler) waitForTraffic(base model.Base, result planner.Result) time.Duration {
-	if _, known := t.moved[base]; !known || slices.ContainsFunc(result.Steps, planner.MovesTraffic) {
+// waitForTraffic starts the wait again if one of the steps that can run now moves traffic.
+func (t *settler) waitForTraffic(base model.Base, runnable planner.Result) time.Duration {
+	if _, known := t.moved[base]; !known || slices.ContainsFunc(runnable.Steps, planner.MovesTraffic) {
 		t.moved[base] = time.Now()
 	}
 	return t.time - time.Since(t.moved[base])
