@@ -201,7 +201,7 @@ func (c choices) chooseReservation() *model.Address {
 // freeName returns the first numbered name of that kind which is not taken.
 func (in Input) freeName(taken model.Resources, kind model.Kind) string {
 	for n := 0; ; n++ {
-		if name := in.Spec.Base.Numbered(n); !taken.Has(model.Key{Kind: kind, Name: name}) {
+		if name := in.stem().Numbered(n); !taken.Has(model.Key{Kind: kind, Name: name}) {
 			return name
 		}
 	}

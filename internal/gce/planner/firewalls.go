@@ -23,7 +23,7 @@ func (c choices) buildFirewalls() []model.Firewall {
 	if c.check != (model.Key{}) {
 		firewalls = append(firewalls, c.buildProbeFirewall())
 	}
-	if key := c.Spec.Base.DenyFirewall(); c.wantsDenyFirewall() {
+	if key := c.stem().DenyFirewall(); c.wantsDenyFirewall() {
 		firewalls = append(firewalls, model.Firewall{
 			Name: key.Name, Description: model.FirewallDescription(c.Spec.Owner.Service, c.front.ip),
 			Denied: model.Traffic{model.AllProtocols: {model.EveryPort()}}, Sources: everyone(),
@@ -37,7 +37,7 @@ func (c choices) buildFirewalls() []model.Firewall {
 }
 
 func (c choices) buildTrafficFirewall() model.Firewall {
-	key := c.Spec.Base.TrafficFirewall()
+	key := c.stem().TrafficFirewall()
 	return model.Firewall{
 		Name: key.Name, Description: model.FirewallDescription(c.Spec.Owner.Service, c.front.ip),
 		Allowed: c.admitted, Sources: c.Spec.Sources, Destinations: c.destination(), Disabled: c.closed,
@@ -75,7 +75,7 @@ func (c choices) guardsIP(firewall model.Firewall) bool {
 }
 
 func (c choices) wantsDenyFirewall() bool {
-	live, exists := c.firewall(c.Spec.Base.DenyFirewall())
+	live, exists := c.firewall(c.stem().DenyFirewall())
 	wanted := !c.Spec.IsInternal() && (c.Config.DenyFirewalls || exists && !c.Config.RemoveDenyFirewalls)
 	// On a shared IP, the deny rule must not arrive before the other Services' allow rules beat it.
 	losers := model.All(c.live(), func(f model.Firewall) bool {
@@ -86,7 +86,7 @@ func (c choices) wantsDenyFirewall() bool {
 
 func (c choices) portsStillForwarded() []loadbalancer.Notice {
 	var notices []loadbalancer.Notice
-	live, _ := c.firewall(c.Spec.Base.TrafficFirewall())
+	live, _ := c.firewall(c.stem().TrafficFirewall())
 	for _, rule := range c.front.rules.keep {
 		closed := live.Allowed.Intersect(model.Forwarded(rule)).Without(c.admitted)
 		// A firewall that someone opened wide is drift, not a removed port.
@@ -110,7 +110,7 @@ func (t *transition) ensureFirewall(wanted model.Firewall, after ...stepID) *ste
 
 // switchTrafficFirewall switches ports, sources and IP in one write, once the rules for them exist.
 func (t *transition) switchTrafficFirewall() {
-	firewall, wanted := model.Find[model.Firewall](t.wanted, t.Spec.Base.TrafficFirewall())
+	firewall, wanted := model.Find[model.Firewall](t.wanted, t.stem().TrafficFirewall())
 	if !wanted {
 		return
 	}
@@ -126,7 +126,7 @@ func (t *transition) switchTrafficFirewall() {
 // narrowFirewalls takes away what only old nodes, ports and IPs needed.
 func (t *transition) narrowFirewalls() {
 	done, nodesFollowed := t.everythingSoFar(), slices.Collect(maps.Values(t.last))
-	for _, key := range []model.Key{t.Spec.Base.TrafficFirewall(), model.ProbeFirewall(t.check)} {
+	for _, key := range []model.Key{t.stem().TrafficFirewall(), t.probeFirewall()} {
 		firewall, wanted := model.Find[model.Firewall](t.wanted, key)
 		if !wanted {
 			continue
@@ -141,11 +141,11 @@ func (t *transition) narrowFirewalls() {
 }
 
 func (t *transition) ensureDenyFirewall() {
-	firewall, wanted := model.Find[model.Firewall](t.wanted, t.Spec.Base.DenyFirewall())
+	firewall, wanted := model.Find[model.Firewall](t.wanted, t.stem().DenyFirewall())
 	if !wanted {
 		return
 	}
-	allowRules := []model.Key{t.Spec.Base.TrafficFirewall(), model.ProbeFirewall(t.check)}
+	allowRules := []model.Key{t.stem().TrafficFirewall(), t.probeFirewall()}
 	allowRulesChange := len(stepsWhere(t.last, func(key model.Key) bool {
 		return slices.Contains(allowRules, key)
 	})) > 0

@@ -73,7 +73,7 @@ func (c choices) buildCheck() model.HealthCheck {
 }
 
 func (c choices) buildProbeFirewall() model.Firewall {
-	key := model.ProbeFirewall(c.check)
+	key := c.probeFirewall()
 	firewall := model.Firewall{
 		Name: key.Name, Allowed: model.Traffic{model.TCP: model.Singles(c.Spec.CheckPort)},
 		Sources: probeSources(), Tags: c.tagsFor(key), Priority: c.allowPriority(key),
@@ -106,7 +106,7 @@ func (t *transition) prepareProbes() {
 		// The check is created first and deleted last, so that a crash leaves no firewall without it.
 		create(t, check)
 	}
-	key := model.ProbeFirewall(t.check)
+	key := t.probeFirewall()
 	firewall, wanted := model.Find[model.Firewall](t.wanted, key)
 	switch old, found := t.firewall(key); {
 	case wanted && found:

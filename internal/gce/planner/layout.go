@@ -83,7 +83,7 @@ func (c choices) inTheWay(old model.ForwardingRule, rules layout) bool {
 	needsBackend := func(added model.ForwardingRule) bool {
 		return added.Internal && added.Target == old.Target && added.Protocol != old.Protocol
 	}
-	if old.Name == string(c.Spec.Base) || slices.ContainsFunc(rules.add, needsBackend) {
+	if old.Name == string(c.stem()) || slices.ContainsFunc(rules.add, needsBackend) {
 		return true
 	}
 	rulesOnIP := len(rules.keep) + len(rules.dropped()) + len(rules.add) + len(c.othersRulesOn(old.IP))
@@ -136,10 +136,10 @@ func (c choices) checkClashes(others []model.ForwardingRule) error {
 func (c choices) swappedAway() model.Traffic {
 	owed, has := model.Traffic{}, model.Forwarded(c.ownRules()...)
 	// A firewall still shows what its Service had once the rule has gone.
-	own, _ := c.firewall(c.Spec.Base.TrafficFirewall())
+	own, _ := c.firewall(c.stem().TrafficFirewall())
 	lacks, surplus := c.Spec.Traffic.Without(has), has.Union(own.Allowed).Without(c.Spec.Traffic)
 	for _, peer := range c.Observed.Peers[c.front.ip] {
-		firewall, _ := c.firewall(peer.Base.TrafficFirewall())
+		firewall, _ := c.firewall(peer.Base.Stem(c.Spec.Family).TrafficFirewall())
 		rules := model.All(c.live().Of(peer.Base), func(model.ForwardingRule) bool { return true })
 		cannotGo := func(rule model.ForwardingRule) bool { return rule.Forwards(lacks) && rule.Forwards(peer.Traffic) }
 		if peer.NeverInterrupts && slices.ContainsFunc(rules, cannotGo) {
@@ -203,7 +203,7 @@ func (c choices) exactLayout(usable []model.ForwardingRule, taken model.Traffic)
 			rules.keep = append(rules.keep, usable[at])
 		}
 	}
-	hasUsualName := func(rule model.ForwardingRule) bool { return rule.Name == string(c.Spec.Base) }
+	hasUsualName := func(rule model.ForwardingRule) bool { return rule.Name == string(c.stem()) }
 	if len(rules.add) == 0 && !slices.ContainsFunc(rules.keep, hasUsualName) {
 		first := rules.keep[0]
 		rules.keep, rules.add = rules.keep[1:], []model.ForwardingRule{c.newRule(first.Protocol, first.Ports)}

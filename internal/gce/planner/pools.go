@@ -103,7 +103,7 @@ func (t *transition) preparePool(key model.Key, members []model.VM, after ...ste
 		create(t, wanted, slices.Concat(after, t.stepsOn(t.check))...)
 	} else if pool.Check != wanted.Check {
 		// A pool holds one check. In between it has none, and sends to every member.
-		probed := t.stepsOn(t.check, model.ProbeFirewall(t.check))
+		probed := t.stepsOn(t.check, t.probeFirewall())
 		pool.Check = cloudapi.Link{}
 		update(t, model.DetachCheck, pool, probed...)
 		pool.Check = wanted.Check

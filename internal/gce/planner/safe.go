@@ -56,7 +56,7 @@ func (in Input) withClaimedBalancer() Input {
 
 // servingRule returns a rule that shows what the balancer is, or what its lost rule was.
 func (c choices) servingRule() (model.ForwardingRule, bool) {
-	firewall, _ := c.firewall(c.Spec.Base.TrafficFirewall())
+	firewall, _ := c.firewall(c.stem().TrafficFirewall())
 	rules := c.ownRules()
 	for _, ip := range []netip.Addr{model.IPOf(firewall), c.Spec.Published} {
 		if at := slices.IndexFunc(rules, func(rule model.ForwardingRule) bool { return rule.IP == ip }); at >= 0 {
@@ -109,7 +109,7 @@ func (c choices) mayOpen(wish Spec) bool { return c.Spec.IsInternal() || !wish.I
 // admittedPorts returns the wanted ports that the balancer has. While it lacks
 // some, the change of ports waits, and the old ones stay open.
 func (c choices) admittedPorts(wish Spec) model.Traffic {
-	live, _ := c.firewall(c.Spec.Base.TrafficFirewall())
+	live, _ := c.firewall(c.stem().TrafficFirewall())
 	forwarded := model.Forwarded(c.front.rules.keep...)
 	admitted := wish.Traffic.Intersect(live.Allowed)
 	if c.mayOpen(wish) {
@@ -131,7 +131,7 @@ func (c choices) admittedPorts(wish Spec) model.Traffic {
 
 // narrowSources keeps the sources that the firewall admits now and that are still wanted.
 func (c *choices) narrowSources(wish Spec) {
-	live, exists := c.firewall(c.Spec.Base.TrafficFirewall())
+	live, exists := c.firewall(c.stem().TrafficFirewall())
 	c.Spec.Sources = live.Sources
 	if wish.Sources != nil {
 		c.Spec.Sources = model.CommonPrefixes(wish.Sources, live.Sources)
@@ -165,7 +165,7 @@ func (c choices) repairRules(wish Spec) layout {
 	}
 	others := c.othersRulesOn(c.front.ip)
 	served := c.admitted.Union(model.Forwarded(rules.dropLast...))
-	if !c.live().Has(c.Spec.Base.TrafficFirewall()) && len(c.front.rules.keep) == 0 && c.Spec.Scheme == wish.Scheme {
+	if !c.live().Has(c.stem().TrafficFirewall()) && len(c.front.rules.keep) == 0 && c.Spec.Scheme == wish.Scheme {
 		served = wish.Traffic
 	}
 	taken := model.Forwarded(slices.Concat(rules.keep, others)...).Union(swapped)

@@ -10,7 +10,7 @@ import (
 
 // editsPorts tells a layout that carries out an edit from one that leaves the balancer as it was found.
 func (c choices) editsPorts(rules layout) bool {
-	firewall, _ := c.firewall(c.Spec.Base.TrafficFirewall())
+	firewall, _ := c.firewall(c.stem().TrafficFirewall())
 	closed := firewall.Allowed.Intersect(model.Forwarded(rules.keep...)).Without(c.Spec.Traffic)
 	// A firewall that someone opened wide is drift, not a removed port.
 	openedWide := slices.ContainsFunc(closed.Protocols(), func(p model.Protocol) bool {

@@ -12,8 +12,8 @@ func (c choices) checkTags() error {
 	if c.Config.UnmanagedFirewalls {
 		return nil
 	}
-	traffic := c.Spec.Base.TrafficFirewall()
-	for _, key := range []model.Key{traffic, model.ProbeFirewall(c.check)} {
+	traffic := c.stem().TrafficFirewall()
+	for _, key := range []model.Key{traffic, c.probeFirewall()} {
 		if cut := c.cutOffBy(key); len(cut) > 0 {
 			return loadbalancer.Refusef(loadbalancer.ReasonNoNodeTags,
 				"node-tags %v in gce.conf would make firewall %s cut off %d nodes (%s): correct it, or tag their VMs",
@@ -37,7 +37,7 @@ func (in Input) tagsSelectNoNode() bool {
 
 // firewallAdmitsNoNode reports whether the eligible nodes have neither the configured tags nor the live ones.
 func (in Input) firewallAdmitsNoNode() bool {
-	live, _ := in.firewall(in.Spec.Base.TrafficFirewall())
+	live, _ := in.firewall(in.stem().TrafficFirewall())
 	admitted := func(vm model.VM) bool {
 		return !model.Contains(in.Nodes.unselected, vm) || in.Nodes.nodes[vm].hasAny(live.Tags)
 	}
@@ -72,8 +72,8 @@ func (c choices) tagsFor(key model.Key) []string {
 		return live.Tags
 	case len(live.Tags) == 0 && (len(c.Nodes.Tags) == 0 || c.tagsSelectNoNode()):
 		// The nodes give no usable tag, but the Service's other firewall has some that work.
-		traffic, _ := c.firewall(c.Spec.Base.TrafficFirewall())
-		probes, _ := c.firewall(model.ProbeFirewall(c.check))
+		traffic, _ := c.firewall(c.stem().TrafficFirewall())
+		probes, _ := c.firewall(c.probeFirewall())
 		return model.Set(traffic.Tags, probes.Tags)
 	case c.Nodes.complete() && c.retryAfter() == 0:
 		return c.Nodes.Tags
@@ -94,7 +94,7 @@ func (t *transition) withOldTags(firewall model.Firewall) model.Firewall {
 
 // admitNewNodes adds the tags of nodes that are about to get traffic.
 func (t *transition) admitNewNodes() {
-	for _, key := range []model.Key{t.Spec.Base.TrafficFirewall(), model.ProbeFirewall(t.check)} {
+	for _, key := range []model.Key{t.stem().TrafficFirewall(), t.probeFirewall()} {
 		firewall, _ := model.Find[model.Firewall](t.state, key)
 		wanted, _ := model.Find[model.Firewall](t.wanted, key)
 		lacksTags := len(firewall.Tags) > 0 && len(model.Without(wanted.Tags, firewall.Tags)) > 0

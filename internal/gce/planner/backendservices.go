@@ -80,7 +80,7 @@ func (backendServices) build(c choices, wanted model.Resources) {
 
 func (backendServices) prepare(t *transition) {
 	groups := t.fillGroups()
-	ready := slices.Concat(t.stepsOn(groups...), t.stepsOn(t.check, model.ProbeFirewall(t.check)))
+	ready := slices.Concat(t.stepsOn(groups...), t.stepsOn(t.check, t.probeFirewall()))
 	for _, key := range t.targets {
 		backend, _ := model.Find[model.BackendService](t.wanted, key)
 		live, exists := model.Find[model.BackendService](t.state, key)
