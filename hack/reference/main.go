@@ -51,6 +51,8 @@ func sections(ctx context.Context) []section {
 			func() ([]row, error) { return metrics("provider/gce") }},
 		{"Metrics of the controller on bare metal", "", metricColumns,
 			func() ([]row, error) { return metrics("provider/metal/internal") }},
+		{"Metrics of an observer", "", metricColumns,
+			func() ([]row, error) { return metrics("provider/internal/observe") }},
 		{"Metrics of the agent", "", metricColumns,
 			func() ([]row, error) { return metrics("provider/metal/agent") }},
 		{"Flags of cloud-controller-manager",

@@ -29,7 +29,7 @@ var ErrReadOnly = errors.New("--" + flagName + " sends no write")
 func Flag(flags *cliflag.NamedFlagSets) (enabled func() bool) {
 	set := flags.FlagSet("Holdfast")
 	if set.Lookup(flagName) == nil {
-		set.Bool(flagName, false, "Write nothing to the cloud or the cluster, and take no lease. "+
+		set.Bool(flagName, false, "On either provider, write nothing to the cloud or the cluster, and take no lease. "+
 			"The log and the metrics say what the controller would do.")
 	}
 	return func() bool {
