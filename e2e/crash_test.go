@@ -11,6 +11,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/holdfast-lb/holdfast/e2e/internal/controlplane"
 	"github.com/holdfast-lb/holdfast/e2e/internal/gce"
 	"github.com/holdfast-lb/holdfast/e2e/internal/manager"
 	"github.com/holdfast-lb/holdfast/fake"
@@ -78,14 +79,19 @@ func (c *crash) stopObserving() {
 	c.Cloud.Settle()
 }
 
-// ensuredAgain returns a check that the current process has finished one more sync.
-func (c *crash) ensuredAgain(t *testing.T) func() error {
-	before, ctx := c.count(t, manager.Ensured()), bounded(t)
+// ensuredAgain returns a check that the current process has finished one more sync,
+// and also the writes that wait for the settle time.
+func (c *crash) ensuredAgain(t *testing.T, name string) func() error {
+	before, ctx := c.count(t, manager.EnsureCalls()), bounded(t)
 	return func() error {
-		count, err := c.controller.Count(ctx, manager.Ensured())
-		if err == nil && count == before {
+		count, err := c.controller.Count(ctx, manager.EnsureCalls())
+		if err != nil {
+			return err
+		}
+		if count == before {
 			return errors.New("the Service has not been synced")
 		}
+		_, err = controlplane.ServedIP(c.get(t, name))
 		return err
 	}
 }
@@ -115,7 +121,7 @@ func (c *crash) cleanUp(t *testing.T, b balancer) {
 func TestKilledWhileCreating(t *testing.T) {
 	sweep(t, func(t *testing.T, c *crash) {
 		var firstIP atomic.Pointer[string]
-		c.interrupt(t, func() { c.create(t, "web") }, c.ensuredAgain(t), func(fake.Call) {
+		c.interrupt(t, func() { c.create(t, "web") }, c.ensuredAgain(t, "web"), func(fake.Call) {
 			for _, address := range c.Cloud.Dump().Addresses {
 				firstIP.CompareAndSwap(nil, &address.Address)
 			}
@@ -136,13 +142,14 @@ func TestKilledWhileChangingAffinity(t *testing.T) {
 		b := c.serve(t, "web")
 		traffic, rule := probe(t, b.targets()...), c.rule(t, b)
 		change := func() { c.update(t, b.Name, affinity(v1.ServiceAffinityClientIP)) }
-		c.interrupt(t, change, c.ensuredAgain(t), func(call fake.Call) {
+		c.interrupt(t, change, c.ensuredAgain(t, b.Name), func(call fake.Call) {
 			if _, err := c.Cloud.Route(gce.Flow(b.ip, tcp(80))); err != nil {
 				t.Errorf("port 80 is dark after %s: %v", call.Method, err)
 			}
 		})
 
-		must(t, c.controller.AwaitCount(bounded(t), manager.Ensured(), 1))
+		must(t, c.controller.AwaitCount(bounded(t), manager.EnsureCalls(), 1))
+		c.awaitServed(t, b.Name)
 		c.hasAffinity("CLIENT_IP")(t, b)
 		c.wantSameFront(t, b, rule.Id)
 		c.wantWhole(t)

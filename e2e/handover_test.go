@@ -7,6 +7,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -94,6 +95,26 @@ func TestSIGTERMHandsTheLeaseOver(t *testing.T) {
 			return err
 		})
 	})
+}
+
+// With the default flags a standby tries for the lease every 2 to 4.4 s, which is most of the time.
+func TestASuccessorServesWithinSixSeconds(t *testing.T) {
+	const limit = 6 * time.Second
+	r := newRig(t, gce.Options{Nodes: 1})
+	r.startElected(t)
+	leader := r.controller
+	r.serve(t, "first")
+	r.startStandby(t)
+
+	began := time.Now()
+	must(t, leader.Signal(syscall.SIGTERM))
+	<-leader.Done()
+	r.serve(t, "second")
+	took := time.Since(began)
+	t.Logf("The successor served a new Service %.1f s after the signal", took.Seconds())
+	if took > limit {
+		t.Errorf("that is more than %s", limit)
+	}
 }
 
 func (r *rig) startStandby(t *testing.T, flags ...string) {

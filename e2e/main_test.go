@@ -55,7 +55,9 @@ func program(t *testing.T, name string) string {
 		t.Skip(err)
 	}
 	// go test reuses a result until a file that the test has looked at changes.
-	for _, sources := range []string{"../cmd", "../loadbalancer", "../provider", "cmd", "internal/conformance"} {
+	for _, sources := range []string{
+		"../cmd", "../internal", "../loadbalancer", "../provider", "cmd", "internal/conformance",
+	} {
 		must(t, filepath.WalkDir(sources, func(_ string, _ fs.DirEntry, err error) error { return err }))
 	}
 	return filepath.Join(programDir, name)

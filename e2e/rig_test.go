@@ -185,10 +185,9 @@ func (r *rig) update(t *testing.T, name string, apply edit) {
 // updateAndSync edits a Service, and waits until the controller has carried that out.
 func (r *rig) updateAndSync(t *testing.T, name string, apply edit) {
 	t.Helper()
-	synced := manager.Series{Name: "holdfast_syncs_total", Labels: map[string]string{"trigger": "ensure"}}
-	before := r.count(t, synced)
+	before := r.count(t, manager.EnsureCalls())
 	r.update(t, name, apply)
-	must(t, r.controller.AwaitCount(bounded(t), synced, before+1))
+	must(t, r.controller.AwaitCount(bounded(t), manager.EnsureCalls(), before+1))
 	r.awaitCondition(t, name, metav1.ConditionTrue, loadbalancer.ReasonInSync)
 }
 

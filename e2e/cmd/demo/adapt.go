@@ -35,6 +35,7 @@ func adaptService(saved *v1.Service, client netip.Addr) (*v1.Service, []string) 
 	}
 	for _, annotation := range []struct{ key, why string }{
 		{"networking.gke.io/internal-load-balancer-subnet", "the fake project has only its own subnetwork"},
+		{"networking.gke.io/load-balancer-ip-addresses", "the fake project has no reserved address"},
 		{"cloud.google.com/l4-rbs", "it would leave the Service to ingress-gce"},
 	} {
 		if _, found := service.Annotations[annotation.key]; found {

@@ -66,7 +66,8 @@ func (d *demo) perform(ctx context.Context, wanted manifest) error {
 
 func (d *demo) startController(ctx context.Context) error {
 	// With an election, the second process would only wait 15 s for the first one's lease.
-	started, err := d.cluster.Controllers.Start(ctx, "--leader-elect=false")
+	// The fake's traffic does not lag, so an edit under -keep need not wait the usual settle time.
+	started, err := d.cluster.Controllers.Start(ctx, "--leader-elect=false", "--cloud-settle-time=2s")
 	if err == nil {
 		d.controller = started
 	}

@@ -7,7 +7,9 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
+	"github.com/holdfast-lb/holdfast/internal/lbclass"
 	files "github.com/holdfast-lb/holdfast/provider/manifest"
 )
 
@@ -42,7 +44,7 @@ func (m *manifest) add(service *v1.Service) {
 	switch spec := service.Spec; {
 	case spec.Type != v1.ServiceTypeLoadBalancer:
 		m.skipped = append(m.skipped, fmt.Sprintf("Service %s (type %q)", service.Name, spec.Type))
-	case spec.LoadBalancerClass != nil:
+	case ptr.Deref(spec.LoadBalancerClass, lbclass.Default) != lbclass.Default:
 		m.skipped = append(m.skipped,
 			fmt.Sprintf("Service %s (whose loadBalancerClass names another controller)", service.Name))
 	default:

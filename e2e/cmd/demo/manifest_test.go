@@ -77,12 +77,13 @@ func TestAdaptService(t *testing.T) {
 	saved.ResourceVersion = "7"
 	saved.Annotations = map[string]string{
 		"networking.gke.io/internal-load-balancer-subnet": "db", "cloud.google.com/l4-rbs": "enabled", "team": "a",
+		"networking.gke.io/load-balancer-ip-addresses": "web",
 	}
 	client := netip.MustParseAddr("127.0.0.1")
 
 	got, changes := adaptService(saved, client)
 	if got.ResourceVersion != "" || got.Spec.ClusterIP != "" || got.Spec.LoadBalancerIP != "" ||
-		len(got.Annotations) != 1 || len(changes) != 4 {
+		len(got.Annotations) != 1 || len(changes) != 5 {
 		t.Errorf("got %v with the changes %q", got, changes)
 	}
 	if want := []string{"192.0.2.0/24", "127.0.0.1/32"}; !slices.Equal(got.Spec.LoadBalancerSourceRanges, want) {

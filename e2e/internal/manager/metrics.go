@@ -21,6 +21,11 @@ func Ensured() Series {
 	return Series{Name: "holdfast_syncs_total", Labels: map[string]string{"trigger": "ensure", "reason": "InSync"}}
 }
 
+// EnsureCalls is Ensured with any result. An edit whose leftovers wait for the settle time ends as Syncing.
+func EnsureCalls() Series {
+	return Series{Name: "holdfast_syncs_total", Labels: map[string]string{"trigger": "ensure"}}
+}
+
 // InSync counts the Services that the process has found or brought in sync.
 func InSync() Series {
 	return Series{Name: "holdfast_services", Labels: map[string]string{"reason": "InSync"}}
