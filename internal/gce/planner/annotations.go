@@ -55,9 +55,11 @@ const (
 	annotationIngressGCE = "cloud.google.com/l4-rbs"
 )
 
-// The names of a Service's pool and backend service, written under --enable-l4-lb-annotations.
+// The annotations that the controller writes.
 const (
-	AnnotationTargetPool     = "networking.gke.io/target-pool"
+	// AnnotationTargetPool is written under `--enable-l4-lb-annotations`, and names the Service's target pool.
+	AnnotationTargetPool = "networking.gke.io/target-pool"
+	// AnnotationBackendService is the same for its backend service.
 	AnnotationBackendService = "networking.gke.io/backend-service"
 )
 
