@@ -69,7 +69,7 @@ func (t *settler) filter(in planner.Input, result planner.Result) (filtered plan
 	defer t.mu.Unlock()
 	var held []loadbalancer.StepID
 	hold := func(wait time.Duration, ids ...loadbalancer.StepID) {
-		if wait <= 0 {
+		if wait <= 0 || len(ids) == 0 {
 			return
 		}
 		held = append(held, ids...)
@@ -79,6 +79,7 @@ func (t *settler) filter(in planner.Input, result planner.Result) (filtered plan
 	}
 	if leftovers := result.Leftovers(in); len(leftovers) > 0 {
 		hold(t.waitForTraffic(in.Spec.Base, result.Without(leftovers)), leftovers...)
+		hold(t.time, afterAMove(result, leftovers)...)
 	} else {
 		delete(t.moved, in.Spec.Base)
 	}
@@ -103,6 +104,15 @@ func (t *settler) waitForTraffic(base model.Base, runnable planner.Result) time.
 		t.moved[base] = time.Now()
 	}
 	return t.time - time.Since(t.moved[base])
+}
+
+// afterAMove returns the leftovers that come after a step which moves traffic, and whose wait has therefore not begun.
+// In a change of affinity, the rules move back only once the first leftover has gone.
+func afterAMove(result planner.Result, leftovers []loadbalancer.StepID) []loadbalancer.StepID {
+	move := slices.IndexFunc(result.Steps, planner.MovesTraffic)
+	return slices.DeleteFunc(slices.Clone(leftovers), func(id loadbalancer.StepID) bool {
+		return move < 0 || int(id) < move
+	})
 }
 
 // waitForSuccessors keeps the old members of a pool or group while all the others are new.
