@@ -63,6 +63,12 @@ const (
 	// ReasonRollbackUnsafe (Normal) marks an edit whose result the upstream provider would
 	// rebuild or trip over. Run holdfast plan --rollback before going back to it.
 	ReasonRollbackUnsafe Reason = "RollbackUnsafe"
+	// ReasonMoving (Normal) comes before a balancer moves to another backend. Google
+	// does not promise that open connections survive that.
+	ReasonMoving Reason = "Moving"
+	// ReasonFamilyClosed (Warning) says that the source ranges have no range of one of the
+	// Service's IP families, so that it admits no client. Add one, or drop the family.
+	ReasonFamilyClosed Reason = "FamilyClosed"
 	// ReasonLeftToIngressGCE (Warning) says that an annotation or a setting leaves the
 	// Service to ingress-gce, which has not taken it. Run ingress-gce, or remove the setting.
 	ReasonLeftToIngressGCE Reason = "LeftToIngressGCE"
@@ -139,7 +145,8 @@ const (
 func (r Reason) Warns() bool {
 	switch r {
 	case ReasonCreated, ReasonUpdated, ReasonDeleted, ReasonAwaited, ReasonAssigned, ReasonDriftRepaired,
-		ReasonInSync, ReasonSyncing, ReasonPortStillForwarded, ReasonPaused, ReasonServing, ReasonRollbackUnsafe:
+		ReasonInSync, ReasonSyncing, ReasonPortStillForwarded, ReasonPaused, ReasonServing, ReasonRollbackUnsafe,
+		ReasonMoving:
 		return false
 	default:
 		return true

@@ -50,6 +50,8 @@ type Config struct {
 	Services lbclass.Selector
 	// DefaultInterruptions is for Services without that annotation. Empty means Unavoidable.
 	DefaultInterruptions Interruptions
+	// DefaultBackend is for new Services without that annotation. Empty means Classic.
+	DefaultBackend Backend
 	// Paused stops every write for load balancers.
 	Paused bool
 	// RollbackSafe makes no shape that the upstream provider would rebuild or trip over.

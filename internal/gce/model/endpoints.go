@@ -2,6 +2,7 @@ package model
 
 import (
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"net/netip"
 
@@ -29,7 +30,7 @@ type EndpointGroup struct {
 	Subnetwork cloudapi.Link `diff:"subnetwork"`
 	// Members is sorted.
 	Members []VM `diff:"instances"`
-	// Unread says that the group has members that are not known. No list of groups shows them.
+	// Unread says that Members may be wrong. A list of groups shows only how many there are.
 	Unread bool
 	// IPs holds the members' IPs, as far as they are known.
 	IPs map[VM]netip.Addr
@@ -53,4 +54,28 @@ func ShowsEndpointGroups(resource Resource) bool {
 	backend, _ := resource.(BackendService)
 	kind := resource.Key().Kind
 	return kind == KindEndpointGroup || kind == KindRegionHealthCheck || backend.External || backend.Has(KindEndpointGroup)
+}
+
+// backendRecord is a backend service's description.
+type backendRecord struct {
+	Owner
+	Managed []string `json:"holdfast-lb.io/settings,omitempty"`
+}
+
+// ParseManaged returns the settings that a backend service's description records.
+func ParseManaged(description string) []string {
+	var record backendRecord
+	if json.Unmarshal([]byte(description), &record) != nil {
+		return nil
+	}
+	return Set(record.Managed)
+}
+
+// Record returns the backend service's description with its present Managed.
+func (b BackendService) Record() string {
+	if b.Description == "" && len(b.Managed) == 0 {
+		return ""
+	}
+	text, _ := json.Marshal(backendRecord{ParseOwner(b.Description), b.Managed}) //nolint:errchkjson // Strings encode.
+	return string(text)
 }

@@ -2,6 +2,7 @@ package model
 
 import (
 	"net/netip"
+	"strconv"
 	"strings"
 )
 
@@ -68,3 +69,33 @@ func FamilyOf(resource Resource) (family Family, single bool) {
 		return IPv4, false
 	}
 }
+
+// A Stem is what the names of one family's address, rules and firewalls are derived from.
+type Stem string
+
+// Stem returns the Base itself for IPv4.
+func (b Base) Stem(family Family) Stem {
+	if family == IPv6 {
+		return Stem(b + ipv6Suffix)
+	}
+	return Stem(b)
+}
+
+// Numbered returns the name of a first (0) or further rule or address.
+func (s Stem) Numbered(n int) string {
+	if n == 0 {
+		return string(s)
+	}
+	return string(s) + "-" + strconv.Itoa(n)
+}
+
+// TrafficFirewall admits clients.
+func (s Stem) TrafficFirewall() Key { return Key{Kind: KindFirewall, Name: "k8s-fw-" + string(s)} }
+
+// DenyFirewall closes the IP to everything else.
+func (s Stem) DenyFirewall() Key {
+	return Key{Kind: KindFirewall, Name: "k8s-fw-" + string(s) + "-deny"}
+}
+
+// ProbeFirewall admits the probes of the Service's regional check.
+func (s Stem) ProbeFirewall() Key { return Key{Kind: KindFirewall, Name: string(s) + "-probes"} }

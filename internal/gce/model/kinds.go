@@ -27,19 +27,29 @@ type kindInfo struct {
 // A nameForm is what stands before and after the Base in a name.
 type nameForm struct{ prefix, suffix string }
 
-// numbered is the suffix that stands for -1, -2 and so on.
-const numbered = "-N"
+const (
+	// numbered ends a suffix, and stands for -1, -2 and so on.
+	numbered = "-N"
+	// hashed is the suffix that stands for a dash and hashDigits hex digits.
+	hashed     = "-HASH"
+	hashDigits = 6
+)
+
+var frontEndNames = []nameForm{{}, {"", numbered}, {"", ipv6Suffix}, {"", ipv6Suffix + numbered}}
 
 var kinds = [...]kindInfo{
-	{KindAddress, regional, "addresses", []nameForm{{}, {"", numbered}}},
-	{KindForwardingRule, regional, "forwardingRules", []nameForm{{}, {"", numbered}}},
+	{KindAddress, regional, "addresses", frontEndNames},
+	{KindForwardingRule, regional, "forwardingRules", frontEndNames},
 	{KindTargetPool, regional, "targetPools", []nameForm{{}, {"", "-swap"}}},
-	{KindBackendService, regional, "backendServices", []nameForm{{}, {"", "-tcp"}, {"", "-udp"}}},
+	{KindBackendService, regional, "backendServices", []nameForm{{}, {"", "-tcp"}, {"", "-udp"}, {"", "-ext"}}},
 	{KindInstanceGroup, zonal, "instanceGroups", nil},
+	{KindEndpointGroup, zonal, "networkEndpointGroups", []nameForm{{"", hashed}}},
 	{KindHealthCheck, global, "healthChecks", []nameForm{{}}},
+	{KindRegionHealthCheck, regional, "healthChecks", []nameForm{{}}},
 	{KindHTTPHealthCheck, global, "httpHealthChecks", []nameForm{{}}},
 	{KindFirewall, inNetwork, "firewalls", []nameForm{
-		{}, {"", "-hc"}, {"k8s-fw-", ""}, {"k8s-fw-", "-deny"}, {"k8s-", "-http-hc"},
+		{}, {"", "-hc"}, {"k8s-fw-", ""}, {"k8s-fw-", "-deny"}, {"k8s-", "-http-hc"}, {"", "-probes"},
+		{"k8s-fw-", ipv6Suffix}, {"k8s-fw-", ipv6Suffix + "-deny"}, {"", ipv6Suffix + "-probes"},
 	}},
 }
 
@@ -53,10 +63,15 @@ func kindOf(kind Kind) kindInfo {
 }
 
 func (f nameForm) matches(suffix string) bool {
-	if f.suffix != numbered {
+	if f.suffix == hashed {
+		digits, dashed := strings.CutPrefix(suffix, "-")
+		return dashed && len(digits) == hashDigits && strings.Trim(digits, "0123456789abcdef") == ""
+	}
+	fixed, isNumbered := strings.CutSuffix(f.suffix, numbered)
+	if !isNumbered {
 		return suffix == f.suffix
 	}
-	digits, dashed := strings.CutPrefix(suffix, "-")
+	digits, dashed := strings.CutPrefix(suffix, fixed+"-")
 	return dashed && digits != "" && digits[0] != '0' && strings.Trim(digits, "0123456789") == ""
 }
 

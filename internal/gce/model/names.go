@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/netip"
 	"regexp"
-	"strconv"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
@@ -44,14 +43,6 @@ func isBase(text string) bool { return text[0] == 'a' && strings.Trim(text, "012
 // Key returns the key of the resource that has the Base itself as its name.
 func (b Base) Key(kind Kind) Key { return Key{Kind: kind, Name: string(b)} }
 
-// Numbered returns the name of a first (0) or further rule or address.
-func (b Base) Numbered(n int) string {
-	if n == 0 {
-		return string(b)
-	}
-	return string(b) + "-" + strconv.Itoa(n)
-}
-
 // SwapPool is the pool that serves while the usual one is replaced.
 func (b Base) SwapPool() Key { return Key{Kind: KindTargetPool, Name: string(b) + "-swap"} }
 
@@ -60,17 +51,11 @@ func (b Base) FurtherBackend(protocol Protocol) Key {
 	return Key{Kind: KindBackendService, Name: string(b) + "-" + strings.ToLower(string(protocol))}
 }
 
-// TrafficFirewall admits clients.
-func (b Base) TrafficFirewall() Key { return Key{Kind: KindFirewall, Name: "k8s-fw-" + string(b)} }
-
-// DenyFirewall closes the IP to everything else.
-func (b Base) DenyFirewall() Key {
-	return Key{Kind: KindFirewall, Name: "k8s-fw-" + string(b) + "-deny"}
-}
-
-// ProbeFirewall returns the firewall that admits a check's probes.
+// ProbeFirewall returns the firewall that admits a check's IPv4 probes.
 func ProbeFirewall(check Key) Key {
 	switch {
+	case check.Kind == KindRegionHealthCheck:
+		return Stem(check.Name).ProbeFirewall()
 	case check.Kind == KindHealthCheck:
 		return Key{Kind: KindFirewall, Name: check.Name + "-hc"}
 	case check.Base() == "":

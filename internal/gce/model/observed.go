@@ -5,6 +5,8 @@ import (
 	"net/netip"
 	"slices"
 	"time"
+
+	"github.com/holdfast-lb/holdfast/loadbalancer/gce/cloudapi"
 )
 
 // Resources is a set of resources.
@@ -67,19 +69,34 @@ type Observed struct {
 	DeniedTags []string
 	// SubnetRange is the wanted subnetwork's range, where it matters and can be read.
 	SubnetRange netip.Prefix
+	// IPv6Subnet is the subnetwork of a new IPv6 address, where that matters and can be read.
+	IPv6Subnet Subnet
 	// Healthy holds the serving pool's healthy members, where that matters.
 	Healthy []VM
 
-	// Unreadable holds the zones whose instance groups cannot be read or written now.
+	// Unreadable holds the zones whose groups cannot be read or written now.
 	Unreadable []string
 	// NeverRead holds those among them whose groups are not known at all.
 	NeverRead []string
 	// Busy holds the instance groups that have a long operation running, such as a drain.
 	Busy map[Key]bool
-	// EmptyFor says for how long each instance group without members has been seen so.
+	// EmptyFor says for how long each group without members has been seen so.
 	EmptyFor map[Key]time.Duration
 	// Rejected holds the VMs that the API has refused as members of a kind of resource, and why.
 	Rejected map[Kind]map[VM]string
+	// Draining holds the VMs that are being detached from each of the Service's endpoint
+	// groups. If an earlier process began that, the group is there without VMs.
+	Draining map[Key][]VM
+	// MoveRefused says that the API has refused an undocumented step for this Service.
+	MoveRefused bool
+}
+
+// Subnet is what a subnetwork has of IPv6.
+type Subnet struct {
+	Link cloudapi.Link
+	// Range is invalid without IPv6.
+	Range    netip.Prefix
+	Internal bool
 }
 
 // Peer is another Service on the same IP.
@@ -108,6 +125,7 @@ const (
 	AttachCheck
 	DetachCheck
 	AwaitHealth
+	SetLabels
 )
 
 // Action is a step as the executor sees it.
@@ -121,4 +139,6 @@ type Action struct {
 	Members []VM
 	// Guard, for the deletion of a shared resource, must still have no user.
 	Guard Key
+	// Undocumented marks a change of backend that the API may refuse. The other way to it interrupts traffic.
+	Undocumented bool
 }

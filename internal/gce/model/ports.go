@@ -17,6 +17,8 @@ const (
 	TCP          Protocol = "TCP"
 	UDP          Protocol = "UDP"
 	AllProtocols Protocol = "ALL"
+	// Unspecified is for a backend service that takes rules of any protocol.
+	Unspecified Protocol = "UNSPECIFIED"
 )
 
 // ParseProtocol accepts any letter case, and the numbers of TCP and UDP.

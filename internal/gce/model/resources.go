@@ -2,6 +2,7 @@ package model
 
 import (
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -21,12 +22,15 @@ const (
 	KindHealthCheck     Kind = "health check"
 	KindHTTPHealthCheck Kind = "HTTP health check"
 	KindFirewall        Kind = "firewall"
+
+	KindEndpointGroup     Kind = "endpoint group"
+	KindRegionHealthCheck Kind = "regional health check"
 )
 
 // Key identifies a resource within the cluster's project and region.
 type Key struct {
 	Kind Kind
-	// Zone is set for instance groups only.
+	// Zone is set for instance groups and endpoint groups only.
 	Zone string
 	Name string
 }
@@ -74,8 +78,9 @@ func (v VM) Name() string { return string(v[strings.IndexByte(string(v), '/')+1:
 
 // Address is a reserved IP.
 type Address struct {
-	Name  string
-	Owner Owner
+	Name   string
+	Owner  Owner
+	Family Family
 	// IP is invalid in an address for which the server is to choose one.
 	IP         netip.Addr `diff:"address"`
 	Internal   bool
@@ -91,8 +96,9 @@ type Address struct {
 
 // ForwardingRule is a forwarding rule.
 type ForwardingRule struct {
-	Name  string
-	Owner Owner
+	Name   string
+	Owner  Owner
+	Family Family
 	// IP is invalid in a rule that is to get an ephemeral one.
 	IP       netip.Addr `diff:"IPAddress"`
 	Protocol Protocol   `diff:"IPProtocol"`
@@ -102,9 +108,10 @@ type ForwardingRule struct {
 	// Target is a target pool or a backend service.
 	Target       cloudapi.Link `diff:"target"`
 	Internal     bool
-	Tier         Tier          `diff:"networkTier"`
-	Subnetwork   cloudapi.Link `diff:"subnetwork"`
-	GlobalAccess bool          `diff:"allowGlobalAccess"`
+	Tier         Tier              `diff:"networkTier"`
+	Subnetwork   cloudapi.Link     `diff:"subnetwork"`
+	GlobalAccess bool              `diff:"allowGlobalAccess"`
+	Labels       map[string]string `diff:"labels"`
 }
 
 // TargetPool is a target pool.
@@ -124,10 +131,25 @@ type BackendService struct {
 	Protocol    Protocol      `diff:"protocol"`
 	Affinity    Affinity      `diff:"sessionAffinity"`
 	Check       cloudapi.Link `diff:"healthChecks"`
-	// Groups holds the cluster's own groups, sorted. Others are not ours to manage.
-	Groups []Key `diff:"backends"`
-	// Draining is how long a removed member keeps its connections. The operator sets it.
-	Draining time.Duration
+	External    bool
+	// Groups holds the cluster's instance groups or the Service's endpoint groups,
+	// sorted. Others are not ours to manage, and HasOthers says that there are some.
+	Groups    []Key `diff:"backends"`
+	HasOthers bool
+	// Draining is how long a removed member keeps its connections.
+	Draining time.Duration `diff:"connectionDraining"`
+	Logging  bool          `diff:"logging"`
+	// SampleRate is zero without Logging.
+	SampleRate float64 `diff:"sampleRate"`
+	Weighted   bool    `diff:"weighted"`
+	PreferZone bool    `diff:"zonalAffinity"`
+	// Managed names the settings that the Service has asked for, sorted. The description records them.
+	Managed []string `diff:"settings"`
+}
+
+// Has reports whether the backend service has a group of that kind.
+func (b BackendService) Has(kind Kind) bool {
+	return slices.ContainsFunc(b.Groups, func(group Key) bool { return group.Kind == kind })
 }
 
 // InstanceGroup is an unmanaged instance group.
@@ -139,18 +161,18 @@ type InstanceGroup struct {
 	Members []VM `diff:"instances"`
 }
 
-// HealthCheck is a health check, from either collection.
+// HealthCheck is a health check, from any of the three collections.
 type HealthCheck struct {
-	Name        string
-	Legacy      bool
-	Description string `diff:"description"`
-	Type        string `diff:"type"`
-	Port        int64  `diff:"port"`
-	Path        string `diff:"requestPath"`
-	Interval    int64  `diff:"checkIntervalSec"`
-	Timeout     int64  `diff:"timeoutSec"`
-	Healthy     int64  `diff:"healthyThreshold"`
-	Unhealthy   int64  `diff:"unhealthyThreshold"`
+	Name             string
+	Legacy, Regional bool
+	Description      string `diff:"description"`
+	Type             string `diff:"type"`
+	Port             int64  `diff:"port"`
+	Path             string `diff:"requestPath"`
+	Interval         int64  `diff:"checkIntervalSec"`
+	Timeout          int64  `diff:"timeoutSec"`
+	Healthy          int64  `diff:"healthyThreshold"`
+	Unhealthy        int64  `diff:"unhealthyThreshold"`
 }
 
 // Firewall is a VPC firewall rule.
@@ -187,10 +209,14 @@ func (f Firewall) Key() Key { return Key{Kind: KindFirewall, Name: f.Name} }
 
 // Key implements Resource.
 func (c HealthCheck) Key() Key {
-	if c.Legacy {
+	switch {
+	case c.Legacy:
 		return Key{Kind: KindHTTPHealthCheck, Name: c.Name}
+	case c.Regional:
+		return Key{Kind: KindRegionHealthCheck, Name: c.Name}
+	default:
+		return Key{Kind: KindHealthCheck, Name: c.Name}
 	}
-	return Key{Kind: KindHealthCheck, Name: c.Name}
 }
 
 // Occupied reports whether something other than a forwarding rule has the IP.
@@ -206,6 +232,8 @@ func MembersOf(resource Resource) []VM {
 		return r.Members
 	case InstanceGroup:
 		return r.Members
+	case EndpointGroup:
+		return r.Members
 	default:
 		return nil
 	}
@@ -218,6 +246,9 @@ func WithMembers(resource Resource, members []VM) Resource {
 		r.Members = members
 		return r
 	case InstanceGroup:
+		r.Members = members
+		return r
+	case EndpointGroup:
 		r.Members = members
 		return r
 	default:
@@ -248,6 +279,8 @@ func OwnerOf(resource Resource) Owner {
 	case ForwardingRule:
 		return r.Owner
 	case TargetPool:
+		return r.Owner
+	case EndpointGroup:
 		return r.Owner
 	case BackendService:
 		return ParseOwner(r.Description)

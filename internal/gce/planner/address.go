@@ -96,6 +96,9 @@ func (c choices) frontEndOn(ip netip.Addr) frontEnd {
 	switch {
 	case !c.Spec.IsInternal():
 		front.tier, front.shareable = cmp.Or(front.tier, address.Tier, c.Spec.Tier, model.Premium), true
+		if c.Spec.Family == model.IPv6 {
+			front.subnetwork = cmp.Or(front.subnetwork, address.Subnetwork, c.IPv6Subnetwork())
+		}
 	case !c.Config.LegacyNetwork:
 		front.subnetwork = cmp.Or(front.subnetwork, address.Subnetwork, c.Spec.Subnetwork, c.Nodes.Subnetwork)
 		// An IP can be reserved for sharing only while nothing uses it.
@@ -129,10 +132,12 @@ func (c choices) leavesOnPurpose(ip netip.Addr) bool {
 }
 
 func (in Input) fits(internal bool, tier model.Tier, subnetwork cloudapi.Link) bool {
+	inSubnet := in.Spec.Subnetwork == cloudapi.Link{} || subnetwork == in.Spec.Subnetwork
 	if in.Spec.IsInternal() {
-		return internal && (in.Spec.Subnetwork == cloudapi.Link{} || subnetwork == in.Spec.Subnetwork)
+		return internal && inSubnet
 	}
-	return !internal && (in.Spec.Tier == "" || tier == in.Spec.Tier)
+	// Of external IPs only IPv6 ones have a subnetwork, and a promoted address may not show it.
+	return !internal && (in.Spec.Tier == "" || tier == in.Spec.Tier) && (inSubnet || subnetwork == cloudapi.Link{})
 }
 
 func (in Input) addressFits(a model.Address) bool { return in.fits(a.Internal, a.Tier, a.Subnetwork) }
@@ -192,6 +197,7 @@ func (c choices) chooseReservation() *model.Address {
 	}
 	return &model.Address{
 		Name: c.freeName(c.live(), model.KindAddress), Owner: c.Spec.Owner, IP: c.front.ip, Tier: c.front.tier,
+		Family:     c.Spec.Family,
 		Internal:   c.Spec.IsInternal(),
 		Subnetwork: c.front.subnetwork,
 		Shareable:  c.Spec.IsInternal() && c.front.shareable,
@@ -200,7 +206,13 @@ func (c choices) chooseReservation() *model.Address {
 
 // freeName returns the first numbered name of that kind which is not taken.
 func (in Input) freeName(taken model.Resources, kind model.Kind) string {
-	for n := 0; ; n++ {
+	first := 0
+	if kind == model.KindForwardingRule && in.Spec.usualTarget() == in.Spec.Base.ExternalBackend() &&
+		in.Spec.Family == model.IPv4 {
+		// ingress-gce takes a Service whose rule has the usual name and an external backend service.
+		first = 1
+	}
+	for n := first; ; n++ {
 		if name := in.stem().Numbered(n); !taken.Has(model.Key{Kind: kind, Name: name}) {
 			return name
 		}
@@ -245,6 +257,6 @@ func (t *transition) reserveIPs() {
 func (t *transition) holdIP(rule model.ForwardingRule) *step {
 	return create(t, model.Address{
 		Name: t.freeName(t.state, model.KindAddress), Owner: t.Spec.Owner, IP: rule.IP, Internal: rule.Internal,
-		Tier: rule.Tier, Subnetwork: rule.Subnetwork,
+		Tier: rule.Tier, Subnetwork: rule.Subnetwork, Family: rule.Family,
 	}, t.stepsOnKinds(model.KindAddress)...)
 }

@@ -28,8 +28,34 @@ const (
 	// annotationExclusiveAddress reserves a new internal IP without the purpose
 	// SHARED_LOADBALANCER_VIP while it is `true`. Such an IP carries one forwarding rule.
 	annotationExclusiveAddress = "holdfast-lb.io/exclusive-address"
-	// annotationAddresses names a reserved address of the region, and goes before `spec.loadBalancerIP`.
-	// It moves a Service that has another IP only if that Service allows interruptions.
+	// annotationBackend is `endpoint-groups` for a backend service on network endpoint groups, or `classic`
+	// for the upstream provider's shape. Setting it moves a live balancer; removing it does not.
+	annotationBackend = "holdfast-lb.io/backend"
+	// annotationDraining is how long a node that leaves its endpoint group keeps its connections:
+	// 0 to 3600 seconds, and 30 by default.
+	annotationDraining = "holdfast-lb.io/connection-draining"
+	// annotationCheckInterval is the time between probes of endpoint groups: 1 to 300 seconds, and 3 by default.
+	annotationCheckInterval = "holdfast-lb.io/health-check-interval"
+	// annotationCheckTimeout is how long such a probe may take: at most the interval, and 1 second by default.
+	annotationCheckTimeout = "holdfast-lb.io/health-check-timeout"
+	// annotationHealthyThreshold is how many good probes make an endpoint healthy: 1 to 10, and 1 by default.
+	annotationHealthyThreshold = "holdfast-lb.io/health-check-healthy-threshold"
+	// annotationUnhealthyThreshold is how many failed probes make it unhealthy: 1 to 10, and 2 by default.
+	annotationUnhealthyThreshold = "holdfast-lb.io/health-check-unhealthy-threshold"
+	// annotationLogging turns the logging of connections to endpoint groups on with `true`, or off with `false`.
+	annotationLogging = "holdfast-lb.io/logging"
+	// annotationSampleRate is the share of connections that is logged: 0 to 1, and 1 by default.
+	annotationSampleRate = "holdfast-lb.io/logging-sample-rate"
+	// annotationLabels puts labels on the forwarding rules of a balancer on endpoint groups, as in `team=web,env=prod`.
+	annotationLabels = "holdfast-lb.io/forwarding-rule-labels"
+	// annotationIPv6Subnet names the subnetwork of the IPv6 address, whose IPv6 access type
+	// must be the balancer's. Changing it changes that address.
+	annotationIPv6Subnet = "holdfast-lb.io/ipv6-subnet"
+	// annotationWeighted, with `pods-per-node`, gives each node traffic in proportion to its pods.
+	// It needs an external balancer on endpoint groups, and policy Local.
+	annotationWeighted = "networking.gke.io/weighted-load-balancing"
+	// annotationAddresses names a reserved address of the region for each IP family, and goes before
+	// `spec.loadBalancerIP`. It moves a Service that has another IP only if that Service allows interruptions.
 	annotationAddresses = "networking.gke.io/load-balancer-ip-addresses"
 	// annotationType selects an internal balancer with `Internal` or `internal`.
 	annotationType = "networking.gke.io/load-balancer-type"
@@ -106,9 +132,9 @@ func (s *Spec) readSwitch(annotations map[string]string, key string) bool {
 }
 
 // plain strips the letter case, blanks and quotes that people leave on a value.
-func plain(value string) string {
-	return strings.ToLower(strings.Trim(value, " \t\r\n\"'\ufeff"))
-}
+func plain(value string) string { return strings.ToLower(strings.Trim(value, decoration)) }
+
+const decoration = " \t\r\n\"'\ufeff"
 
 func (s *Spec) readType(annotations map[string]string) {
 	key := annotationType
@@ -171,22 +197,44 @@ func (s *Spec) readInternalAnnotations(cfg model.Config, annotations map[string]
 		}
 		return nil
 	}
-	s.GlobalAccess, s.Subnetwork = global, cfg.Subnetwork
-	if name == "" {
+	var err error
+	s.GlobalAccess = global
+	s.Subnetwork, err = readSubnet(cfg, annotations, annotationSubnet, cfg.Subnetwork)
+	return err
+}
+
+// readIPv6Subnet comes after the internal annotations, whose subnetwork is the default.
+func (s *Spec) readIPv6Subnet(cfg model.Config, annotations map[string]string) (err error) {
+	if !s.Has(model.IPv6) {
+		if plain(annotations[annotationIPv6Subnet]) != "" {
+			s.ignore("annotation %s has no effect unless spec.ipFamilies has IPv6", annotationIPv6Subnet)
+		}
 		return nil
 	}
-	s.Subnetwork = cloudapi.Link{
+	s.IPv6.Subnetwork, err = readSubnet(cfg, annotations, annotationIPv6Subnet, s.Subnetwork)
+	return err
+}
+
+// readSubnet reads a subnetwork's name or link.
+func readSubnet(
+	cfg model.Config, annotations map[string]string, key string, byDefault cloudapi.Link,
+) (cloudapi.Link, error) {
+	name := plain(annotations[key])
+	if name == "" {
+		return byDefault, nil
+	}
+	subnet := cloudapi.Link{
 		Project: cfg.Network.Project, Scope: "regions/" + cfg.Region, Collection: "subnetworks", Name: name,
 	}
 	if link, err := cloudapi.ParseLink(name); err == nil {
-		s.Subnetwork.Name = link.Name
-		if link == s.Subnetwork {
-			return nil
+		subnet.Name = link.Name
+		if link == subnet {
+			return subnet, nil
 		}
 	}
 	if len(validation.IsDNS1035Label(name)) > 0 {
-		return invalid("annotation %s is %q: write the name of a subnetwork of project %s in %s",
-			annotationSubnet, annotations[annotationSubnet], cfg.Network.Project, cfg.Region)
+		return subnet, invalid("annotation %s is %q: write the name of a subnetwork of project %s in %s",
+			key, annotations[key], cfg.Network.Project, cfg.Region)
 	}
-	return nil
+	return subnet, nil
 }

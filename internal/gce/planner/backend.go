@@ -15,6 +15,9 @@ import (
 func (s *Spec) WithBackend(cfg model.Config, live model.Resources) Spec {
 	spec, forNew := *s, cmp.Or(cfg.DefaultBackend, model.Classic)
 	switch {
+	case s.Base == "":
+		// The Spec is for the shared resources, which only classic balancers have.
+		return spec
 	case cfg.RollbackSafe, cfg.LegacyNetwork:
 		forNew = model.Classic
 	case s.Has(model.IPv6):
@@ -55,6 +58,8 @@ func backendOf(cfg model.Config, rule model.ForwardingRule, live model.Resources
 	switch {
 	case key.Kind == model.KindTargetPool, backend.Has(model.KindInstanceGroup):
 		return model.Classic
+	case key == rule.Key().Base().ExternalBackend():
+		return model.EndpointGroups
 	case key.Base() == rule.Key().Base() && model.ShowsEndpointGroups(backend):
 		return model.EndpointGroups
 	default:
@@ -64,10 +69,19 @@ func backendOf(cfg model.Config, rule model.ForwardingRule, live model.Resources
 
 // changesBackend reports whether some of the Service's traffic goes to the other backend now.
 func (in Input) changesBackend() bool {
-	live := in.everything()
-	return len(model.All(live, func(rule model.ForwardingRule) bool {
-		return in.owns(rule) && cmp.Or(backendOf(in.Config, rule, live), in.Spec.Backend) != in.Spec.Backend
-	})) > 0
+	return len(model.All(in.everything(), in.leadsToOtherBackend)) > 0
+}
+
+func (in Input) leadsToOtherBackend(rule model.ForwardingRule) bool {
+	return in.owns(rule) && cmp.Or(backendOf(in.Config, rule, in.live()), in.Spec.Backend) != in.Spec.Backend
+}
+
+func checkBackendName(annotations map[string]string) error {
+	if named := model.Backend(plain(annotations[annotationBackend])); named != "" && !named.Valid() {
+		return invalid("annotation %s is %q: write %s or %s",
+			annotationBackend, annotations[annotationBackend], model.EndpointGroups, model.Classic)
+	}
+	return nil
 }
 
 // withSettledBackend also leaves out of the Spec what its backend cannot do.
@@ -84,6 +98,9 @@ func (in Input) withSettledBackend() Input {
 	default:
 		spec.ignoreAll(spec.Settings.annotations(), "has no effect with backend classic: "+optIn)
 		spec.Settings = Settings{}
+		if spec.admitsNobody() {
+			spec.Sources = nil
+		}
 	}
 	in.Spec = spec
 	return in
@@ -95,7 +112,14 @@ const optIn = "set annotation " + annotationBackend + " to " + string(model.Endp
 func (in *Input) checkBackend() error {
 	spec := &in.Spec
 	isIPv6 := func(rule model.ForwardingRule) bool { return rule.Family == model.IPv6 }
+	mixed := model.All(in.live(), func(backend model.BackendService) bool {
+		return in.owns(backend) && backend.HasOthers && in.hasOtherGroups(backend)
+	})
 	switch {
+	case len(mixed) > 0 && spec.IsInternal():
+		return loadbalancer.Refusef(loadbalancer.ReasonForeignTarget,
+			"backend service %s has groups that someone else has added, and cannot mix kinds of group: "+
+				"remove those, or undo the change of annotation %s", mixed[0].Name, annotationBackend)
 	case spec.UsesEndpointGroups():
 		return in.checkEndpointGroups()
 	case !spec.Has(model.IPv6):
@@ -105,6 +129,8 @@ func (in *Input) checkBackend() error {
 		return invalid("spec.ipFamilies has only IPv6, which backend %s cannot carry: %s", model.Classic, optIn)
 	case spec.IPv6.Requested.IsValid():
 		return invalid("spec.loadBalancerIP is an IPv6 address, which backend %s cannot carry: %s", model.Classic, optIn)
+	case spec.Sources == nil:
+		return noRange("the list of source ranges", model.IPv4.String())
 	default:
 		spec.Families = []model.Family{model.IPv4}
 		spec.ignore("spec.ipFamilies has IPv6, which is ignored because backend %s is IPv4 only: %s", model.Classic, optIn)
@@ -120,6 +146,11 @@ func (in Input) checkEndpointGroups() error {
 	case in.Spec.Has(model.IPv6) && in.Spec.Tier == model.Standard:
 		return invalid("GCE has IPv6 balancers in tier Premium only: remove annotation %s, "+
 			"or take IPv6 out of spec.ipFamilies", annotationTier)
+	case in.Spec.Local && in.Endpoints.Problem != "" && in.changesBackend():
+		// Until the first probes, the new backend service would also send to the nodes without a pod.
+		return loadbalancer.Refusef(loadbalancer.ReasonPermissionDenied,
+			"a Service with policy Local cannot move to backend %s without its EndpointSlices: %s",
+			model.EndpointGroups, in.Endpoints.Problem)
 	case in.Config.RollbackSafe && in.beginsEndpointGroups():
 		return loadbalancer.Refusef(loadbalancer.ReasonRollbackRefused,
 			"the upstream provider cannot take over backend %s, and gce.conf sets rollback-safe: "+
@@ -136,7 +167,7 @@ func (in Input) beginsEndpointGroups() bool {
 	})
 }
 
-// backendNotices says what a change of backend does not promise.
+// backendNotices says what the backend, or a change of it, does not promise.
 func (in Input) backendNotices() []loadbalancer.Notice {
 	var notices []loadbalancer.Notice
 	if in.beginsEndpointGroups() {
@@ -144,12 +175,17 @@ func (in Input) backendNotices() []loadbalancer.Notice {
 			"The upstream provider cannot take over backend %s. Before going back to it, run holdfast plan --rollback",
 			model.EndpointGroups))
 	}
+	if in.Spec.UsesEndpointGroups() && in.Spec.Local && in.Endpoints.Problem != "" {
+		notices = append(notices, loadbalancer.Noticef(loadbalancer.ReasonPermissionDenied,
+			"Every node is a member, because the EndpointSlices cannot be read: %s", in.Endpoints.Problem))
+	}
 	if !in.changesBackend() {
 		return notices
 	}
 	move := loadbalancer.Noticef(loadbalancer.ReasonMoving,
 		"The balancer moves to backend %s. Google does not promise that open connections survive that", in.Spec.Backend)
-	if in.Spec.UsesEndpointGroups() && !in.Spec.IsInternal() {
+	hasUpstreamsName := in.live().Has(in.Spec.Base.Key(model.KindForwardingRule))
+	if in.Spec.UsesEndpointGroups() && !in.Spec.IsInternal() && hasUpstreamsName {
 		move.Message += ". If ingress-gce runs with --run-l4-netlb-controller, it will take this Service for its own"
 	}
 	return append(notices, move)

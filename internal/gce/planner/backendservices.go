@@ -6,7 +6,7 @@ import (
 	"github.com/holdfast-lb/holdfast/internal/gce/model"
 )
 
-// backendServices is the targetKind of internal balancers.
+// backendServices is the targetKind of classic internal balancers.
 type backendServices struct{}
 
 // acceptsBackend reports whether an internal rule may stay on its backend
@@ -19,7 +19,7 @@ func (in Input) acceptsBackend(rule model.ForwardingRule) bool {
 	case key == in.Spec.Base.Key(model.KindBackendService):
 		return true
 	default:
-		exact := in.Spec.Interruptions == Allowed && len(in.Spec.Traffic) == 1
+		exact := in.Spec.Interruptions == Allowed && len(in.Spec.Traffic) == 1 && !in.Spec.UsesEndpointGroups()
 		return !exact && key == in.Spec.Base.FurtherBackend(rule.Protocol)
 	}
 }
@@ -73,34 +73,15 @@ func (backendServices) build(c choices, wanted model.Resources) {
 		}
 		backend.Name, backend.Protocol = key.Name, rule.Protocol
 		backend.Affinity, backend.Check = c.Spec.Affinity, c.checkLink()
+		if c.hasOtherGroups(backend) {
+			backend.Groups = nil
+		}
 		backend.Groups = c.groupsFor(backend, groups)
-		wanted.Add(backend)
+		wanted.Add(c.withSettings(backend))
 	}
 }
 
-func (backendServices) prepare(t *transition) {
-	groups := t.fillGroups()
-	ready := slices.Concat(t.stepsOn(groups...), t.stepsOn(t.check, t.probeFirewall()))
-	for _, key := range t.targets {
-		backend, _ := model.Find[model.BackendService](t.wanted, key)
-		live, exists := model.Find[model.BackendService](t.state, key)
-		if exists {
-			backend.Protocol, backend.Groups = live.Protocol, model.KeySet(backend.Groups, live.Groups)
-		}
-		onlyGroups := exists && live.Affinity == backend.Affinity && live.Check == backend.Check
-		// A group must exist before it is attached, even where nothing waits for its members.
-		var created []stepID
-		for id, s := range t.steps {
-			group := s.Action.Resource.Key()
-			if s.Action.Op == model.Insert && slices.Contains(backend.Groups, group) && len(t.stepsOn(group)) == 0 {
-				created = append(created, stepID(id))
-			}
-		}
-		t.optionally(onlyGroups && t.hasStayingMember(live.Groups), func() {
-			ensure(t, backend, slices.Concat(ready, created)...)
-		})
-	}
-}
+func (backendServices) prepare(t *transition) { t.prepareBackends(t.fillGroups()) }
 
 // finish removes nodes from their groups, and only then detaches the empty
 // ones: leaving a group drains connections, and detaching it cuts them.
@@ -111,19 +92,8 @@ func (backendServices) finish(t *transition) {
 			t.groupMembers = append(t.groupMembers, t.removeMembers(group.Key(), group.Members, added...)...)
 		}
 		for _, key := range t.targets {
-			wanted, _ := model.Find[model.BackendService](t.wanted, key)
-			backend, _ := model.Find[model.BackendService](t.state, key)
-			detached := func(group model.Key) bool {
-				return slices.Contains(backend.Groups, group) && !slices.Contains(wanted.Groups, group)
-			}
-			after := stepsWhere(t.last, detached)
-			if slices.ContainsFunc(backend.Groups, func(g model.Key) bool { return t.isExternal(g) && detached(g) }) {
-				// An external group is not emptied, so nothing else makes it wait for the new members.
-				after = append(after, added...)
-			}
-			backend.Groups = wanted.Groups
-			patch(t, backend, after...)
+			t.finishBackend(key, added...)
 		}
 	})
-	t.narrowFirewalls()
+	t.eachFront(t.narrowFirewalls)
 }

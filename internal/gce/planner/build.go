@@ -7,13 +7,20 @@ import (
 )
 
 // build returns the Service's resources as they should be at rest, with the shared ones that it uses.
-func build(c choices) model.Resources {
+func build(fronts []choices) model.Resources {
 	wanted := model.Resources{}
+	for _, c := range fronts {
+		c.buildFrontEnd(wanted)
+	}
+	c := fronts[0]
 	if c.check != (model.Key{}) {
 		wanted.Add(c.buildCheck())
 	}
 	c.targetKind().build(c, wanted)
+	return wanted
+}
 
+func (c choices) buildFrontEnd(wanted model.Resources) {
 	if c.front.reserve != nil {
 		wanted.Add(*c.front.reserve)
 	}
@@ -21,12 +28,11 @@ func build(c choices) model.Resources {
 		if rule.Internal {
 			rule.GlobalAccess = c.Spec.GlobalAccess
 		} else if !c.hasForeignTarget(rule) {
-			rule.Target = c.Config.Link(c.Spec.Base.Key(model.KindTargetPool))
+			rule.Target = c.Config.Link(c.Spec.usualTarget())
 		}
 		wanted.Add(rule)
 	}
 	for _, firewall := range c.buildFirewalls() {
 		wanted.Add(firewall)
 	}
-	return wanted
 }

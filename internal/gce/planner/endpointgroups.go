@@ -40,7 +40,9 @@ func (in Input) Version() uint64 {
 
 // followsPods reports whether the members are the nodes that have pods. If those are not
 // known, any node can be one, and the health check finds the pods as it does for a pool.
-func (in Input) followsPods() bool { return in.Spec.Local && in.Endpoints.Known }
+func (in Input) followsPods() bool {
+	return in.Spec.UsesEndpointGroups() && in.Spec.Local && in.Endpoints.Known
+}
 
 // HasPod reports whether a VM's node has an endpoint of the Service.
 func (in Input) HasPod(vm model.VM) bool {
@@ -53,7 +55,9 @@ func (in Input) ownEndpointGroups() []model.EndpointGroup {
 }
 
 // isFixed reports whether a group must be left as it is.
-func (in Input) isFixed(group model.EndpointGroup) bool { return group.Unread || in.unreadable(group.Zone) }
+func (in Input) isFixed(group model.EndpointGroup) bool {
+	return group.Unread || in.unreadable(group.Zone)
+}
 
 // candidates returns the VMs that may get the Service's traffic.
 func (in Input) candidates() []model.VM {
@@ -187,7 +191,8 @@ func attachedGroups(groups []model.EndpointGroup) []model.Key {
 }
 
 func (in Input) endpointsRetryAfter() time.Duration {
-	if len(in.Observed.Draining)+len(in.Observed.Unreadable) > 0 {
+	waiting := len(in.Observed.Draining)+len(in.Observed.Unreadable) > 0
+	if waiting || slices.ContainsFunc(in.ownEndpointGroups(), in.isFixed) {
 		return RetryInterval
 	}
 	var longest time.Duration
@@ -216,62 +221,5 @@ func (c choices) nodesLeftOutOfEndpointGroups(add func(cause string, names ...st
 	for _, zone := range c.Observed.Unreadable {
 		waiting := slices.DeleteFunc(model.Without(candidates, members), func(vm model.VM) bool { return vm.Zone() != zone })
 		add("cannot join their endpoint group while zone "+zone+" fails", c.Nodes.namesOf(waiting)...)
-	}
-}
-
-// fillEndpointGroups creates the wanted groups and attaches their new members. It returns their keys.
-func (t *transition) fillEndpointGroups() []model.Key {
-	groups := model.All(t.wanted, func(model.EndpointGroup) bool { return true })
-	var keys []model.Key
-	for _, group := range groups {
-		keys = append(keys, group.Key())
-	}
-	t.optionally(t.hasStayingMember(keys) && !t.changesBackend(), func() {
-		for _, group := range groups {
-			if empty := group; !t.state.Has(group.Key()) {
-				empty.Members = nil
-				// The check is created first and deleted last: it is what shows that groups may be left over.
-				create(t, empty, t.stepsOn(t.check)...)
-			}
-			t.addMembers(group.Key(), group.Members)
-		}
-	})
-	return keys
-}
-
-// emptyEndpointGroups detaches the members that are not wanted. While an earlier
-// process is detaching VMs, any member may be one of those, and so none can be spared.
-func (t *transition) emptyEndpointGroups(after []stepID) {
-	for _, vms := range t.Observed.Draining {
-		if len(vms) == 0 {
-			return
-		}
-	}
-	for _, group := range model.All(t.wanted, func(model.EndpointGroup) bool { return true }) {
-		t.removeMembers(group.Key(), group.Members, after...)
-	}
-}
-
-// sweepEndpointGroups removes the groups that no backend service has any more, and after the last of them the check.
-func (t *transition) sweepEndpointGroups(after []stepID) {
-	left := len(t.Observed.Unreadable) > 0
-	for _, group := range model.All(t.state, func(g model.EndpointGroup) bool { return !t.wanted.Has(g.Key()) }) {
-		key := group.Key()
-		if !t.owns(group) && !t.takesOver(key.Base()) {
-			continue
-		}
-		attached := model.All(t.state, func(b model.BackendService) bool { return slices.Contains(b.Groups, key) })
-		if _, draining := t.Observed.Draining[key]; draining || len(attached) > 0 || t.unreadable(key.Zone) {
-			left = true
-			continue
-		}
-		backendSteps := stepsWhere(t.last, func(key model.Key) bool { return key.Kind == model.KindBackendService })
-		t.optionally(t.Spec.UsesEndpointGroups() && !t.Spec.Absent, func() {
-			t.remove(key, t.whyUnwanted(), slices.Concat(after, backendSteps)...)
-		})
-	}
-	if !left {
-		t.removeOwn(slices.Concat(after, t.stepsOnKinds(model.KindEndpointGroup, model.KindFirewall)),
-			model.KindRegionHealthCheck)
 	}
 }

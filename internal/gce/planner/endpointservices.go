@@ -11,10 +11,7 @@ type endpointServices struct{}
 
 // choose gives all new rules one backend service. An internal rule that stays keeps the one it has.
 func (endpointServices) choose(c choices, rules *layout) []model.Key {
-	usual := c.Spec.Base.ExternalBackend()
-	if c.Spec.IsInternal() {
-		usual = c.Spec.Base.Key(model.KindBackendService)
-	}
+	usual := c.Spec.usualTarget()
 	var targets []model.Key
 	for _, rule := range slices.DeleteFunc(slices.Clone(rules.keep), c.hasForeignTarget) {
 		if rule.Internal {
@@ -70,5 +67,62 @@ func (endpointServices) finish(t *transition) {
 			t.finishBackend(key)
 		}
 	})
-	t.narrowFirewalls()
+	t.eachFront(t.narrowFirewalls)
+}
+
+// fillEndpointGroups creates the wanted groups and attaches their new members. It returns their keys.
+func (t *transition) fillEndpointGroups() []model.Key {
+	groups := model.All(t.wanted, func(model.EndpointGroup) bool { return true })
+	var keys []model.Key
+	for _, group := range groups {
+		keys = append(keys, group.Key())
+	}
+	t.optionally(t.hasStayingMember(keys) && !t.changesBackend(), func() {
+		for _, group := range groups {
+			if empty := group; !t.state.Has(group.Key()) {
+				empty.Members = nil
+				// The check is created first and deleted last: it is what shows that groups may be left over.
+				create(t, empty, t.stepsOn(t.check)...)
+			}
+			t.addMembers(group.Key(), group.Members)
+		}
+	})
+	return keys
+}
+
+// emptyEndpointGroups detaches the members that are not wanted. While an earlier
+// process is detaching VMs, any member may be one of those, and so none can be spared.
+func (t *transition) emptyEndpointGroups(after []stepID) {
+	for _, vms := range t.Observed.Draining {
+		if len(vms) == 0 {
+			return
+		}
+	}
+	for _, group := range model.All(t.wanted, func(model.EndpointGroup) bool { return true }) {
+		t.removeMembers(group.Key(), group.Members, after...)
+	}
+}
+
+// sweepEndpointGroups removes the groups that no backend service has any more, and after the last of them the check.
+func (t *transition) sweepEndpointGroups(after []stepID) {
+	left := len(t.Observed.Unreadable) > 0
+	for _, group := range model.All(t.state, func(g model.EndpointGroup) bool { return !t.wanted.Has(g.Key()) }) {
+		key := group.Key()
+		if !t.owns(group) && !t.takesOver(key.Base()) {
+			continue
+		}
+		attached := model.All(t.state, func(b model.BackendService) bool { return slices.Contains(b.Groups, key) })
+		if _, draining := t.Observed.Draining[key]; draining || len(attached) > 0 || t.unreadable(key.Zone) {
+			left = true
+			continue
+		}
+		backendSteps := stepsWhere(t.last, func(key model.Key) bool { return key.Kind == model.KindBackendService })
+		t.optionally(t.Spec.UsesEndpointGroups() && !t.Spec.Absent, func() {
+			t.remove(key, t.whyUnwanted(), slices.Concat(after, backendSteps)...)
+		})
+	}
+	if !left {
+		t.removeOwn(slices.Concat(after, t.stepsOnKinds(model.KindEndpointGroup, model.KindFirewall)),
+			model.KindRegionHealthCheck)
+	}
 }

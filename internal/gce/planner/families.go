@@ -7,6 +7,8 @@ import (
 	"net/netip"
 	"slices"
 
+	v1 "k8s.io/api/core/v1"
+
 	"github.com/holdfast-lb/holdfast/internal/gce/model"
 	"github.com/holdfast-lb/holdfast/loadbalancer"
 	"github.com/holdfast-lb/holdfast/loadbalancer/gce/cloudapi"
@@ -21,6 +23,27 @@ type IPv6Spec struct {
 	Sources              []netip.Prefix
 	Subnetwork           cloudapi.Link
 }
+
+func familiesOf(service *v1.Service) []model.Family {
+	switch families := service.Spec.IPFamilies; {
+	case !slices.Contains(families, v1.IPv6Protocol):
+		return []model.Family{model.IPv4}
+	case !slices.Contains(families, v1.IPv4Protocol):
+		return []model.Family{model.IPv6}
+	default:
+		return model.Families()
+	}
+}
+
+func (s *Spec) familyNames() string {
+	if len(s.Families) > 1 {
+		return "IPv4 or IPv6"
+	}
+	return s.Families[0].String()
+}
+
+// admitsNobody reports whether the source ranges close the Spec's family.
+func (s *Spec) admitsNobody() bool { return slices.Equal(s.Sources, []netip.Prefix{s.Family.Nobody()}) }
 
 // Has reports whether the balancer is to have a front end of that family.
 func (s *Spec) Has(family model.Family) bool { return slices.Contains(s.Families, family) }
@@ -103,7 +126,7 @@ func (c choices) checkIPv6() error {
 
 // familyNotices tells of a family that no client may use.
 func (c choices) familyNotices() []loadbalancer.Notice {
-	if !slices.Equal(c.Spec.Sources, []netip.Prefix{c.Spec.Family.Nobody()}) {
+	if !c.Spec.admitsNobody() {
 		return nil
 	}
 	return []loadbalancer.Notice{loadbalancer.Noticef(loadbalancer.ReasonFamilyClosed,
@@ -127,7 +150,7 @@ func (t *transition) eachFamily(addSteps func()) {
 		if at >= 0 {
 			t.choices = t.fronts[at]
 		} else {
-			t.choices = choices{Input: t.input.forFamily(family), predecessors: t.predecessors}
+			t.choices = choices{Input: t.input.forFamily(family), predecessors: t.predecessors, claimed: t.claimed}
 		}
 		addSteps()
 	}
@@ -138,4 +161,12 @@ func (t *transition) eachFamily(addSteps func()) {
 func (in Input) ofFamily(resource model.Resource) bool {
 	family, _ := model.FamilyOf(resource)
 	return family == in.Spec.Family
+}
+
+// rangeOf returns the addresses that a rule on an IP forwards.
+func (in Input) rangeOf(ip netip.Addr) netip.Prefix {
+	if in.Spec.Family == model.IPv6 {
+		return netip.PrefixFrom(ip, model.IPv6Bits)
+	}
+	return netip.PrefixFrom(ip, ip.BitLen())
 }

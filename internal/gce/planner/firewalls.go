@@ -26,7 +26,7 @@ func (c choices) buildFirewalls() []model.Firewall {
 	if key := c.stem().DenyFirewall(); c.wantsDenyFirewall() {
 		firewalls = append(firewalls, model.Firewall{
 			Name: key.Name, Description: model.FirewallDescription(c.Spec.Owner.Service, c.front.ip),
-			Denied: model.Traffic{model.AllProtocols: {model.EveryPort()}}, Sources: everyone(),
+			Denied: model.Traffic{model.AllProtocols: {model.EveryPort()}}, Sources: everyone(c.Spec.Family),
 			Destinations: c.destination(), Tags: c.tagsFor(key), Priority: usualPriority,
 		})
 	}
@@ -67,7 +67,7 @@ func (c choices) allowPriority(key model.Key) int64 {
 }
 
 func (c choices) destination() []netip.Prefix {
-	return []netip.Prefix{netip.PrefixFrom(c.front.ip, c.front.ip.BitLen())}
+	return []netip.Prefix{c.rangeOf(c.front.ip)}
 }
 
 func (c choices) guardsIP(firewall model.Firewall) bool {

@@ -213,7 +213,7 @@ func PlanGroup(in Input, key model.Key, users []model.BackendService) Result {
 	for _, group := range in.planGroups().all() {
 		wanted.Add(group)
 	}
-	t := newTransition(choices{Input: in}, wanted)
+	t := newTransition(in, wanted, choices{Input: in})
 	stranded := func(backend model.BackendService) bool { return !t.hasStayingMember(backend.Groups) }
 	if !in.live().Has(key) || in.isExternal(key) {
 		return Result{}

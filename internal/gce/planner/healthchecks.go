@@ -1,22 +1,30 @@
 package planner
 
 import (
+	"cmp"
 	"net/netip"
 
 	"github.com/holdfast-lb/holdfast/internal/gce/model"
 	"github.com/holdfast-lb/holdfast/loadbalancer/gce/cloudapi"
 )
 
-// These timings are floors: an operator's larger values are kept.
+// For classic balancers these timings are floors: an operator's larger values are kept.
 const (
 	checkInterval      = 8
 	checkTimeout       = 1
 	healthyThreshold   = 1
 	unhealthyThreshold = 3
+	// Endpoint groups notice sooner that a node's last pod is terminating.
+	endpointsInterval, endpointsUnhealthyThreshold = 3, 2
 )
 
 // probeSources are the ranges from which Google probes.
-func probeSources() []netip.Prefix {
+func probeSources(family model.Family) []netip.Prefix {
+	if family == model.IPv6 {
+		return []netip.Prefix{
+			netip.MustParsePrefix("2600:1901:8001::/48"), netip.MustParsePrefix("2600:2d00:1:b029::/64"),
+		}
+	}
 	return model.PrefixSet([]netip.Prefix{
 		netip.MustParsePrefix("35.191.0.0/16"), netip.MustParsePrefix("130.211.0.0/22"),
 		netip.MustParsePrefix("209.85.152.0/22"), netip.MustParsePrefix("209.85.204.0/22"),
@@ -24,15 +32,19 @@ func probeSources() []netip.Prefix {
 }
 
 func (in Input) checkKind() model.Kind {
-	if in.Spec.Target == model.KindTargetPool {
+	switch {
+	case in.Spec.UsesEndpointGroups():
+		return model.KindRegionHealthCheck
+	case in.Spec.IsInternal():
+		return model.KindHealthCheck
+	default:
 		return model.KindHTTPHealthCheck
 	}
-	return model.KindHealthCheck
 }
 
 func (in Input) chooseCheck() model.Key {
 	own := in.Spec.Base.Key(in.checkKind())
-	if in.Spec.Local {
+	if in.Spec.Local || in.Spec.UsesEndpointGroups() {
 		return own
 	}
 	// A very old pool has no check, and works. But a pool has lost its check if we
@@ -57,6 +69,9 @@ func (c choices) checkLink() cloudapi.Link {
 
 func (c choices) buildCheck() model.HealthCheck {
 	live, _ := model.Find[model.HealthCheck](c.live(), c.check)
+	if c.Spec.UsesEndpointGroups() {
+		return c.buildRegionalCheck(live)
+	}
 	check := model.HealthCheck{
 		Name: c.check.Name, Legacy: c.check.Kind == model.KindHTTPHealthCheck,
 		Type: "HTTP", Port: int64(c.Spec.CheckPort), Path: "/healthz",
@@ -72,13 +87,52 @@ func (c choices) buildCheck() model.HealthCheck {
 	return check
 }
 
+func (c choices) buildRegionalCheck(live model.HealthCheck) model.HealthCheck {
+	asked := c.Spec.Settings
+	timing := func(name string, asked *int64, live, byDefault int64) int64 {
+		return setting(c, name, asked, cmp.Or(live, byDefault), byDefault)
+	}
+	check := model.HealthCheck{
+		Name: c.check.Name, Regional: true, Description: c.Spec.Owner.Description(),
+		Type: "HTTP", Port: int64(c.Spec.CheckPort), Path: "/healthz",
+		Interval:  timing(settingInterval, asked.Interval, live.Interval, endpointsInterval),
+		Timeout:   timing(settingTimeout, asked.Timeout, live.Timeout, checkTimeout),
+		Healthy:   timing(settingHealthy, asked.Healthy, live.Healthy, healthyThreshold),
+		Unhealthy: timing(settingUnhealthy, asked.Unhealthy, live.Unhealthy, endpointsUnhealthyThreshold),
+	}
+	// The API refuses a timeout that is longer than the interval. The one that is not asked for gives way.
+	if asked.Interval == nil && asked.Timeout != nil {
+		check.Interval = max(check.Interval, check.Timeout)
+	}
+	check.Timeout = min(check.Timeout, check.Interval)
+	return check
+}
+
+func (c choices) probeFirewall() model.Key {
+	if c.Spec.UsesEndpointGroups() {
+		return c.stem().ProbeFirewall()
+	}
+	return model.ProbeFirewall(c.check)
+}
+
+// probeFirewalls returns that of each family.
+func (t *transition) probeFirewalls() []model.Key {
+	var keys []model.Key
+	for _, front := range t.fronts {
+		keys = append(keys, front.probeFirewall())
+	}
+	return keys
+}
+
 func (c choices) buildProbeFirewall() model.Firewall {
 	key := c.probeFirewall()
 	firewall := model.Firewall{
 		Name: key.Name, Allowed: model.Traffic{model.TCP: model.Singles(c.Spec.CheckPort)},
-		Sources: probeSources(), Tags: c.tagsFor(key), Priority: c.allowPriority(key),
+		Sources: probeSources(c.Spec.Family), Tags: c.tagsFor(key), Priority: c.allowPriority(key),
 	}
 	switch live, exists := c.firewall(key); {
+	case c.Spec.UsesEndpointGroups():
+		firewall.Description = model.Owner{Service: c.Spec.Owner.Service}.Description()
 	case c.Spec.IsInternal():
 	case c.Spec.Local:
 		firewall.Description = model.FirewallDescription(c.Spec.Owner.Service, c.front.ip)
@@ -106,11 +160,16 @@ func (t *transition) prepareProbes() {
 		// The check is created first and deleted last, so that a crash leaves no firewall without it.
 		create(t, check)
 	}
+	t.eachFront(func() { t.prepareProbeFirewall(exists && live.Port != check.Port) })
+	patch(t, check, t.stepsOn(t.probeFirewalls()...)...)
+}
+
+func (t *transition) prepareProbeFirewall(portChanges bool) {
 	key := t.probeFirewall()
 	firewall, wanted := model.Find[model.Firewall](t.wanted, key)
 	switch old, found := t.firewall(key); {
 	case wanted && found:
-		if exists && live.Port != check.Port {
+		if portChanges {
 			firewall.Allowed = firewall.Allowed.Union(old.Allowed)
 		}
 		if t.Spec.Local && !t.front.inUse {
@@ -120,5 +179,4 @@ func (t *transition) prepareProbes() {
 	case wanted && (t.front.ip.IsValid() || len(firewall.Destinations) == 0):
 		t.ensureFirewall(firewall, t.stepsOn(t.check)...)
 	}
-	patch(t, check, t.stepsOn(key)...)
 }

@@ -47,6 +47,8 @@ func (t *transition) labelAddresses() {
 		// A change of type empties the status, and a crash may have left no rule.
 		isUsed := slices.Contains(ips, address.IP) || t.Spec.Absent && t.owns(address)
 		switch {
+		case !t.ofFamily(address):
+			continue
 		case t.Spec.KeepAddress && address.KeptBy == "" && address.IP.IsValid() && isUsed:
 			address.KeptBy = t.Spec.Base
 		case !t.Spec.KeepAddress && address.KeptBy == t.Spec.Base && !t.Spec.Absent:

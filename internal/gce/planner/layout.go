@@ -42,7 +42,8 @@ func (c choices) layOutRules() (layout, error) {
 	taken := model.Forwarded(others...).Union(c.swappedAway())
 	rules := layout{keep: usable, add: c.cover(c.Spec.Traffic, taken.Union(model.Forwarded(usable...)))}
 	crowded := func() bool { return len(rules.add) > 0 && len(rules.keep)+len(rules.add)+len(others) > c.roomOnIP() }
-	if c.Spec.Interruptions == Allowed || crowded() || c.Config.RollbackSafe && c.editsPorts(rules) {
+	asUpstream := c.Spec.Interruptions == Allowed || c.Config.RollbackSafe && c.editsPorts(rules)
+	if crowded() || asUpstream && !c.Spec.UsesEndpointGroups() {
 		rules = c.exactLayout(usable, taken)
 	}
 	if crowded() {
@@ -83,7 +84,7 @@ func (c choices) inTheWay(old model.ForwardingRule, rules layout) bool {
 	needsBackend := func(added model.ForwardingRule) bool {
 		return added.Internal && added.Target == old.Target && added.Protocol != old.Protocol
 	}
-	if old.Name == string(c.stem()) || slices.ContainsFunc(rules.add, needsBackend) {
+	if !c.Spec.UsesEndpointGroups() && (old.Name == string(c.stem()) || slices.ContainsFunc(rules.add, needsBackend)) {
 		return true
 	}
 	rulesOnIP := len(rules.keep) + len(rules.dropped()) + len(rules.add) + len(c.othersRulesOn(old.IP))
@@ -159,9 +160,13 @@ func (c choices) swappedAway() model.Traffic {
 func (in Input) hasForeignTarget(rule model.ForwardingRule) bool {
 	key := in.Config.KeyOf(rule.Target)
 	if !rule.Internal {
-		return rule.Target.Collection != "targetPools"
+		return rule.Target.Collection != "targetPools" && key != in.Spec.Base.ExternalBackend()
 	}
 	return key.Base() != in.Spec.Base && !slices.Contains(in.Config.SharedKeys(), key)
+}
+
+func (in Input) movesBackToPool(rule model.ForwardingRule) bool {
+	return in.Spec.Target == model.KindTargetPool && in.Config.KeyOf(rule.Target) == in.Spec.Base.ExternalBackend()
 }
 
 // objectionTo says why a rule cannot stay whatever its shape, or returns "".
@@ -171,7 +176,7 @@ func (c choices) objectionTo(rule model.ForwardingRule) string {
 		return "it belongs to an earlier Service of this name"
 	case rule.Internal != c.Spec.IsInternal():
 		return "loadBalancingScheme differs"
-	case !c.ruleFits(rule) && rule.Internal:
+	case !c.ruleFits(rule) && (rule.Internal || rule.Family == model.IPv6):
 		return fmt.Sprintf("subnetwork %s -> %s", rule.Subnetwork, c.Spec.Subnetwork)
 	case !c.ruleFits(rule):
 		return fmt.Sprintf("networkTier %s -> %s", rule.Tier, c.Spec.Tier)
@@ -181,7 +186,8 @@ func (c choices) objectionTo(rule model.ForwardingRule) string {
 		return fmt.Sprintf("ports %s %s are no longer wanted", rule.Protocol, rule.Ports)
 	case rule.Forwards(c.swappedAway()):
 		return fmt.Sprintf("ports %s %s are swapped with another Service's", rule.Protocol, rule.Ports)
-	case foreign && c.Spec.Interruptions == Allowed, !foreign && rule.Internal && !c.acceptsBackend(rule):
+	case foreign && c.Spec.Interruptions == Allowed, !foreign && rule.Internal && !c.acceptsBackend(rule),
+		c.Observed.MoveRefused && c.movesBackToPool(rule):
 		return fmt.Sprintf("backendService %s cannot be changed in place", rule.Target)
 	default:
 		return ""
@@ -204,7 +210,7 @@ func (c choices) exactLayout(usable []model.ForwardingRule, taken model.Traffic)
 		}
 	}
 	hasUsualName := func(rule model.ForwardingRule) bool { return rule.Name == string(c.stem()) }
-	if len(rules.add) == 0 && !slices.ContainsFunc(rules.keep, hasUsualName) {
+	if len(rules.add) == 0 && !slices.ContainsFunc(rules.keep, hasUsualName) && !c.Spec.UsesEndpointGroups() {
 		first := rules.keep[0]
 		rules.keep, rules.add = rules.keep[1:], []model.ForwardingRule{c.newRule(first.Protocol, first.Ports)}
 	}
@@ -256,6 +262,7 @@ func lists(ports []uint16, taken model.Ports) []model.Ports {
 func (c choices) newRule(protocol model.Protocol, ports model.Ports) model.ForwardingRule {
 	return model.ForwardingRule{
 		Owner:        c.Spec.Owner,
+		Family:       c.Spec.Family,
 		IP:           c.front.ip,
 		Protocol:     protocol,
 		Ports:        ports,

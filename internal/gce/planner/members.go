@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"iter"
 	"slices"
 
 	"github.com/holdfast-lb/holdfast/internal/gce/model"
@@ -9,7 +10,14 @@ import (
 
 const maxMembersPerCall = 1000
 
-// liveMembers returns the VMs in the Service's pools, or in the cluster's groups.
+func inBatches(key model.Key, vms []model.VM) iter.Seq[[]model.VM] {
+	if key.Kind == model.KindEndpointGroup {
+		return slices.Chunk(vms, maxEndpointsPerCall)
+	}
+	return slices.Chunk(vms, maxMembersPerCall)
+}
+
+// liveMembers returns the VMs in the Service's pools or endpoint groups, or in the cluster's instance groups.
 func (in Input) liveMembers() []model.VM {
 	var members []model.VM
 	for key, resource := range in.live() {
@@ -19,6 +27,24 @@ func (in Input) liveMembers() []model.VM {
 		}
 	}
 	return model.Set(members)
+}
+
+// hasNoMembers reports whether no node would get the traffic although one should.
+func (in Input) hasNoMembers(wanted model.Resources) bool {
+	noPods := in.followsPods() && len(in.Endpoints.Nodes) == 0
+	if noPods || in.Spec.Members == model.KindInstanceGroup && in.Config.UnmanagedGroups {
+		return false
+	}
+	for key, resource := range wanted {
+		// Members of a group that was never read are unknown, not absent.
+		backend, _ := model.Find[model.BackendService](wanted, key)
+		endpoints, _ := model.Find[model.EndpointGroup](wanted, key)
+		unknown := slices.ContainsFunc(backend.Groups, func(group model.Key) bool { return !wanted.Has(group) })
+		if unknown || endpoints.Unread || len(model.MembersOf(resource)) > 0 {
+			return false
+		}
+	}
+	return true
 }
 
 // withoutRejected leaves out the VMs that the API has refused, so that the others can join.
@@ -39,7 +65,7 @@ func (t *transition) addMembers(key model.Key, wanted []model.VM) (ids []stepID)
 			admitted = append(admitted, stepID(id))
 		}
 	}
-	for batch := range slices.Chunk(model.Without(wanted, model.MembersOf(t.state[key])), maxMembersPerCall) {
+	for batch := range inBatches(key, model.Without(wanted, model.MembersOf(t.state[key]))) {
 		t.changeMembers(key, model.AddMembers, batch, admitted)
 		ids = append(ids, t.last[key])
 	}
@@ -49,7 +75,7 @@ func (t *transition) addMembers(key model.Key, wanted []model.VM) (ids []stepID)
 // removeMembers takes out of a pool or group the VMs that are not wanted, and returns its steps.
 func (t *transition) removeMembers(key model.Key, wanted []model.VM, after ...stepID) []stepID {
 	var ids []stepID
-	for batch := range slices.Chunk(model.Without(model.MembersOf(t.state[key]), wanted), maxMembersPerCall) {
+	for batch := range inBatches(key, model.Without(model.MembersOf(t.state[key]), wanted)) {
 		t.changeMembers(key, model.RemoveMembers, batch, after)
 		ids = append(ids, t.last[key])
 	}
@@ -67,9 +93,13 @@ func (t *transition) changeMembers(key model.Key, op model.Op, batch []model.VM,
 	} else {
 		change.Removed, members = batch, model.Without(members, batch)
 	}
+	changed := model.WithMembers(t.state[key], members)
+	if group, isEndpoints := changed.(model.EndpointGroup); isEndpoints {
+		changed = t.Nodes.withIPs(group, change.Added)
+	}
 	t.add(step{
 		Verb: loadbalancer.Update, Differences: loadbalancer.Describe(change), Additive: op == model.AddMembers,
-		Action: model.Action{Op: op, Resource: model.WithMembers(t.state[key], members), Members: batch},
+		Action: model.Action{Op: op, Resource: changed, Members: batch},
 	}, after...)
 }
 
@@ -92,9 +122,9 @@ func FollowsNodes(s step) bool {
 	case model.AddMembers, model.RemoveMembers:
 		return true
 	case model.Insert:
-		return s.Kind == string(model.KindInstanceGroup)
+		return s.Kind == string(model.KindInstanceGroup) || s.Kind == string(model.KindEndpointGroup)
 	case model.Patch:
-		return len(s.Differences) == 1 && (changesField(s, "backends") || changesField(s, "targetTags"))
+		return len(s.Differences) == 1 && !swapsGroups(s) && (changesField(s, "backends") || changesField(s, "targetTags"))
 	default:
 		return false
 	}

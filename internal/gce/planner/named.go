@@ -59,7 +59,7 @@ func (c *choices) useNamedAddress() error {
 	return nil
 }
 
-// namedAddress returns the first IPv4 address that the annotation names. The view holds no others.
+// namedAddress returns the first address of the family that the annotation names.
 func (c choices) namedAddress() (address model.Address, problem string) {
 	for _, name := range c.Spec.AddressNames {
 		if address, found := model.Find[model.Address](c.live(), model.Key{Kind: model.KindAddress, Name: name}); found {
@@ -67,9 +67,9 @@ func (c choices) namedAddress() (address model.Address, problem string) {
 		}
 	}
 	return model.Address{}, fmt.Sprintf(
-		"has %.130q, which is not the name of a reserved IPv4 address of project %s in %s: "+
+		"has %.130q, which is not the name of a reserved %s address of project %s in %s: "+
 			"reserve it, or remove the annotation",
-		strings.Join(c.Spec.AddressNames, ","), c.Config.Project, c.Config.Region)
+		strings.Join(c.Spec.AddressNames, ","), c.Spec.Family, c.Config.Project, c.Config.Region)
 }
 
 func (c *choices) ignore(format string, args ...any) {

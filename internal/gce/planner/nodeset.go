@@ -1,16 +1,16 @@
 package planner
 
 import (
+	"cmp"
 	"fmt"
 	"hash/fnv"
-	"maps"
+	"net/netip"
 	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/holdfast-lb/holdfast/internal/gce/model"
-	"github.com/holdfast-lb/holdfast/loadbalancer"
 	"github.com/holdfast-lb/holdfast/loadbalancer/gce/cloudapi"
 )
 
@@ -18,8 +18,6 @@ const (
 	// LabelNodeSubnet names the subnetwork of a node outside the cluster's own.
 	LabelNodeSubnet  = "cloud.google.com/gke-node-pool-subnet"
 	taintScalingDown = "ToBeDeletedByClusterAutoscaler"
-	// namedNodes bounds a list of names, since an Event holds about a kilobyte.
-	namedNodes = 10
 )
 
 // Node is a Node that may get traffic, with what is known of its VM.
@@ -27,10 +25,12 @@ type Node struct {
 	*v1.Node
 	// VM has no zone if the Node has no provider ID and its VM was not found.
 	VM model.VM
-	// Found says that Tags and Subnetwork are known.
+	// Found says that the next four fields are known.
 	Found      bool
 	Tags       []string
 	Subnetwork cloudapi.Link
+	IP         netip.Addr
+	HasIPv6    bool
 	// Problem says why the VM was not found. It is empty while a listing is under way.
 	Problem string
 	// Unreadable says that the VM's zone does not answer, so that a later look may find it.
@@ -61,6 +61,16 @@ type NodeSet struct {
 	unselected []model.VM
 	nodes      map[model.VM]Node
 	leftOut    []Node
+	// byName, places and withoutIPv6 are of the nodes that were found.
+	byName      map[string]model.VM
+	places      []place
+	withoutIPv6 []model.VM
+}
+
+// A place is what the VMs of one endpoint group have in common.
+type place struct {
+	zone       string
+	subnetwork cloudapi.Link
 }
 
 // ScalingDown reports whether the cluster autoscaler is about to delete a Node.
@@ -70,7 +80,10 @@ func ScalingDown(node *v1.Node) bool {
 
 // NewNodeSet sorts nodes into members and those that are left as they are.
 func NewNodeSet(cfg model.Config, nodes []Node) NodeSet {
-	set := NodeSet{Tags: cfg.NodeTags, held: map[model.VM]bool{}, nodes: make(map[model.VM]Node, len(nodes))}
+	set := NodeSet{
+		Tags: cfg.NodeTags, held: map[model.VM]bool{},
+		nodes: make(map[model.VM]Node, len(nodes)), byName: make(map[string]model.VM, len(nodes)),
+	}
 	var ownTags []string
 	for _, node := range nodes {
 		if node.Found && len(cfg.NodeTags) == 0 && !cfg.UnmanagedFirewalls {
@@ -85,11 +98,18 @@ func NewNodeSet(cfg model.Config, nodes []Node) NodeSet {
 	}
 	set.Members, set.Tags = model.Set(set.Members), model.Set(set.Tags, ownTags)
 	set.otherSubnet, set.unselected = model.Set(set.otherSubnet), model.Set(set.unselected)
+	set.withoutIPv6 = model.Set(set.withoutIPv6)
+	slices.SortFunc(set.places, func(a, b place) int {
+		return cmp.Or(cmp.Compare(a.zone, b.zone), cmp.Compare(a.subnetwork.Name, b.subnetwork.Name))
+	})
 	if len(set.Members) > 0 {
 		set.Subnetwork = set.nodes[set.Members[0]].Subnetwork
 	}
 	hash := fnv.New64a()
 	fmt.Fprint(hash, set.Members, set.Tags, set.held, set.otherSubnet)
+	for _, vm := range set.Members {
+		fmt.Fprint(hash, set.nodes[vm].IP)
+	}
 	set.Version = hash.Sum64()
 	return set
 }
@@ -106,7 +126,13 @@ func (s *NodeSet) add(cfg model.Config, node Node) {
 		}
 		return
 	}
-	s.nodes[node.VM] = node
+	s.nodes[node.VM], s.byName[node.Name] = node, node.VM
+	if where := (place{node.VM.Zone(), node.Subnetwork}); !slices.Contains(s.places, where) {
+		s.places = append(s.places, where)
+	}
+	if !node.HasIPv6 {
+		s.withoutIPv6 = append(s.withoutIPv6, node.VM)
+	}
 	if len(cfg.NodeTags) > 0 && !cfg.UnmanagedFirewalls && !node.hasAny(cfg.NodeTags) {
 		s.unselected = append(s.unselected, node.VM)
 	}
@@ -153,6 +179,27 @@ func (s NodeSet) AgreesToRemove(planned NodeSet, vms []model.VM) bool {
 	return !slices.ContainsFunc(vms, cameBack) && len(model.Common(s.Members, planned.Members)) > 0
 }
 
+// Replaced returns the members whose VM has been made again with another IP, so that their endpoint gets no traffic.
+func (s NodeSet) Replaced(group model.EndpointGroup) []model.VM {
+	return slices.DeleteFunc(slices.Clone(group.Members), func(vm model.VM) bool {
+		listed, current := group.IPs[vm], s.nodes[vm].IP
+		return !listed.IsValid() || !current.IsValid() || listed == current
+	})
+}
+
+// withIPs returns a group that has its members' IPs, among them those of the VMs that have just been added.
+func (s NodeSet) withIPs(group model.EndpointGroup, added []model.VM) model.EndpointGroup {
+	ips := make(map[model.VM]netip.Addr, len(group.Members))
+	for _, vm := range group.Members {
+		ips[vm] = group.IPs[vm]
+	}
+	for _, vm := range added {
+		ips[vm] = s.nodes[vm].IP
+	}
+	group.IPs = ips
+	return group
+}
+
 // atRest returns the members of a pool or group: the eligible ones, and those of its live ones that are held.
 func (s NodeSet) atRest(live, eligible []model.VM) []model.VM {
 	stay := slices.DeleteFunc(model.Without(live, eligible), func(vm model.VM) bool { return !s.Holds(vm) })
@@ -193,48 +240,4 @@ func (s NodeSet) namesOf(vms []model.VM) []string {
 		}
 	}
 	return names
-}
-
-// nodesLeftOut names the nodes that get none of the Service's traffic, by cause.
-func (c choices) nodesLeftOut() []loadbalancer.Notice {
-	byCause := map[string][]string{}
-	add := func(cause string, names ...string) {
-		if len(names) > 0 {
-			byCause[cause] = append(byCause[cause], names...)
-		}
-	}
-	if len(c.Nodes.leftOut) > 0 {
-		serving := map[string]bool{}
-		for _, vm := range c.liveMembers() {
-			serving[vm.Name()] = true
-		}
-		for _, node := range c.Nodes.leftOut {
-			if !serving[node.VM.Name()] {
-				add(node.Problem, node.Name)
-			}
-		}
-	}
-	add("have none of the node-tags in gce.conf, so the firewalls do not admit traffic to them",
-		c.Nodes.namesOf(model.Common(c.Nodes.unselected, c.Nodes.Members))...)
-	for vm, why := range c.Observed.Rejected[c.Spec.Members] {
-		add("are refused as members: "+why, c.Nodes.namesOf([]model.VM{vm})...)
-	}
-	if c.Spec.Members == model.KindInstanceGroup {
-		c.nodesLeftOutOfGroups(add)
-	}
-
-	var notices []loadbalancer.Notice
-	for _, cause := range slices.Sorted(maps.Keys(byCause)) {
-		notices = append(notices, loadbalancer.Noticef(loadbalancer.ReasonNodesLeftOut,
-			"%d nodes (%s) %s", len(byCause[cause]), listOf(byCause[cause]), cause))
-	}
-	return notices
-}
-
-func listOf(names []string) string {
-	names = model.Set(names)
-	if more := len(names) - namedNodes; more > 0 {
-		names = append(names[:namedNodes], fmt.Sprintf("and %d more", more))
-	}
-	return strings.Join(names, ", ")
 }

@@ -19,20 +19,24 @@ import (
 
 // Input is everything that a plan depends on.
 type Input struct {
-	Config   model.Config
-	Spec     Spec
-	Nodes    NodeSet
-	Observed model.Observed
+	Config    model.Config
+	Spec      Spec
+	Nodes     NodeSet
+	Endpoints Endpoints
+	Observed  model.Observed
 	// NoAddressQuota and TakenIP are what only a refused reservation shows:
 	// that the quota is used up, and that an internal IP is not free after all.
 	NoAddressQuota bool
 	TakenIP        netip.Addr
+
+	// whole holds both families' resources once forFamily has narrowed Observed.
+	whole model.Resources
 }
 
 // Result is a plan and what it amounts to.
 type Result struct {
 	Steps loadbalancer.Plan[model.Action]
-	// IP is the Service's IP after the plan. It is invalid while the server has
+	// IP is the Service's first IP after the plan. It is invalid while the server has
 	// yet to choose it, and for a deletion.
 	IP        netip.Addr
 	ChangesIP bool
@@ -44,6 +48,8 @@ type Result struct {
 	Waits []string
 	// NoMembers says that no node will get traffic, and AwaitsMembers that the plan adds a rule even so.
 	NoMembers, AwaitsMembers bool
+	// Unfinished says that a deletion has to leave endpoint groups, which drain or are in a failing zone.
+	Unfinished bool
 	// RetryAfter, unless zero, is when a later plan may have more to do.
 	RetryAfter time.Duration
 
@@ -54,53 +60,60 @@ type Result struct {
 // Plan returns the steps from what is observed to what is wanted, or a
 // refusal. It can start from any state that a crash or a person leaves.
 func Plan(in Input) (Result, error) {
+	in = in.withSettledBackend()
 	if in.Spec.Absent {
 		return planDeletion(in), nil
 	}
-	chosen, err := resolve(in)
+	if err := in.checkBackend(); err != nil {
+		return Result{}, err
+	}
+	fronts, err := resolve(in)
 	if err != nil {
 		return Result{}, err
 	}
-	result := planFor(chosen)
+	result := planFor(in, fronts)
+	if result.NoMembers && in.changesBackend() {
+		return Result{}, loadbalancer.Refusef(loadbalancer.ReasonNodesLeftOut,
+			"no node can be a member of backend %s now, so the balancer does not move to it yet", in.Spec.Backend)
+	}
+	result.Notices = slices.Concat(in.Spec.Notices, in.backendNotices(), result.Notices)
 	return result, refuseInterruptions(result, in.Spec.Interruptions)
 }
 
 func planDeletion(in Input) Result {
-	t := newTransition(resolveDeletion(in), model.Resources{})
-	t.reserveBeforeDeletion()
-	t.labelAddresses()
+	t := newTransition(in, model.Resources{}, resolveDeletion(in))
+	t.eachFamily(t.reserveBeforeDeletion)
+	t.eachFamily(t.labelAddresses)
 	t.sweep()
-	return Result{Steps: t.steps}
+	return Result{Steps: t.steps, Unfinished: t.state.Has(in.Spec.Base.Key(model.KindRegionHealthCheck))}
 }
 
-func planFor(c choices) Result {
-	wanted := build(c)
-	t := newTransition(c, wanted)
+// planFor takes the choices for each family that is served.
+func planFor(in Input, fronts []choices) Result {
+	wanted, first := build(fronts), fronts[0]
+	t := newTransition(in, wanted, fronts...)
 	t.run()
 
-	result := Result{
-		Steps:        t.steps,
-		IP:           c.front.ip,
-		ChangesIP:    c.changesIP(),
-		RetryAfter:   c.retryAfter(),
-		groupMembers: t.groupMembers,
-		Notices:      slices.Concat(c.Spec.Notices, c.notices, c.nodesLeftOut(), c.portsStillForwarded()),
+	result := Result{Steps: t.steps, IP: first.front.ip, RetryAfter: first.retryAfter(), groupMembers: t.groupMembers}
+	result.NoMembers = first.hasNoMembers(wanted)
+	for _, c := range fronts {
+		result.ChangesIP = result.ChangesIP || c.changesIP()
+		result.AwaitsMembers = result.AwaitsMembers || result.NoMembers && len(c.front.rules.add) > 0
+		result.Notices = append(result.Notices, c.notices...)
+	}
+	result.Notices = append(result.Notices, first.nodesLeftOut()...)
+	for _, c := range fronts {
+		result.Notices = append(result.Notices, c.portsStillForwarded()...)
 	}
 	for _, step := range t.steps.Interruptions() {
 		notice := loadbalancer.Noticef(loadbalancer.ReasonInterrupting, "Traffic will be interrupted: %s", step)
 		result.Notices = append(result.Notices, notice)
 	}
-	result.NoMembers = c.Spec.Members != model.KindInstanceGroup || !c.Config.UnmanagedGroups
 	for _, key := range wanted.Keys() {
 		if key.Base() == "" {
 			result.Shared = append(result.Shared, key)
 		}
-		// Members of a group that was never read are unknown, not absent.
-		backend, _ := model.Find[model.BackendService](wanted, key)
-		unknown := slices.ContainsFunc(backend.Groups, func(group model.Key) bool { return !wanted.Has(group) })
-		result.NoMembers = result.NoMembers && len(model.MembersOf(wanted[key])) == 0 && !unknown
 	}
-	result.AwaitsMembers = result.NoMembers && len(c.front.rules.add) > 0
 	return result
 }
 

@@ -15,7 +15,7 @@ const (
 	healthSample = 10
 )
 
-// targetPools is the targetKind of external balancers.
+// targetPools is the targetKind of classic external balancers.
 type targetPools struct{}
 
 // choose takes the pools that rules point at, or the usual pool if there are none.
@@ -55,6 +55,10 @@ func (targetPools) prepare(t *transition) {
 	if len(t.rulesTo(t.state, t.targets[0])) == 0 {
 		t.removeIfAffinityDiffers(t.targets[0])
 	}
+	if first := t.membersWithPods(); len(first) > 0 {
+		t.preparePool(t.targets[0], first)
+		return
+	}
 	for _, key := range t.targets {
 		members := model.MembersOf(t.state[key])
 		if t.resumesLocalSwap() && len(members) > 0 && len(model.Without(wanted.Members, members)) > 0 {
@@ -65,7 +69,24 @@ func (targetPools) prepare(t *transition) {
 	}
 }
 
+// membersWithPods returns the members with which a pool takes over from endpoint groups
+// under policy Local. See moveRulesTo for why it does not start with all.
+func (t *transition) membersWithPods() []model.VM {
+	if !t.Spec.Local || t.partial || !t.changesBackend() {
+		return nil
+	}
+	var members []model.VM
+	for _, group := range t.ownEndpointGroups() {
+		members = model.Set(members, group.Members)
+	}
+	return model.Common(members, t.wantedPool().Members)
+}
+
 func (targetPools) finish(t *transition) {
+	if first := t.membersWithPods(); len(first) > 0 && len(first) < len(t.wantedPool().Members) {
+		t.awaitHealth(t.targets[0], first, t.stepsOnKinds(model.KindForwardingRule))
+		t.addMembers(t.targets[0], t.wantedPool().Members)
+	}
 	added := t.memberSteps()
 	t.optionally(true, func() {
 		for _, key := range t.targets {
@@ -83,10 +104,10 @@ func (t *transition) wantedPool() model.TargetPool {
 	return pool
 }
 
-// resumesLocalSwap reports whether a change of affinity under policy Local was
-// cut short, which leaves pools with only the members that were healthy.
+// resumesLocalSwap reports whether a change of affinity or backend under policy Local
+// was cut short, which leaves pools with only the members that were healthy.
 func (in Input) resumesLocalSwap() bool {
-	return in.Spec.Local && in.live().Has(in.Spec.Base.SwapPool())
+	return in.Spec.Local && (in.live().Has(in.Spec.Base.SwapPool()) || in.live().Has(in.Spec.Base.ExternalBackend()))
 }
 
 // rulesTo returns the Service's rules that point at a target.

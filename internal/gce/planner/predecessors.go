@@ -34,7 +34,7 @@ func (c choices) inherits(resource model.Resource) bool {
 
 // isOn reports whether any of a Base's resources is for an IP.
 func (in Input) isOn(base model.Base, ip netip.Addr) bool {
-	for key, resource := range in.live() {
+	for key, resource := range in.everything() {
 		if ip.IsValid() && model.IPOf(resource) == ip && key.Base() == base {
 			return true
 		}
@@ -44,13 +44,8 @@ func (in Input) isOn(base model.Base, ip netip.Addr) bool {
 
 // takesOver reports whether the Service has claimed a predecessor's IP, and so disposes of its resources.
 func (c choices) takesOver(base model.Base) bool {
-	if !slices.Contains(c.predecessors, base) {
-		return false
-	}
-	if c.Spec.Absent {
-		return c.isOn(base, c.Spec.Requested) || c.isOn(base, c.Spec.Published)
-	}
-	return c.isOn(base, c.front.ip)
+	return slices.Contains(c.predecessors, base) &&
+		slices.ContainsFunc(c.claimed, func(ip netip.Addr) bool { return c.isOn(base, ip) })
 }
 
 func (c choices) previousIPNotices() []loadbalancer.Notice {

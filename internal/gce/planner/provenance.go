@@ -42,9 +42,13 @@ func Trace(cfg model.Config, resources model.Resources, nodes NodeSet) Provenanc
 		case model.BackendService:
 			t.owner(key, model.ParseOwner(r.Description))
 			t.check(cfg.KeyOf(r.Check))
-			t.groups(r)
+			if !resources.Has(key.Base().Key(model.KindRegionHealthCheck)) && !model.ShowsEndpointGroups(r) {
+				t.groups(r)
+			}
+		case model.EndpointGroup:
+			t.owner(key, r.Owner)
 		case model.HealthCheck:
-			t.described(model.ParseOwner(r.Description))
+			t.owner(key, model.ParseOwner(r.Description))
 		case model.Firewall:
 			// An internal balancer's probe firewall has no description.
 			if r.Description != "" || key != model.ProbeFirewall(key.Base().Key(model.KindHealthCheck)) {

@@ -101,7 +101,8 @@ func (r Region) RemainsOf(cfg model.Config) Remains {
 		})
 		// The address goes last, because its description proves the rest if a deletion is cut short.
 		remains.Balancers[i].Keys = inOrder(keys, model.KindFirewall, model.KindForwardingRule, model.KindTargetPool,
-			model.KindBackendService, model.KindHealthCheck, model.KindHTTPHealthCheck, model.KindAddress)
+			model.KindBackendService, model.KindEndpointGroup, model.KindRegionHealthCheck, model.KindHealthCheck,
+			model.KindHTTPHealthCheck, model.KindAddress)
 	}
 	remains.Balancers = slices.DeleteFunc(remains.Balancers, func(l Leftover) bool { return len(l.Keys) == 0 })
 	return remains

@@ -14,11 +14,13 @@ import (
 // RetryInterval is how soon a zone or group that had to be left alone is looked at again.
 const RetryInterval = 10 * time.Second
 
-// choices is an Input with everything settled that the Spec leaves open.
+// choices is one family's Input with everything settled that the Spec leaves open.
 type choices struct {
 	Input
 	// predecessors are the deleted Services of this one's name whose resources remain.
 	predecessors []model.Base
+	// claimed holds the IPs of every family's front end.
+	claimed []netip.Addr
 	// requestedBy names the field that asks for Spec.Requested.
 	requestedBy string
 	front       frontEnd
@@ -51,7 +53,7 @@ type frontEnd struct {
 	reserve *model.Address
 }
 
-// A targetKind is what differs between target pools and backend services.
+// A targetKind is what differs between target pools and the two kinds of backend service.
 type targetKind interface {
 	// choose returns the targets, and points the rules that are to be added at them.
 	choose(c choices, rules *layout) []model.Key
@@ -64,38 +66,65 @@ type targetKind interface {
 }
 
 func (in Input) targetKind() targetKind {
-	if in.Spec.Target == model.KindBackendService {
+	switch {
+	case in.Spec.UsesEndpointGroups():
+		return endpointServices{}
+	case in.Spec.IsInternal():
 		return backendServices{}
+	default:
+		return targetPools{}
 	}
-	return targetPools{}
 }
 
-// resolve settles everything that can be refused, before any step exists.
-func resolve(in Input) (choices, error) {
-	c := choices{Input: in, predecessors: in.findPredecessors(), admitted: in.Spec.Traffic}
-	err := c.useNamedAddress()
-	if err != nil {
-		return c, err
+// resolve settles everything that can be refused, before any step exists. It returns the choices for each family.
+func resolve(in Input) ([]choices, error) {
+	var fronts []choices
+	var claimed []netip.Addr
+	predecessors := in.findPredecessors()
+	for _, family := range in.Spec.Families {
+		c := choices{Input: in.forFamily(family), predecessors: predecessors, admitted: in.Spec.Traffic}
+		err := c.useNamedAddress()
+		if err == nil {
+			c.front, err = c.chooseIP()
+		}
+		if err != nil {
+			return nil, err
+		}
+		fronts, claimed = append(fronts, c), append(claimed, c.front.ip)
 	}
-	c.front, err = c.chooseIP()
-	if err != nil {
-		return c, err
+	for i := range fronts {
+		fronts[i].claimed = claimed
+		if err := fronts[i].resolveRules(); err != nil {
+			return nil, err
+		}
 	}
+	return withAllTargets(fronts), nil
+}
+
+func (c *choices) resolveRules() (err error) {
 	c.front.rules, err = c.layOutRules()
 	if err != nil {
-		return c, err
+		return err
 	}
 	c.front.reserve = c.chooseReservation()
 	c.check = c.chooseCheck()
-	c.targets = c.targetKind().choose(c, &c.front.rules)
-	c.notices = slices.Concat(c.notices, c.addressNotices(), c.reservationNotices())
-	err = cmp.Or(c.checkShape(), c.checkTags())
-	return c, err
+	c.targets = c.targetKind().choose(*c, &c.front.rules)
+	c.notices = slices.Concat(c.notices, c.addressNotices(), c.reservationNotices(), c.familyNotices())
+	return cmp.Or(c.checkIPv6(), c.checkShape(), c.checkTags())
+}
+
+// withAllTargets gives each front end the other's targets too, since they are made for both at once.
+func withAllTargets(fronts []choices) []choices {
+	if len(fronts) > 1 {
+		targets := model.KeySet(fronts[0].targets, fronts[1].targets)
+		fronts[0].targets, fronts[1].targets = targets, targets
+	}
+	return fronts
 }
 
 // resolveDeletion lets a Service that goes in the middle of a takeover finish off its predecessor.
 func resolveDeletion(in Input) choices {
-	return choices{Input: in, predecessors: in.findPredecessors()}
+	return choices{Input: in.forFamily(model.IPv4), predecessors: in.findPredecessors(), claimed: in.Spec.IPs()}
 }
 
 func (c choices) changesIP() bool {
@@ -110,8 +139,12 @@ func (c choices) retryAfter() time.Duration {
 	if c.Nodes.Incomplete() || len(c.Observed.Rejected[c.Spec.Members]) > 0 {
 		return RetryInterval
 	}
-	if c.Spec.Members == model.KindInstanceGroup {
+	switch c.Spec.Members {
+	case model.KindInstanceGroup:
 		return c.groupsRetryAfter()
+	case model.KindEndpointGroup:
+		return c.endpointsRetryAfter()
+	default:
+		return 0
 	}
-	return 0
 }

@@ -21,6 +21,11 @@ type Obstacle struct {
 func Rollback(in Input) []Obstacle {
 	// Upstream ignores the annotation that names an address.
 	in.Spec.Interruptions, in.Spec.AddressNames, in.Config.RollbackSafe = Allowed, nil, false
+	in = in.withSettledBackend()
+	if obstacles := in.backendObstacles(); len(obstacles) > 0 {
+		return obstacles
+	}
+	in.Spec.Families = []model.Family{model.IPv4}
 	rules := in.ownRules()
 	if len(rules) == 0 {
 		return in.missingRule()
@@ -31,13 +36,36 @@ func Rollback(in Input) []Obstacle {
 			Remedy:  "split it into two Services on an address of your own; unless it is on one, that changes its IP",
 		}}
 	}
-	c, err := resolve(in)
+	fronts, err := resolve(in)
 	if err != nil {
 		return []Obstacle{
 			{Problem: "it cannot be served as it is written: " + err.Error(), Remedy: "correct the Service"},
 		}
 	}
+	c := fronts[0]
 	return slices.Concat(c.ruleObstacles(rules), c.poolObstacles(), c.addressObstacles())
+}
+
+func (in Input) backendObstacles() []Obstacle {
+	own := model.All(in.live().Of(in.Spec.Base), model.ShowsEndpointGroups)
+	switch {
+	case len(own) == 0 && !in.Spec.UsesEndpointGroups():
+		return nil
+	case !in.Spec.UsesEndpointGroups():
+		return []Obstacle{{
+			Problem: "its move to backend classic is unfinished, and upstream neither finishes nor cleans up after it",
+			Remedy:  "wait until the Service is in sync", Outage: in.changesBackend(),
+		}}
+	}
+	remedy := fmt.Sprintf("set annotation %s to %s and wait until the Service is in sync; traffic may stop for a moment",
+		annotationBackend, model.Classic)
+	if in.Spec.Has(model.IPv6) {
+		remedy = "take IPv6 out of spec.ipFamilies, " + remedy
+	}
+	return []Obstacle{{
+		Problem: "it is on endpoint groups, which upstream leaves without new nodes, or replaces with a second balancer",
+		Remedy:  remedy, Outage: len(own) > 0,
+	}}
 }
 
 // missingRule tells a balancer that is between two rules from one that was never begun.

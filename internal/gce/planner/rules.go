@@ -13,13 +13,16 @@ import (
 func (t *transition) switchRules() {
 	for _, rule := range t.front.rules.keep {
 		switch {
-		case t.hasForeignTarget(rule):
+		case t.hasForeignTarget(rule), t.partial && t.leadsToOtherBackend(rule):
 		case rule.Internal:
 			wanted, _ := model.Find[model.ForwardingRule](t.wanted, rule.Key())
 			patch(t, wanted)
 		case !slices.Contains(t.targets, t.Config.KeyOf(rule.Target)):
+			undocumented := t.movesBackToPool(rule)
 			rule.Target = t.Config.Link(t.targets[0])
-			update(t, model.SetTarget, rule, t.stepsOn(t.targets[0])...)
+			if move := update(t, model.SetTarget, rule, t.stepsOn(t.targets[0])...); undocumented {
+				move.Action.Undocumented, move.Why = true, "if GCE refuses this, the rule has to be replaced"
+			}
 		}
 	}
 
@@ -27,7 +30,8 @@ func (t *transition) switchRules() {
 	ready := t.everythingSoFar()
 	for i, rule := range t.front.rules.add {
 		target := t.Config.KeyOf(rule.Target)
-		if backend, found := model.Find[model.BackendService](t.state, target); found {
+		backend, found := model.Find[model.BackendService](t.state, target)
+		if found && backend.Protocol != model.Unspecified {
 			// A backend service's protocol can change only now that the rules which used it are gone.
 			backend.Protocol = rule.Protocol
 			patch(t, backend, ready...)

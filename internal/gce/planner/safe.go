@@ -15,29 +15,50 @@ import (
 // Rules are touched only for a refusal. After a failure, a missing rule may be
 // one that the edit has deleted, and putting it back would undo the edit at every retry.
 func PlanSafeParts(in Input, refused bool) Result {
-	c := choices{Input: in.withClaimedBalancer(), partial: true}
-	rule, served := c.servingRule()
-	if !served || len(c.rulesOn(rule.IP)) == 0 && !refused {
-		return Result{}
+	in = in.withSettledBackend().withClaimedBalancer()
+	var fronts []choices
+	var waits []string
+	for _, family := range model.Families() {
+		c, wish := choices{Input: in.forFamily(family), partial: true}, in.Spec.For(family)
+		rule, served := c.servingRule()
+		if !served || len(c.rulesOn(rule.IP)) == 0 && !refused {
+			continue
+		}
+		hasWork := c.keepServing(rule, wish, refused)
+		for _, part := range c.waits(wish) {
+			if !slices.Contains(waits, part) {
+				waits = append(waits, part)
+			}
+		}
+		// In the middle of a change of type or backend, the families may differ. One plan is for one kind.
+		if hasWork && (len(fronts) == 0 || fronts[0].Spec.usualTarget() == c.Spec.usualTarget()) {
+			fronts = append(fronts, c)
+		}
 	}
-	wish := in.Spec
+	if len(fronts) == 0 {
+		return Result{Waits: waits}
+	}
+	result := planFor(in, withAllTargets(fronts))
+	result.Waits = waits
+	return result
+}
+
+// keepServing makes the choices for the front end that a rule shows, and reports whether there is any left to plan for.
+func (c *choices) keepServing(rule model.ForwardingRule, wish Spec, refused bool) bool {
 	c.Spec = c.servedSpec(rule)
 	c.front = c.frontEndOn(rule.IP)
 	c.front.rules.keep = slices.DeleteFunc(c.rulesOn(rule.IP), func(r model.ForwardingRule) bool { return !c.owns(r) })
 	c.admitted = c.admittedPorts(wish)
 	c.narrowSources(wish)
-	if refused && wish.Traffic != nil {
+	if refused && wish.Traffic != nil && wish.Has(c.Spec.Family) {
 		c.front.rules = c.repairRules(wish)
 	}
 	if len(c.front.rules.keep) == 0 && !c.front.rules.changes() && !c.closed {
-		return Result{Waits: c.waits(wish)}
+		return false
 	}
 	c.check = c.chooseCheck()
-	c.targets = c.targetKind().choose(c, &c.front.rules)
-
-	result := planFor(c)
-	result.Waits = c.waits(wish)
-	return result
+	c.targets = c.targetKind().choose(*c, &c.front.rules)
+	return true
 }
 
 // withClaimedBalancer lets a restored Service that cannot take over yet look after its predecessor's balancer.
@@ -46,7 +67,7 @@ func (in Input) withClaimedBalancer() Input {
 		return in
 	}
 	predecessors := in.findPredecessors()
-	for _, rule := range in.rulesOn(cmp.Or(in.Spec.Published, in.Spec.Requested)) {
+	for _, rule := range in.rulesOn(cmp.Or(in.Spec.Published, in.Spec.Requested, in.Spec.IPv6.Published)) {
 		if base := rule.Key().Base(); slices.Contains(predecessors, base) {
 			in.Spec.Base, in.Spec.Owner = base, rule.Owner
 		}
@@ -72,20 +93,31 @@ func (c choices) servingRule() (model.ForwardingRule, bool) {
 		IP: address.IP, Internal: address.Internal, Tier: address.Tier, Subnetwork: address.Subnetwork,
 	}
 	rule.GlobalAccess = c.Spec.GlobalAccess
-	return rule, reserved && !address.Occupied() && len(c.live().Of(c.Spec.Base)) > 0
+	// An IPv6 address may be all that a failed addition of that family has made.
+	wasServed := c.Spec.Family == model.IPv4 || c.Spec.Published == address.IP
+	return rule, reserved && wasServed && !address.Occupied() && len(c.live().Of(c.Spec.Base)) > 0
 }
 
 // servedSpec returns the Spec that the live balancer fulfils, apart from its ports and sources.
 func (c choices) servedSpec(rule model.ForwardingRule) Spec {
 	spec := c.Spec
+	spec.Backend = cmp.Or(backendOf(c.Config, rule, c.live()), liveBackend(c.Config, spec.Base, c.everything()),
+		spec.Backend)
 	spec.setScheme(schemeOf(rule.Internal))
+	if !spec.UsesEndpointGroups() || spec.Scheme != c.Spec.Scheme {
+		spec.Settings = Settings{}
+	}
+	spec.Families = slices.DeleteFunc(model.Families(), func(family model.Family) bool {
+		ofFamily := func(rule model.ForwardingRule) bool { return c.owns(rule) && rule.Family == family }
+		return family != spec.Family && len(model.All(c.everything(), ofFamily)) == 0
+	})
 	spec.Requested, spec.Published, spec.Notices, spec.Interruptions = rule.IP, rule.IP, nil, Unavoidable
 	spec.Tier, spec.Subnetwork, spec.GlobalAccess = rule.Tier, rule.Subnetwork, rule.GlobalAccess
 
 	key := c.Config.KeyOf(rule.Target)
 	spec.ShareBackend = slices.Contains(c.Config.SharedKeys(), key)
 	if key.Base() != spec.Base && !spec.ShareBackend {
-		key = spec.Base.Key(spec.Target)
+		key = spec.usualTarget()
 	}
 	switch target := c.live()[key].(type) {
 	case model.TargetPool:
@@ -94,13 +126,21 @@ func (c choices) servedSpec(rule model.ForwardingRule) Spec {
 		spec.Affinity = target.Affinity
 	}
 	switch check := c.Config.KeyOf(model.CheckOf(c.live()[key])); {
+	case check.Kind == model.KindRegionHealthCheck && !c.live().Has(check):
+		spec.CheckPort = cmp.Or(spec.CheckPort, nodeCheckPort)
+	case check.Kind == model.KindRegionHealthCheck && c.portOf(check) == nodeCheckPort:
+		spec.Local, spec.CheckPort = false, nodeCheckPort
 	case check.Base() == spec.Base && (!spec.Local || spec.CheckPort == 0):
-		live, _ := model.Find[model.HealthCheck](c.live(), check)
-		spec.Local, spec.CheckPort = true, uint16(live.Port) //nolint:gosec // The API holds it to a port number.
+		spec.Local, spec.CheckPort = true, c.portOf(check)
 	case check == c.Config.NodeCheck(check.Kind), spec.CheckPort == 0:
 		spec.Local, spec.CheckPort = false, nodeCheckPort
 	}
 	return spec
+}
+
+func (in Input) portOf(check model.Key) uint16 {
+	live, _ := model.Find[model.HealthCheck](in.live(), check)
+	return uint16(live.Port) //nolint:gosec // The API holds it to a port number.
 }
 
 // mayOpen is false where the wish is for an internal balancer, and the live one is external.
@@ -186,6 +226,8 @@ func (c choices) waits(wish Spec) []string {
 		differs bool
 	}{
 		{"the type", !sameScheme},
+		{"the backend", wish.Backend != served.Backend},
+		{"the IP families", wish.UsesEndpointGroups() && !slices.Equal(wish.Families, served.Families)},
 		{"the IP", cmp.Or(wish.Requested, c.front.ip) != c.front.ip},
 		{"the tier", sameScheme && cmp.Or(wish.Tier, served.Tier) != served.Tier},
 		{"the subnet", sameScheme && cmp.Or(wish.Subnetwork, served.Subnetwork) != served.Subnetwork},

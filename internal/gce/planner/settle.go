@@ -16,7 +16,7 @@ func MovesTraffic(s step) bool {
 	case model.Insert:
 		return s.Kind == string(model.KindForwardingRule)
 	case model.Patch:
-		return s.Kind == string(model.KindBackendService) && changesField(s, "healthChecks")
+		return s.Kind == string(model.KindBackendService) && (changesField(s, "healthChecks") || swapsGroups(s))
 	default:
 		return false
 	}
@@ -43,11 +43,27 @@ func (r Result) Leftovers(in Input) []loadbalancer.StepID {
 			(retargeted || slices.ContainsFunc(pools, servesInstead))
 		// A firewall that is still wanted is deleted only to be made again.
 		oldCheck := slices.ContainsFunc(checks, forProbes) && !r.creates(key)
-		if oldPool || oldCheck || key.Kind == model.KindAddress {
+		if oldPool || oldCheck || key.Kind == model.KindAddress || in.isOfOtherBackend(key) {
 			ids = append(ids, stepID(id))
 		}
 	}
 	return ids
+}
+
+// isOfOtherBackend reports whether only the backend that the Service does not have needs such a resource.
+func (in Input) isOfOtherBackend(key model.Key) bool {
+	base := in.Spec.Base
+	if !in.Spec.UsesEndpointGroups() {
+		return key.Kind == model.KindEndpointGroup || key.Kind == model.KindRegionHealthCheck ||
+			key == base.ExternalBackend() || key == base.Stem(model.IPv4).ProbeFirewall()
+	}
+	for _, kind := range []model.Kind{model.KindHealthCheck, model.KindHTTPHealthCheck} {
+		if key.Kind == kind || key == model.ProbeFirewall(base.Key(kind)) ||
+			key == model.ProbeFirewall(in.Config.NodeCheck(kind)) {
+			return true
+		}
+	}
+	return key.Kind == model.KindTargetPool || key.Kind == model.KindInstanceGroup
 }
 
 func (r Result) creates(key model.Key) bool {
@@ -64,9 +80,9 @@ func (r Result) Without(ids []loadbalancer.StepID) Result {
 // StayingMembers returns the wanted nodes that are in a pool, or in any of the groups if key is a group.
 func (in Input) StayingMembers(key model.Key) []model.VM {
 	members := model.MembersOf(in.live()[key])
-	if key.Kind == model.KindInstanceGroup {
-		for _, group := range model.All(in.live(), func(model.InstanceGroup) bool { return true }) {
-			members = model.Set(members, group.Members)
+	for other, group := range in.live() {
+		if key.Zone != "" && other.Kind == key.Kind && other.Base() == key.Base() {
+			members = model.Set(members, model.MembersOf(group))
 		}
 	}
 	return model.Common(members, in.Nodes.Members)

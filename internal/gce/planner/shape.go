@@ -22,7 +22,7 @@ func (c choices) editsPorts(rules layout) bool {
 // checkShape is for an edit that leaves a shape which the upstream provider
 // would rebuild or trip over. It refuses that in rollback-safe mode, and otherwise tells of it.
 func (c *choices) checkShape() error {
-	if !c.editsPorts(c.front.rules) {
+	if c.Spec.UsesEndpointGroups() || !c.editsPorts(c.front.rules) {
 		return nil
 	}
 	switch shape := c.unsafeShape(); {

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
-	netutils "k8s.io/utils/net"
 
 	"github.com/holdfast-lb/holdfast/internal/gce/model"
 	"github.com/holdfast-lb/holdfast/loadbalancer"
@@ -19,7 +18,6 @@ const (
 	// nodeCheckPort is where kube-proxy reports on the node.
 	nodeCheckPort      = 10256
 	maxFirewallEntries = 100
-	maxSourceRanges    = 5000
 )
 
 // Scheme says whether a balancer's IP is public or inside the network.
@@ -46,6 +44,13 @@ type Spec struct {
 	Absent bool
 
 	Scheme Scheme
+	// NamedBackend is the annotation's, if any. WithBackend sets Backend.
+	NamedBackend, Backend model.Backend
+	Settings              Settings
+	// Families are those that the Service has, IPv4 first. Family is the one that For has chosen.
+	Families []model.Family
+	Family   model.Family
+	IPv6     IPv6Spec
 	// Target is the kind of resource that the rules point at, and Members the kind that lists the VMs.
 	Target, Members model.Kind
 	// Published is the IP in the Service's status, Requested that in its spec.
@@ -90,8 +95,9 @@ func Parse(cfg model.Config, service *v1.Service) (Spec, error) {
 	if service.Spec.SessionAffinity == v1.ServiceAffinityClientIP {
 		spec.Affinity = model.ClientIP
 	}
-	err := cmp.Or(spec.readFamilies(service), spec.readPorts(service), spec.readPolicy(service),
-		spec.readIP(service), spec.readSources(service), spec.readAnnotations(cfg, service.Annotations))
+	err := cmp.Or(spec.readPorts(service), spec.readPolicy(service), spec.readIP(service), spec.readSources(service),
+		spec.readAnnotations(cfg, service.Annotations), spec.readIPv6Subnet(cfg, service.Annotations),
+		spec.readSettings(service), checkBackendName(service.Annotations))
 	return spec, err
 }
 
@@ -102,7 +108,7 @@ func SameWish(cfg model.Config, a, b *v1.Service) bool {
 	}
 	specA, errA := Parse(cfg, a)
 	specB, errB := Parse(cfg, b)
-	specA.Published, specA.Notices = specB.Published, specB.Notices
+	specA.Published, specA.IPv6.Published, specA.Notices = specB.Published, specB.IPv6.Published, specB.Notices
 	return cfg.Services.Wants(a) == cfg.Services.Wants(b) && (errA == nil) == (errB == nil) &&
 		reflect.DeepEqual(specA, specB)
 }
@@ -111,10 +117,23 @@ func SameWish(cfg model.Config, a, b *v1.Service) bool {
 func (s *Spec) IsInternal() bool { return s.Scheme == Internal }
 
 func (s *Spec) setScheme(scheme Scheme) {
-	s.Scheme, s.Target, s.Members = scheme, model.KindTargetPool, model.KindTargetPool
-	if scheme == Internal {
+	s.Scheme = scheme
+	switch {
+	case s.UsesEndpointGroups():
+		s.Target, s.Members = model.KindBackendService, model.KindEndpointGroup
+	case scheme == Internal:
 		s.Target, s.Members = model.KindBackendService, model.KindInstanceGroup
+	default:
+		s.Target, s.Members = model.KindTargetPool, model.KindTargetPool
 	}
+}
+
+// usualTarget is what the rules point at, unless a swap pool or another backend service is needed.
+func (s *Spec) usualTarget() model.Key {
+	if s.UsesEndpointGroups() && !s.IsInternal() {
+		return s.Base.ExternalBackend()
+	}
+	return s.Base.Key(s.Target)
 }
 
 func identify(cfg model.Config, service *v1.Service) Spec {
@@ -123,12 +142,15 @@ func identify(cfg model.Config, service *v1.Service) Spec {
 		Owner: model.Owner{
 			Service: service.Namespace + "/" + service.Name, Cluster: cfg.ClusterID, UID: service.UID,
 		},
-		Requested: parseIPv4(service.Spec.LoadBalancerIP),
+		Requested: parseIP(service.Spec.LoadBalancerIP, model.IPv4), Families: familiesOf(service),
+		IPv6: IPv6Spec{Requested: parseIP(service.Spec.LoadBalancerIP, model.IPv6)},
 	}
 	for _, ingress := range service.Status.LoadBalancer.Ingress {
-		if !spec.Published.IsValid() {
-			spec.Published = parseIPv4(ingress.IP)
-		}
+		spec.Published = cmp.Or(spec.Published, parseIP(ingress.IP, model.IPv4))
+		spec.IPv6.Published = cmp.Or(spec.IPv6.Published, parseIP(ingress.IP, model.IPv6))
+	}
+	if named := model.Backend(plain(service.Annotations[annotationBackend])); named.Valid() {
+		spec.NamedBackend = named
 	}
 	spec.readType(service.Annotations)
 	spec.KeepAddress = spec.readSwitch(service.Annotations, annotationKeepAddress)
@@ -138,21 +160,20 @@ func identify(cfg model.Config, service *v1.Service) Spec {
 // IPsOf returns the IPs that a Service names or publishes.
 func IPsOf(service *v1.Service) []netip.Addr {
 	spec := identify(model.Config{}, service)
-	return slices.DeleteFunc([]netip.Addr{spec.Requested, spec.Published}, func(ip netip.Addr) bool {
-		return !ip.IsValid()
-	})
+	return spec.IPs()
 }
 
-// UsesGroups reports whether a Service asks for a balancer on the instance groups.
+// UsesGroups reports whether a Service may have a balancer on the instance groups.
 func UsesGroups(service *v1.Service) bool {
 	return identify(model.Config{}, service).Members == model.KindInstanceGroup
 }
 
-func parseIPv4(text string) netip.Addr {
-	if ip, err := netip.ParseAddr(strings.TrimSpace(text)); err == nil && ip.Is4() {
-		return ip
+func parseIP(text string, family model.Family) netip.Addr {
+	ip, err := netip.ParseAddr(strings.TrimSpace(text))
+	if err != nil || ip.Is4In6() || ip.Zone() != "" || model.FamilyOfIP(ip) != family {
+		return netip.Addr{}
 	}
-	return netip.Addr{}
+	return ip
 }
 
 func invalid(format string, args ...any) error {
@@ -168,18 +189,6 @@ func portNumber(port int32) (uint16, bool) {
 		return 0, false
 	}
 	return uint16(port), true
-}
-
-func (s *Spec) readFamilies(service *v1.Service) error {
-	families := service.Spec.IPFamilies
-	switch {
-	case !slices.Contains(families, v1.IPv6Protocol):
-	case !slices.Contains(families, v1.IPv4Protocol):
-		return invalid("spec.ipFamilies has only IPv6, and the balancer would be IPv4: add IPv4, or use another type")
-	default:
-		s.ignore("spec.ipFamilies has IPv6, which is ignored because the balancer is IPv4")
-	}
-	return nil
 }
 
 func (s *Spec) readPorts(service *v1.Service) error {
@@ -225,53 +234,11 @@ func (s *Spec) readPolicy(service *v1.Service) error {
 }
 
 func (s *Spec) readIP(service *v1.Service) error {
-	if text := service.Spec.LoadBalancerIP; strings.TrimSpace(text) != "" && !s.Requested.IsValid() {
-		return invalid("spec.loadBalancerIP %q is not an IPv4 address: write the address itself, not its name", text)
-	}
-	return nil
-}
-
-func (s *Spec) readSources(service *v1.Service) error {
-	field, entries := "spec.loadBalancerSourceRanges", service.Spec.LoadBalancerSourceRanges
-	annotation := strings.TrimSpace(service.Annotations[v1.AnnotationLoadBalancerSourceRangesKey])
-	if len(entries) == 0 && annotation != "" {
-		field, entries = "annotation "+v1.AnnotationLoadBalancerSourceRangesKey, strings.Split(annotation, ",")
-	}
-	if len(entries) == 0 {
-		s.Sources = everyone()
+	text := service.Spec.LoadBalancerIP
+	isValid := func(family model.Family) bool { return parseIP(text, family).IsValid() }
+	if strings.TrimSpace(text) == "" || slices.ContainsFunc(s.Families, isValid) {
 		return nil
 	}
-	if len(entries) > maxSourceRanges {
-		return invalid("%s has %d entries and a firewall holds %d: merge some", field, len(entries), maxSourceRanges)
-	}
-	var sources []netip.Prefix
-	var skipped []string
-	for _, entry := range entries {
-		entry = strings.TrimSpace(entry)
-		if entry == "" {
-			continue
-		}
-		// The API server accepts leading zeros, and reads them as decimal.
-		_, network, err := netutils.ParseCIDRSloppy(entry)
-		if err != nil {
-			return invalid("%s has %q, which is not a CIDR: write it like 192.0.2.0/24", field, entry)
-		}
-		if prefix, err := netip.ParsePrefix(network.String()); err == nil && prefix.Addr().Is4() {
-			sources = append(sources, prefix)
-		} else {
-			skipped = append(skipped, entry)
-		}
-	}
-	if len(sources) == 0 {
-		return invalid("%s has no IPv4 range, and GCE would read that as everyone: add one, or remove the setting",
-			field)
-	}
-	if len(skipped) > 0 {
-		s.ignore("%s has %d IPv6 ranges such as %s, which are ignored because the balancer is IPv4",
-			field, len(skipped), skipped[0])
-	}
-	s.Sources = model.PrefixSet(sources)
-	return nil
+	return invalid("spec.loadBalancerIP %q is not an %s address: write the address itself, not its name",
+		text, s.familyNames())
 }
-
-func everyone() []netip.Prefix { return []netip.Prefix{netip.PrefixFrom(netip.IPv4Unspecified(), 0)} }

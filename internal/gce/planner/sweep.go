@@ -19,10 +19,11 @@ func (t *transition) sweep() {
 			t.removeShared(key, key, rulesGone)
 		}
 	}
-	t.releaseAddresses(rulesGone)
+	t.eachFamily(func() { t.releaseAddresses(rulesGone) })
 
 	targetsGone := slices.Concat(rulesGone, t.stepsOnKinds(model.KindTargetPool, model.KindBackendService))
 	t.removeOwn(targetsGone, model.KindFirewall, model.KindHTTPHealthCheck)
+	t.sweepEndpointGroups(targetsGone)
 	t.sweepGroups(targetsGone)
 	for _, kind := range []model.Kind{model.KindHTTPHealthCheck, model.KindHealthCheck} {
 		t.sweepNodeCheck(t.Config.NodeCheck(kind), targetsGone)
@@ -103,11 +104,11 @@ func (t *transition) sweepGroups(after []stepID) {
 }
 
 // postponeCheckDeletions leaves internal checks to the next plan when this one
-// removes a backend service. Two Services that leave at once each see the
+// takes a backend service off the groups. Two Services that leave at once each see the
 // other using the groups, and the check makes the slower one look again.
 func (t *transition) postponeCheckDeletions() {
 	removes := func(s step, kind model.Kind) bool { return s.Action.Op == model.Delete && s.Kind == string(kind) }
-	if slices.ContainsFunc(t.steps, func(s step) bool { return removes(s, model.KindBackendService) }) {
+	if slices.ContainsFunc(t.steps, func(s step) bool { return removes(s, model.KindBackendService) || swapsGroups(s) }) {
 		for id, s := range t.steps {
 			t.steps[id].Tentative = s.Tentative || removes(s, model.KindHealthCheck)
 		}
@@ -127,7 +128,7 @@ func (t *transition) releaseAddresses(after []stepID) {
 			return t.state.Has(rule.Key())
 		})
 		switch {
-		case address.IP == t.front.ip, stillRuled && t.othersNeed(address.IP), address.Occupied():
+		case !t.ofFamily(address), address.IP == t.front.ip, stillRuled && t.othersNeed(address.IP), address.Occupied():
 		case len(t.Observed.Peers[address.IP]) > 0, address.KeptBy != "":
 		case t.owns(address):
 			t.remove(key, t.whyUnwanted(), after...)
@@ -152,7 +153,7 @@ func PlanUnused(in Input, groups bool) Result {
 // PlanRelease deletes a reservation whose Service is gone, unless something uses or names its IP.
 func PlanRelease(in Input) Result {
 	in.Spec.Absent = true
-	t := newTransition(choices{Input: in}, model.Resources{})
-	t.releaseAddresses(nil)
+	t := newTransition(in, model.Resources{}, choices{Input: in.forFamily(model.IPv4)})
+	t.eachFamily(func() { t.releaseAddresses(nil) })
 	return Result{Steps: t.steps}
 }

@@ -16,7 +16,10 @@ type (
 // A transition finds the steps from the live resources to the wanted ones. It
 // decides nothing about the result, only about the way there.
 type transition struct {
+	// choices is the one among fronts that steps are being added for.
 	choices
+	fronts []choices
+	input  Input
 	wanted model.Resources
 	// state is the live resources with the steps so far applied.
 	state        model.Resources
@@ -29,29 +32,30 @@ type transition struct {
 	required map[model.Key]stepID
 }
 
-func newTransition(c choices, wanted model.Resources) *transition {
+func newTransition(in Input, wanted model.Resources, fronts ...choices) *transition {
 	return &transition{
-		choices: c, wanted: wanted, state: maps.Clone(c.live()),
+		choices: fronts[0], fronts: fronts, input: in, wanted: wanted, state: maps.Clone(in.live()),
 		last: map[model.Key]stepID{}, required: map[model.Key]stepID{},
 	}
 }
 
 func (t *transition) run() {
 	// Make: nothing here takes traffic away.
-	t.reserveIPs()
+	t.eachFamily(t.reserveIPs)
 	t.prepareProbes()
-	t.admitNewNodes()
+	t.eachFront(t.admitNewNodes)
 	t.targetKind().prepare(t)
 	// Switch.
-	t.switchRules()
-	t.switchTrafficFirewall()
+	t.eachFront(t.switchRules)
+	t.eachFront(t.switchTrafficFirewall)
 	// Break.
-	t.dropRules(t.front.rules.dropLast)
+	t.eachFront(func() { t.dropRules(t.front.rules.dropLast) })
 	t.targetKind().finish(t)
+	t.labelRules()
 	if !t.partial {
 		t.sweep()
 	}
-	t.ensureDenyFirewall()
+	t.eachFront(t.ensureDenyFirewall)
 }
 
 // add appends a step, after the previous one on its resource, and applies it
@@ -100,7 +104,7 @@ func (t *transition) everythingSoFar() []stepID {
 func (t *transition) memberSteps() []stepID {
 	return stepsWhere(t.last, func(key model.Key) bool {
 		return key.Kind == model.KindTargetPool || key.Kind == model.KindInstanceGroup ||
-			key.Kind == model.KindBackendService
+			key.Kind == model.KindEndpointGroup || key.Kind == model.KindBackendService
 	})
 }
 

@@ -24,6 +24,9 @@ func (s *Spec) warnOfUnused(annotations map[string]string) {
 			}
 		case annotationInterruptions, annotationPaused, annotationKeepAddress, annotationType, annotationOldType,
 			annotationAddresses, annotationIngressGCE:
+		case annotationBackend, annotationDraining, annotationCheckInterval, annotationCheckTimeout,
+			annotationHealthyThreshold, annotationUnhealthyThreshold, annotationLogging, annotationSampleRate,
+			annotationLabels, annotationIPv6Subnet, annotationWeighted:
 		case AnnotationTargetPool, AnnotationBackendService, "cloud.google.com/neg-status":
 			// Controllers write these.
 		default:
