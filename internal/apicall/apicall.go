@@ -11,6 +11,7 @@ type (
 	backgroundKey   struct{}
 	preconditionKey struct{}
 	retryLimitKey   struct{}
+	handOverKey     struct{}
 )
 
 // Background marks calls that must leave part of each limit to a person's edit.
@@ -56,4 +57,19 @@ func WithRetryLimit(ctx context.Context, limit time.Duration) context.Context {
 func RetryLimit(ctx context.Context) (time.Duration, bool) {
 	limit, ok := ctx.Value(retryLimitKey{}).(time.Duration)
 	return limit, ok
+}
+
+// WithHandOver makes a write return as soon as the API has accepted it. If
+// its operation is still running then, take gets the operation's link.
+func WithHandOver(ctx context.Context, take func(operation string)) context.Context {
+	return context.WithValue(ctx, handOverKey{}, take)
+}
+
+// HandOver passes a running operation on, and reports whether the context has a taker.
+func HandOver(ctx context.Context, operation string) bool {
+	take, ok := ctx.Value(handOverKey{}).(func(string))
+	if ok {
+		take(operation)
+	}
+	return ok
 }

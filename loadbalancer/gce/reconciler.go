@@ -65,7 +65,7 @@ type Request struct {
 
 // Outcome is what serves after a sync, also after one that failed.
 type Outcome struct {
-	// IP is invalid if the Service has no forwarding rule, or that is unknown.
+	// IP is the IPv4 one if there are two. It is invalid if the Service has no forwarding rule, or that is unknown.
 	IP netip.Addr
 	// TargetPool or BackendService names what the first rule points at.
 	TargetPool, BackendService string
@@ -74,7 +74,7 @@ type Outcome struct {
 }
 
 func outcomeOf(o reconcile.Outcome) Outcome {
-	return Outcome{IP: o.IP, TargetPool: o.TargetPool, BackendService: o.BackendService, Manual: o.Manual}
+	return Outcome{IP: o.IP(), TargetPool: o.TargetPool, BackendService: o.BackendService, Manual: o.Manual}
 }
 
 // Sync brings a Service's balancer to what the Service asks for. The error is

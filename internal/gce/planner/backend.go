@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"slices"
 
-	v1 "k8s.io/api/core/v1"
-
 	"github.com/holdfast-lb/holdfast/internal/gce/model"
 	"github.com/holdfast-lb/holdfast/loadbalancer"
 )
@@ -189,9 +187,4 @@ func (in Input) backendNotices() []loadbalancer.Notice {
 		move.Message += ". If ingress-gce runs with --run-l4-netlb-controller, it will take this Service for its own"
 	}
 	return append(notices, move)
-}
-
-// FollowsPods reports whether the members of a Service's balancer may depend on where its pods are.
-func FollowsPods(service *v1.Service) bool {
-	return service.Spec.ExternalTrafficPolicy == v1.ServiceExternalTrafficPolicyLocal
 }

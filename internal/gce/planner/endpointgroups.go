@@ -38,9 +38,9 @@ func (in Input) Version() uint64 {
 	return hash.Sum64()
 }
 
-// followsPods reports whether the members are the nodes that have pods. If those are not
+// FollowsPods reports whether the members are the nodes that have pods. If those are not
 // known, any node can be one, and the health check finds the pods as it does for a pool.
-func (in Input) followsPods() bool {
+func (in Input) FollowsPods() bool {
 	return in.Spec.UsesEndpointGroups() && in.Spec.Local && in.Endpoints.Known
 }
 
@@ -61,7 +61,7 @@ func (in Input) isFixed(group model.EndpointGroup) bool {
 
 // candidates returns the VMs that may get the Service's traffic.
 func (in Input) candidates() []model.VM {
-	if !in.followsPods() {
+	if !in.FollowsPods() {
 		return in.Nodes.Members
 	}
 	var vms []model.VM
@@ -124,7 +124,7 @@ func (in Input) planEndpoints(groups model.Resources) map[model.Key][]model.VM {
 			live, groupOf[vm] = append(live, vm), group.Key()
 			// A node that is being scaled down has no use once its pods are gone.
 			_, found := in.Nodes.nodes[vm]
-			if in.Nodes.Holds(vm) && (!found || !in.followsPods()) {
+			if in.Nodes.Holds(vm) && (!found || !in.FollowsPods()) {
 				held = append(held, vm)
 			}
 		}
@@ -143,7 +143,7 @@ func (in Input) planEndpoints(groups model.Resources) map[model.Key][]model.VM {
 		}
 	}
 	chosen := subset(eligible, live, in.memberLimit()-min(len(held), in.memberLimit()/2), in.Spec.Base)
-	noneUsable := len(chosen) == 0 && (!in.followsPods() || len(in.Nodes.Members) == 0)
+	noneUsable := len(chosen) == 0 && (!in.FollowsPods() || len(in.Nodes.Members) == 0)
 	if noneUsable || len(live) > 0 && in.firewallAdmitsNoNode() {
 		// The last members stay: having no usable node is more likely a fault than a wish.
 		chosen = live
@@ -206,7 +206,7 @@ func (in Input) endpointsRetryAfter() time.Duration {
 
 func (c choices) nodesLeftOutOfEndpointGroups(add func(cause string, names ...string)) {
 	candidates, members := c.candidates(), c.liveMembers()
-	if c.followsPods() {
+	if c.FollowsPods() {
 		add("have pods of the Service, but are excluded from load balancers or have no VM",
 			slices.DeleteFunc(slices.Clone(c.Endpoints.Nodes), func(name string) bool { return c.Nodes.byName[name] != "" })...)
 	}

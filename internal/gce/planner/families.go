@@ -58,6 +58,15 @@ func (s *Spec) For(family model.Family) Spec {
 	return spec
 }
 
+// SetPublished sets the published IP of that IP's family.
+func (s *Spec) SetPublished(ip netip.Addr) {
+	if ip.Is6() {
+		s.IPv6.Published = ip
+	} else {
+		s.Published = ip
+	}
+}
+
 // IPs returns the IPs that the Service names or publishes.
 func (s *Spec) IPs() []netip.Addr {
 	ips := []netip.Addr{s.Requested, s.Published, s.IPv6.Requested, s.IPv6.Published}

@@ -31,7 +31,7 @@ func (in Input) liveMembers() []model.VM {
 
 // hasNoMembers reports whether no node would get the traffic although one should.
 func (in Input) hasNoMembers(wanted model.Resources) bool {
-	noPods := in.followsPods() && len(in.Endpoints.Nodes) == 0
+	noPods := in.FollowsPods() && len(in.Endpoints.Nodes) == 0
 	if noPods || in.Spec.Members == model.KindInstanceGroup && in.Config.UnmanagedGroups {
 		return false
 	}

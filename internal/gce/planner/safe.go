@@ -127,13 +127,13 @@ func (c choices) servedSpec(rule model.ForwardingRule) Spec {
 	}
 	switch check := c.Config.KeyOf(model.CheckOf(c.live()[key])); {
 	case check.Kind == model.KindRegionHealthCheck && !c.live().Has(check):
-		spec.CheckPort = cmp.Or(spec.CheckPort, nodeCheckPort)
-	case check.Kind == model.KindRegionHealthCheck && c.portOf(check) == nodeCheckPort:
-		spec.Local, spec.CheckPort = false, nodeCheckPort
+		spec.CheckPort = cmp.Or(spec.CheckPort, NodeCheckPort)
+	case check.Kind == model.KindRegionHealthCheck && c.portOf(check) == NodeCheckPort:
+		spec.Local, spec.CheckPort = false, NodeCheckPort
 	case check.Base() == spec.Base && (!spec.Local || spec.CheckPort == 0):
 		spec.Local, spec.CheckPort = true, c.portOf(check)
 	case check == c.Config.NodeCheck(check.Kind), spec.CheckPort == 0:
-		spec.Local, spec.CheckPort = false, nodeCheckPort
+		spec.Local, spec.CheckPort = false, NodeCheckPort
 	}
 	return spec
 }

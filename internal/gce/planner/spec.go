@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	// nodeCheckPort is where kube-proxy reports on the node.
-	nodeCheckPort      = 10256
+	// NodeCheckPort is where kube-proxy reports on the node.
+	NodeCheckPort      = 10256
 	maxFirewallEntries = 100
 )
 
@@ -222,7 +222,7 @@ func (s *Spec) readPorts(service *v1.Service) error {
 }
 
 func (s *Spec) readPolicy(service *v1.Service) error {
-	s.Local, s.CheckPort = service.Spec.ExternalTrafficPolicy == v1.ServiceExternalTrafficPolicyLocal, nodeCheckPort
+	s.Local, s.CheckPort = service.Spec.ExternalTrafficPolicy == v1.ServiceExternalTrafficPolicyLocal, NodeCheckPort
 	if s.Local {
 		var ok bool
 		s.CheckPort, ok = portNumber(service.Spec.HealthCheckNodePort)

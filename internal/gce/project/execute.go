@@ -39,6 +39,8 @@ func (p *Project) Execute(ctx context.Context, action model.Action) (applied boo
 	}
 	if key.Kind == model.KindInstanceGroup {
 		defer p.groups.beginWrite(key, action.Op == model.RemoveMembers)()
+	}
+	if key.Zone != "" {
 		ctx = apicall.WithRetryLimit(ctx, refresh.RetryLimit)
 	}
 	if action.Guard == (model.Key{}) {

@@ -57,9 +57,13 @@ func (p *Project) readFirewalls(ctx context.Context, filter string, covered []mo
 // possibleFirewalls stands in for a balancer's firewalls while none can be listed, so that a deletion tries them.
 func possibleFirewalls(base model.Base, own model.Resources) []model.Resource {
 	var firewalls []model.Resource
-	for key := range own {
-		firewalls = append(firewalls, model.Firewall{Name: base.TrafficFirewall().Name})
-		if key.Kind == model.KindHealthCheck || key.Kind == model.KindHTTPHealthCheck {
+	for key, resource := range own {
+		family, _ := model.FamilyOf(resource)
+		firewalls = append(firewalls, model.Firewall{Name: base.Stem(family).TrafficFirewall().Name})
+		if family == model.IPv6 {
+			firewalls = append(firewalls, model.Firewall{Name: base.Stem(family).ProbeFirewall().Name})
+		}
+		if _, isCheck := resource.(model.HealthCheck); isCheck {
 			firewalls = append(firewalls, model.Firewall{Name: model.ProbeFirewall(key).Name})
 		}
 	}

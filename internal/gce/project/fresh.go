@@ -25,6 +25,10 @@ func (s *Session) ReadMembers(ctx context.Context, keys []model.Key) error {
 				_ = tryFresh(ctx, s.project.groupList(key.Zone)) // The plan leaves a failing zone alone.
 				return nil
 			}
+			if key.Kind == model.KindEndpointGroup {
+				s.noteZone(key.Zone, s.project.readEndpoints(ctx, key))
+				return nil
+			}
 			return s.project.readOne(ctx, key)
 		})
 	}
@@ -35,14 +39,15 @@ func (s *Session) ReadMembers(ctx context.Context, keys []model.Key) error {
 }
 
 // ReadService reads anew everything that the Service's plan depends on, except
-// for the zones, and for who else uses the shared resources.
+// for the VMs, the instance groups, and for who else uses the shared resources.
 func (s *Session) ReadService(ctx context.Context) error {
 	p := s.project
 	if err := s.readResources(ctx); err != nil {
 		return err
 	}
+	s.listOwnEndpointGroups(ctx)
 	s.healthy = nil
-	if pool, needed := planner.NeedsHealth(p.cfg, s.spec, s.Own()); needed && !s.safePartsOnly {
+	if pool, needed := planner.NeedsHealth(p.cfg, s.settled(), s.Own()); needed && !s.safePartsOnly {
 		var err error
 		s.healthy, err = p.healthyMembers(ctx, pool.Name, pool.Members)
 		if err != nil {
@@ -59,7 +64,7 @@ func (e EditError) Unwrap() error { return e.error }
 
 // ReadGroups reads the instance groups anew, as far as their zones answer.
 func (s *Session) ReadGroups(ctx context.Context) {
-	_ = s.project.eachZone(ctx, tryFresh) // Observe reports a failure to find the zones.
+	_ = s.project.eachZone(ctx, model.KindInstanceGroup, tryFresh) // Observe reports a failure to find the zones.
 }
 
 // ReadVMs reads the VMs anew, whose tags can be as stale as anything else.
@@ -109,6 +114,9 @@ func (s *Session) readByName(ctx context.Context, bases ...model.Base) error {
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	for _, kind := range listedKinds() {
+		if kind == model.KindRegionHealthCheck && p.regionalChecksDenied() != nil && len(s.basesWithEndpointGroups()) == 0 {
+			continue
+		}
 		group.Go(func() error { return p.read(ctx, kind, p.namesFilter(kind, patterns...), ofKind(covered, kind)) })
 	}
 	return group.Wait()
@@ -128,6 +136,10 @@ func (p *Project) readOnIPs(ctx context.Context, kind model.Kind, field string, 
 	terms, patterns := make([]term, len(ips)), make([]string, len(ips))
 	for i, ip := range ips {
 		terms[i], patterns[i] = term{ip: ip}, literal(ip.String())
+		if ip.Is6() {
+			// The API does not spell these in one way.
+			patterns[i] = ".*:.*"
+		}
 	}
 	return p.read(ctx, kind, matching(field, patterns...), ofKind(p.store.find(terms...).Keys(), kind))
 }

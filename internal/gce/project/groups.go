@@ -32,8 +32,8 @@ var ErrBusy = errors.New("the instance group is busy")
 // groupState is what is known of the instance groups besides their contents.
 type groupState struct {
 	mu sync.Mutex
-	// lists holds each zone's listing.
-	lists map[string]*refresh.Loader
+	// lists holds the listing of each kind of group in each zone.
+	lists map[model.Key]*refresh.Loader
 	// busyFrom says when each write that is under way counts as long.
 	busyFrom map[model.Key]time.Time
 	// failed holds each zone's latest write, if it failed.
@@ -110,41 +110,50 @@ func (g *groupState) unlessBusy(ctx context.Context, key model.Key) (context.Con
 }
 
 func (p *Project) groupList(zone string) *refresh.Loader {
-	g := &p.groups
+	return p.zoneList(model.KindInstanceGroup, zone)
+}
+
+func (p *Project) zoneList(kind model.Kind, zone string) *refresh.Loader {
+	g, key, load := &p.groups, model.Key{Kind: kind, Zone: zone}, p.loadGroups
+	if kind == model.KindEndpointGroup {
+		load = p.loadEndpointGroups
+	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.lists == nil {
-		g.lists = map[string]*refresh.Loader{}
+		g.lists = map[model.Key]*refresh.Loader{}
 	}
-	if g.lists[zone] == nil {
-		g.lists[zone] = refresh.New(func(ctx context.Context) error { return p.loadGroups(ctx, zone) })
+	if g.lists[key] == nil {
+		g.lists[key] = refresh.New(func(ctx context.Context) error { return load(ctx, zone) })
 	}
-	return g.lists[zone]
+	return g.lists[key]
 }
 
-// unreadableZones returns the zones whose groups could not be listed the last time.
+// unreadableZones returns the zones whose instance groups could not be listed the last time.
 func (p *Project) unreadableZones() []string {
-	return slices.Sorted(maps.Keys(p.zoneFailures()))
+	return slices.Sorted(maps.Keys(p.zoneFailures(model.KindInstanceGroup)))
 }
 
-func (p *Project) zoneFailures() map[string]error {
+func (p *Project) zoneFailures(kind model.Kind) map[string]error {
 	p.groups.mu.Lock()
 	defer p.groups.mu.Unlock()
 	failures := map[string]error{}
-	for zone, list := range p.groups.lists {
-		if err := list.Err(); err != nil {
-			failures[zone] = err
+	for key, list := range p.groups.lists {
+		if err := list.Err(); err != nil && key.Kind == kind {
+			failures[key.Zone] = err
 		}
 	}
 	return failures
 }
 
-// eachZone runs a way of loading on every zone's groups. It drops their errors, which zoneFailures has.
-func (p *Project) eachZone(ctx context.Context, load func(context.Context, *refresh.Loader) error) error {
+// eachZone runs a way of loading on every zone's groups of a kind. It drops their errors, which zoneFailures has.
+func (p *Project) eachZone(
+	ctx context.Context, kind model.Kind, load func(context.Context, *refresh.Loader) error,
+) error {
 	zones, err := p.vms.Zones(ctx)
 	var running sync.WaitGroup
 	for _, zone := range zones {
-		running.Go(func() { _ = load(ctx, p.groupList(zone)) })
+		running.Go(func() { _ = load(ctx, p.zoneList(kind, zone)) })
 	}
 	running.Wait()
 	return err

@@ -1,6 +1,7 @@
 package project
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -15,7 +16,7 @@ import (
 func (p *Project) ByBase(ctx context.Context) (map[model.Base]model.Resources, planner.NodeSet, error) {
 	nodes, err := p.NodeSet(ctx)
 	grouped := map[model.Base]model.Resources{}
-	for _, kind := range listedKinds() {
+	for _, kind := range append(listedKinds(), model.KindEndpointGroup) {
 		for _, key := range p.store.keysOfKind(kind) {
 			if base := key.Base(); base != "" && grouped[base] == nil {
 				grouped[base] = p.store.find(term{base: base})
@@ -43,7 +44,8 @@ func (p *Project) Healthy(ctx context.Context, target model.Resource) ([]model.V
 			return nil, err
 		}
 		for _, status := range health.HealthStatus {
-			if status.HealthState == "HEALTHY" && !slices.Contains(links, status.Instance) {
+			healthy := cmp.Or(status.HealthState, status.Ipv6HealthState) == "HEALTHY"
+			if healthy && !slices.Contains(links, status.Instance) {
 				links = append(links, status.Instance)
 			}
 		}

@@ -14,11 +14,11 @@ const (
 	membersPerPage = 100_000
 )
 
-// listedKinds are those that one list covers. Instance groups are zonal.
+// listedKinds are those that one list covers. Groups are zonal.
 func listedKinds() []model.Kind {
 	return []model.Kind{
 		model.KindAddress, model.KindForwardingRule, model.KindTargetPool, model.KindBackendService,
-		model.KindHealthCheck, model.KindHTTPHealthCheck, model.KindFirewall,
+		model.KindHealthCheck, model.KindRegionHealthCheck, model.KindHTTPHealthCheck, model.KindFirewall,
 	}
 }
 
@@ -77,6 +77,14 @@ func (p *Project) apiOf(kind model.Kind) kindAPI {
 			write: writing(p.writeBackend),
 		},
 		model.KindInstanceGroup: {write: writing(p.writeGroup)},
+		model.KindEndpointGroup: {write: writing(p.writeEndpointGroup)},
+		model.KindRegionHealthCheck: {
+			list: func(ctx context.Context, filter string) (model.Resources, error) {
+				return collect(ctx, p.api, api.RegionHealthChecks.List(project, region), checkFields, filter,
+					func(l *compute.HealthCheckList) []*compute.HealthCheck { return l.Items }, n.regionalCheck)
+			},
+			listByName: true, write: writing(p.writeRegionalCheck),
+		},
 		model.KindHealthCheck: {
 			list: func(ctx context.Context, filter string) (model.Resources, error) {
 				return collect(ctx, p.api, api.HealthChecks.List(project), checkFields, filter,

@@ -58,7 +58,8 @@ func nodeOf(lookup inventory.Lookup) planner.Node {
 		Found: lookup.Err == nil, Tags: vm.Tags, Unreadable: lookup.Unreadable,
 	}
 	if len(vm.Interfaces) > 0 {
-		node.Subnetwork = vm.Interfaces[0].Subnetwork
+		first := vm.Interfaces[0]
+		node.Subnetwork, node.IP, node.HasIPv6 = first.Subnetwork, first.Internal, first.IPv6.IsValid()
 	}
 	if lookup.Err != nil && !errors.Is(lookup.Err, refresh.ErrSlow) {
 		node.Problem = lookup.Err.Error()
@@ -68,16 +69,16 @@ func nodeOf(lookup inventory.Lookup) planner.Node {
 
 // AwaitZones is for a balancer that has no member to go on with. It waits for the
 // zones that are slow, and reports whether there were any. If not, it returns the failures of the others.
-func (p *Project) AwaitZones(ctx context.Context, groups bool) (waited bool, err error) {
+func (p *Project) AwaitZones(ctx context.Context, members model.Kind) (waited bool, err error) {
 	survey, err := p.vms.Survey(ctx, p.cluster.Nodes())
 	if err != nil {
 		return false, err
 	}
 	waited, errs := survey.AwaitSlow(ctx), []error{survey.Err()}
-	for zone, err := range p.zoneFailures() {
-		if groups && errors.Is(err, refresh.ErrSlow) {
-			waited, _ = true, p.groupList(zone).Ensure(ctx, recently())
-		} else if groups {
+	for zone, err := range p.zoneFailures(members) {
+		if errors.Is(err, refresh.ErrSlow) {
+			waited, _ = true, p.zoneList(members, zone).Ensure(ctx, recently())
+		} else {
 			errs = append(errs, err)
 		}
 	}

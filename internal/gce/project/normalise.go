@@ -6,7 +6,6 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"time"
 
 	"google.golang.org/api/compute/v1"
 
@@ -18,10 +17,10 @@ import (
 const (
 	addressFields = "name,description,address,addressType,networkTier,subnetwork,purpose,users,labels"
 	ruleFields    = "name,description,IPAddress,IPProtocol,portRange,ports,target,backendService," +
-		"loadBalancingScheme,networkTier,network,subnetwork,allowGlobalAccess,sourceIpRanges"
+		"loadBalancingScheme,networkTier,network,subnetwork,allowGlobalAccess,sourceIpRanges,labels"
 	poolFields    = "name,description,sessionAffinity,healthChecks,instances"
 	backendFields = "name,description,protocol,sessionAffinity,healthChecks,backends/group," +
-		"loadBalancingScheme,connectionDraining"
+		"loadBalancingScheme,connectionDraining,logConfig,localityLbPolicy,networkPassThroughLbTrafficPolicy"
 	timingFields      = "name,description,checkIntervalSec,timeoutSec,healthyThreshold,unhealthyThreshold"
 	legacyCheckFields = timingFields + ",port,requestPath"
 	checkFields       = timingFields + ",type,httpHealthCheck(port,requestPath)"
@@ -107,36 +106,43 @@ func (n *normaliser) address(a *compute.Address) (model.Resource, error) {
 	ip, _ := netip.ParseAddr(a.Address)
 	address := model.Address{
 		Name: a.Name, Owner: model.ParseOwner(a.Description), IP: ip, Internal: a.AddressType == schemeInternal,
-		KeptBy: model.Base(a.Labels[labelKeptBy]),
+		Family: model.FamilyOfIP(ip), KeptBy: model.Base(a.Labels[labelKeptBy]), Subnetwork: n.link(a.Subnetwork),
 	}
 	if address.Internal {
-		address.Subnetwork, address.Shareable = n.link(a.Subnetwork), a.Purpose == purposeShared
+		address.Shareable = a.Purpose == purposeShared
 	} else {
 		address.Tier = cmp.Or(model.Tier(a.NetworkTier), model.Premium)
 	}
 	if user := n.link(a.Users...); user.Collection != "forwardingRules" {
 		address.Occupant = user
 	}
-	if !ip.Is4() {
+	if !ip.IsValid() {
 		return nil, nil
 	}
 	return address, nil
 }
 
 func (n *normaliser) rule(r *compute.ForwardingRule) (model.Resource, error) {
-	ip, _ := netip.ParseAddr(r.IPAddress)
+	// An IPv6 rule has a range, whose first address is the one that is published.
+	first, _, _ := strings.Cut(r.IPAddress, "/")
+	ip, _ := netip.ParseAddr(first)
 	rule := model.ForwardingRule{
 		Name: r.Name, Owner: model.ParseOwner(r.Description), IP: ip, Protocol: model.ParseProtocol(r.IPProtocol),
 		Listed: len(r.Ports) > 0, Target: n.link(r.Target, r.BackendService),
 		Internal: strings.HasPrefix(r.LoadBalancingScheme, schemeInternal), GlobalAccess: r.AllowGlobalAccess,
+		Family: model.FamilyOfIP(ip),
 	}
-	if rule.Internal {
+	if len(r.Labels) > 0 {
+		rule.Labels = r.Labels
+	}
+	if rule.Internal || ip.Is6() {
 		rule.Subnetwork = n.link(r.Subnetwork)
-	} else {
+	}
+	if !rule.Internal {
 		rule.Tier = cmp.Or(model.Tier(r.NetworkTier), model.Premium)
 	}
 	// Another network may have the same internal IPs, and a steering rule shares its parent's ports.
-	if !ip.Is4() || rule.Internal && n.inAnotherNetwork(r.Network) || len(r.SourceIpRanges) > 0 {
+	if !ip.IsValid() || rule.Internal && n.inAnotherNetwork(r.Network) || len(r.SourceIpRanges) > 0 {
 		return nil, nil
 	}
 	if scheme := cmp.Or(r.LoadBalancingScheme, schemeExternal); scheme != schemeExternal && scheme != schemeInternal {
@@ -180,31 +186,6 @@ func (n *normaliser) pool(p *compute.TargetPool) (model.Resource, error) {
 	return pool, nil
 }
 
-func (n *normaliser) backend(b *compute.BackendService) (model.Resource, error) {
-	backend := model.BackendService{
-		Name: b.Name, Description: b.Description, Protocol: model.ParseProtocol(b.Protocol),
-		Affinity: affinityOf(b.SessionAffinity), Check: n.link(b.HealthChecks...),
-	}
-	if cmp.Or(b.LoadBalancingScheme, schemeExternal) != schemeInternal {
-		backend.Name = n.foreignName(backend.Key())
-	}
-	if b.ConnectionDraining != nil {
-		backend.Draining = time.Duration(b.ConnectionDraining.DrainingTimeoutSec) * time.Second
-	}
-	for _, attached := range b.Backends {
-		if key, ours := n.clusterGroup(attached.Group); ours {
-			backend.Groups = append(backend.Groups, key)
-		}
-	}
-	backend.Groups = model.KeySet(backend.Groups)
-	return backend, nil
-}
-
-func (n *normaliser) clusterGroup(link string) (model.Key, bool) {
-	key := n.cfg.KeyOf(n.link(link))
-	return key, key.Kind == model.KindInstanceGroup && n.cfg.IsClusterGroup(key.Name)
-}
-
 func (*normaliser) legacyCheck(c *compute.HttpHealthCheck) (model.Resource, error) {
 	return withCheckDefaults(model.HealthCheck{
 		Name: c.Name, Legacy: true, Description: c.Description, Type: "HTTP", Port: c.Port, Path: c.RequestPath,
@@ -215,7 +196,15 @@ func (*normaliser) legacyCheck(c *compute.HttpHealthCheck) (model.Resource, erro
 	}), nil
 }
 
-func (*normaliser) check(c *compute.HealthCheck) (model.Resource, error) {
+func (*normaliser) check(c *compute.HealthCheck) (model.Resource, error) { return checkOf(c), nil }
+
+func (*normaliser) regionalCheck(c *compute.HealthCheck) (model.Resource, error) {
+	check := checkOf(c)
+	check.Regional = true
+	return check, nil
+}
+
+func checkOf(c *compute.HealthCheck) model.HealthCheck {
 	request := cmp.Or(c.HttpHealthCheck, &compute.HTTPHealthCheck{})
 	return withCheckDefaults(model.HealthCheck{
 		Name: c.Name, Description: c.Description, Type: c.Type, Port: request.Port, Path: request.RequestPath,
@@ -223,7 +212,7 @@ func (*normaliser) check(c *compute.HealthCheck) (model.Resource, error) {
 		Timeout:   c.TimeoutSec,
 		Healthy:   c.HealthyThreshold,
 		Unhealthy: c.UnhealthyThreshold,
-	}), nil
+	})
 }
 
 func withCheckDefaults(c model.HealthCheck) model.HealthCheck {

@@ -3,7 +3,6 @@ package project
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
@@ -12,8 +11,6 @@ import (
 
 	"github.com/holdfast-lb/holdfast/internal/gce/model"
 	"github.com/holdfast-lb/holdfast/internal/gce/planner"
-	"github.com/holdfast-lb/holdfast/loadbalancer"
-	"github.com/holdfast-lb/holdfast/loadbalancer/gce/cloudapi"
 )
 
 // Observe returns the planner's input from the view as it stands.
@@ -27,9 +24,21 @@ func (s *Session) Observe(ctx context.Context) (planner.Input, error) {
 	if err != nil {
 		return in, err
 	}
+	failing, groupsErr := s.completeEndpointGroups(ctx)
 	s.version = p.shared.version()
 	in.Observed = s.cached()
-	in.Observed.SubnetRange, err = s.subnetRange(ctx, in)
+	in.Observed.Unreadable = model.Set(in.Observed.Unreadable, failing)
+	in.Spec = s.spec.WithBackend(p.cfg, in.Observed.Resources)
+	if groupsErr != nil {
+		return in, groupsErr
+	}
+	in.Endpoints, err = s.Endpoints(ctx)
+	if err == nil {
+		in.Observed.SubnetRange, err = s.subnetRange(ctx, in)
+	}
+	if err == nil {
+		in.Observed.IPv6Subnet, err = s.ipv6Subnet(ctx, in)
+	}
 	return in, err
 }
 
@@ -39,7 +48,7 @@ func (s *Session) cached() model.Observed {
 		Resources: p.store.find(term{base: s.spec.Base}, term{kind: model.KindInstanceGroup}), Namesakes: s.namesakes(),
 		Users: map[model.Key][]model.Key{}, Peers: map[netip.Addr][]model.Peer{}, Abandoned: map[model.Key]bool{},
 		DeniedTags: p.store.denied(), Healthy: s.healthy, Rejected: p.rejected.since(s.began),
-		Unreadable: p.unreadableZones(), Busy: p.groups.busy(), EmptyFor: p.store.emptyFor(),
+		Unreadable: p.unreadableZones(), Busy: p.groups.busy(), MoveRefused: p.moveRefused(s.spec.Base),
 	}
 	for _, zone := range observed.Unreadable {
 		if p.groupList(zone).Loaded().IsZero() {
@@ -65,6 +74,8 @@ func (s *Session) cached() model.Observed {
 	for _, base := range observed.Namesakes {
 		maps.Copy(observed.Resources, p.store.find(term{base: base}))
 	}
+	observed.EmptyFor = p.store.emptyFor(observed.Resources)
+	s.observeDrains(&observed)
 	for _, ip := range s.ips() {
 		maps.Copy(observed.Resources, p.store.find(term{ip: ip}))
 		observed.Peers[ip] = s.PeersOn(ip)
@@ -96,7 +107,7 @@ func (s *Session) namesakes() []model.Base {
 
 // ips returns the IPs that the Service or a namesake has, and the one that it asks for.
 func (s *Session) ips() []netip.Addr {
-	ips := []netip.Addr{s.spec.Requested, s.spec.Published}
+	ips := s.spec.IPs()
 	for _, key := range s.namedAddresses() {
 		ips = append(ips, model.IPOf(s.project.store.get(key)))
 	}
@@ -130,7 +141,7 @@ func (s *Session) PeersOn(ip netip.Addr) []model.Peer {
 		}
 		peer := model.Peer{Base: model.BaseOf(service.UID)}
 		spec, err := planner.Parse(p.cfg, service)
-		fits := err == nil && spec.Scheme == s.spec.Scheme && cmp.Or(spec.Requested, ip) == ip
+		fits := err == nil && spec.Scheme == s.spec.Scheme && cmp.Or(spec.For(model.FamilyOfIP(ip)).Requested, ip) == ip
 		if fits && planner.Paused(p.cfg, service.Annotations) == nil {
 			peer.Traffic, peer.NeverInterrupts = spec.Traffic, spec.Interruptions == planner.Never
 		}
@@ -170,33 +181,3 @@ func (p *Project) Abandoned() []model.Address {
 
 // Get returns a resource as the view holds it, or nil.
 func (p *Project) Get(key model.Key) model.Resource { return p.store.get(key) }
-
-// subnetRange reads the subnetwork only when the Service is about to take an
-// IP that can be checked against it, or the subnetwork is the Service's choice.
-func (s *Session) subnetRange(ctx context.Context, in planner.Input) (netip.Prefix, error) {
-	p, spec := s.project, s.spec
-	subnet := cmp.Or(spec.Subnetwork, in.Nodes.Subnetwork)
-	settled := model.All(in.Observed.Resources, func(rule model.ForwardingRule) bool {
-		return rule.Key().Base() == spec.Base && rule.Internal && rule.IP == cmp.Or(spec.Requested, rule.IP) &&
-			rule.Subnetwork == cmp.Or(spec.Subnetwork, rule.Subnetwork)
-	})
-	plain := !spec.Requested.IsValid() && !spec.Published.IsValid() && spec.Subnetwork == p.cfg.Subnetwork
-	if !spec.IsInternal() || spec.Absent || s.safePartsOnly || subnet.Name == "" || len(settled) > 0 || plain {
-		return netip.Prefix{}, nil
-	}
-	found, err := cloudapi.Read(ctx, p.api,
-		p.api.Compute.Subnetworks.Get(subnet.Project, subnet.Location(), subnet.Name).Fields("ipCidrRange"))
-	switch class := cloudapi.ClassOf(err); {
-	case class == cloudapi.NotFound:
-		return netip.Prefix{}, loadbalancer.Refusef(loadbalancer.ReasonInvalidService,
-			"project %s has no subnetwork %s in %s: correct the subnet annotation",
-			subnet.Project, subnet.Name, subnet.Location())
-	case class == cloudapi.Forbidden:
-		// The reservation, which is the first write, will tell.
-		return netip.Prefix{}, nil
-	case err != nil:
-		return netip.Prefix{}, EditError{fmt.Errorf("read subnetwork %s: %w", subnet.Name, err)}
-	}
-	prefix, _ := netip.ParsePrefix(found.IpCidrRange)
-	return prefix, nil
-}

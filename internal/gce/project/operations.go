@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -125,7 +126,11 @@ func (p *Project) rememberOperations(page *compute.OperationAggregatedList, matc
 	for _, scope := range page.Items {
 		for _, op := range scope.Operations {
 			link, _ := cloudapi.ParseLink(op.TargetLink)
-			if key := p.cfg.KeyOf(link); match(key) {
+			switch key := p.cfg.KeyOf(link); {
+			case !match(key):
+			case key.Kind == model.KindEndpointGroup && strings.Contains(strings.ToLower(op.OperationType), "detach"):
+				p.drains.add(key, drain{operation: op.SelfLink})
+			default:
 				o.running[key] = op
 			}
 		}
@@ -137,7 +142,7 @@ func (p *Project) awaitInherited(ctx context.Context, match func(model.Key) bool
 	found := p.operations.matching(match)
 	for key, op := range found {
 		waitCtx := ctx
-		if key.Kind == model.KindInstanceGroup {
+		if key.Zone != "" {
 			waitCtx = apicall.WithRetryLimit(ctx, refresh.RetryLimit)
 		}
 		if err := p.api.Await(waitCtx, op); ctx.Err() != nil {
@@ -146,7 +151,7 @@ func (p *Project) awaitInherited(ctx context.Context, match func(model.Key) bool
 			klog.FromContext(ctx).Info("Going on without the end of an operation", "resource", key, "err", err)
 		}
 		// A zone that fails is left alone by the plan.
-		if err := p.readOne(ctx, key); err != nil && key.Kind != model.KindInstanceGroup {
+		if err := p.readOne(ctx, key); err != nil && key.Zone == "" {
 			return true, fmt.Errorf("read %s %s: %w", key.Kind, key, err)
 		}
 		p.operations.mu.Lock()

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	v1 "k8s.io/api/core/v1"
@@ -55,6 +56,7 @@ type Project struct {
 	operations         operations
 	writes             keylock.Locks[model.Key]
 	shared             *sharing
+	drains             *drains
 	manual             manualChanges
 
 	mu sync.Mutex
@@ -62,6 +64,9 @@ type Project struct {
 	invalid map[model.Base]bool
 	// listedAt is the store's tick at the start of the latest listing that succeeded.
 	listedAt tick
+	// checksDenied is why the regional checks could not be listed the last time, if the role forbids it.
+	checksDenied error
+	refusedMoves map[model.Base]time.Time
 }
 
 // New returns a Project. It reads nothing until it is asked.
@@ -69,7 +74,7 @@ func New(cfg model.Config, api *cloudapi.Client, vms *inventory.Inventory, clust
 	p := &Project{
 		cfg: cfg, api: api, vms: vms, cluster: cluster, store: newStore(cfg), shared: newSharing(),
 		direct: make(chan struct{}, directReaders), background: make(chan struct{}, backgroundReaders),
-		invalid: map[model.Base]bool{},
+		invalid: map[model.Base]bool{}, drains: newDrains(), refusedMoves: map[model.Base]time.Time{},
 	}
 	p.resources = refresh.New(p.loadResources)
 	p.operations.inherited = refresh.New(p.loadInheritedOperations)
@@ -87,8 +92,12 @@ func (p *Project) Reload(ctx context.Context) error {
 	var zonal sync.WaitGroup
 	defer zonal.Wait()
 	zonal.Go(func() { survey.Reload(ctx) })
-	zonal.Go(func() { _ = p.eachZone(ctx, reload) }) // Survey has read the zones.
-	return p.ReloadResources(ctx)
+	zonal.Go(func() { _ = p.eachZone(ctx, model.KindInstanceGroup, reload) }) // Survey has read the zones.
+	if err := p.ReloadResources(ctx); err != nil {
+		return err
+	}
+	p.reloadEndpointGroups(ctx)
+	return nil
 }
 
 // ReloadResources lists anew everything that is not zonal.
@@ -150,10 +159,14 @@ func (p *Project) namesFilter(kind model.Kind, basePatterns ...string) string {
 
 // read lists resources into the store. Of the covered keys, those that it does not find are gone.
 func (p *Project) read(ctx context.Context, kind model.Kind, filter string, covered []model.Key) error {
-	if kind == model.KindFirewall {
+	switch kind {
+	case model.KindFirewall:
 		return p.readFirewalls(ctx, filter, covered)
+	case model.KindRegionHealthCheck:
+		return p.readRegionalChecks(ctx, filter, covered)
+	default:
+		return p.readInto(ctx, kind, filter, covered)
 	}
-	return p.readInto(ctx, kind, filter, covered)
 }
 
 func (p *Project) readInto(ctx context.Context, kind model.Kind, filter string, covered []model.Key) error {
@@ -171,6 +184,8 @@ func (p *Project) readOne(ctx context.Context, key model.Key) error {
 	switch {
 	case key.Kind == model.KindInstanceGroup:
 		return p.groupList(key.Zone).Reload(ctx)
+	case key.Kind == model.KindEndpointGroup:
+		return p.readEndpoints(ctx, key)
 	case get == nil:
 		return p.read(ctx, key.Kind, matching("name", literal(key.Name)), []model.Key{key})
 	}

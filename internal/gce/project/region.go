@@ -38,6 +38,7 @@ func ListRegion(ctx context.Context, cfg model.Config, api *cloudapi.Client) (pl
 		group.Go(func() error { return l.add(l.groups(ctx, zone)) })
 		group.Go(func() error { return l.add(l.vms(ctx, zone)) })
 	}
+	group.Go(func() error { return l.endpointGroups(ctx, zones) })
 	if err := group.Wait(); err != nil {
 		return planner.Region{}, fmt.Errorf("list the region %s: %w", cfg.Region, err)
 	}
@@ -146,6 +147,36 @@ func (l *regionLister) groups(ctx context.Context, zone string) (model.Resources
 		})
 }
 
+// endpointGroups goes by the regional checks, without which there are none. A classic role may not list those.
+func (l *regionLister) endpointGroups(ctx context.Context, zones []string) error {
+	checks, err := collect(ctx, l.api, l.api.Compute.RegionHealthChecks.List(l.cfg.Project, l.cfg.Region), checkFields,
+		matching("name", model.BasePattern),
+		func(list *compute.HealthCheckList) []*compute.HealthCheck { return list.Items },
+		newNormaliser(l.cfg).regionalCheck)
+	if cloudapi.ClassOf(err) == cloudapi.Forbidden {
+		return nil
+	}
+	if err := l.add(checks, err); err != nil || len(checks) == 0 {
+		return err
+	}
+	for _, zone := range zones {
+		listed, err := listEndpointGroups(ctx, l.cfg, l.api, zone, model.BasePattern)
+		if err != nil {
+			return err
+		}
+		for _, group := range listed {
+			read, err := withEndpoints(ctx, l.cfg, l.api, group.EndpointGroup)
+			if err == nil && read != nil {
+				err = l.add(model.Resources{group.Key(): read}, nil)
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
 // vms records a zone's VMs, which are not resources of a balancer.
 func (l *regionLister) vms(ctx context.Context, zone string) (model.Resources, error) {
 	return collect(ctx, l.api, l.api.Compute.Instances.List(l.cfg.Project, zone), "name", "",
@@ -172,6 +203,10 @@ func Delete(ctx context.Context, cfg model.Config, api *cloudapi.Client, key mod
 		err = cloudapi.Write(ctx, api, calls.RegionBackendServices.Delete(cfg.Project, cfg.Region, key.Name))
 	case model.KindInstanceGroup:
 		err = cloudapi.Write(ctx, api, calls.InstanceGroups.Delete(cfg.Project, key.Zone, key.Name))
+	case model.KindEndpointGroup:
+		err = cloudapi.Write(ctx, api, calls.NetworkEndpointGroups.Delete(cfg.Project, key.Zone, key.Name))
+	case model.KindRegionHealthCheck:
+		err = cloudapi.Write(ctx, api, calls.RegionHealthChecks.Delete(cfg.Project, cfg.Region, key.Name))
 	case model.KindHealthCheck:
 		err = cloudapi.Write(ctx, api, calls.HealthChecks.Delete(cfg.Project, key.Name))
 	case model.KindHTTPHealthCheck:

@@ -31,11 +31,16 @@ type Session struct {
 	awaitedShared bool
 	healthy       []model.VM
 	version       int
+	readOnly      bool
+
+	// mu guards failedZones, which holds the session's own failures to read endpoint groups.
+	mu          sync.Mutex
+	failedZones map[string]error
 }
 
 // Begin starts a session. End it when the sync is over.
 func (p *Project) Begin(spec planner.Spec) *Session {
-	return &Session{project: p, spec: spec, began: time.Now()}
+	return &Session{project: p, spec: spec, began: time.Now(), failedZones: map[string]error{}}
 }
 
 // End gives up the session's claims.
@@ -66,9 +71,11 @@ func (s *Session) Claim(ctx context.Context, keys []model.Key) (bool, error) {
 // fresh read of its resources. Unless readOnly, it waits for operations on them.
 func (s *Session) Open(ctx context.Context, readOnly bool) (fresh bool, err error) {
 	p := s.project
+	s.readOnly = readOnly
 	var zonal sync.WaitGroup
 	defer zonal.Wait()
-	zonal.Go(func() { _ = p.eachZone(ctx, tryRecent) }) // Observe reports a failure to find the zones.
+	// Observe reports a failure to find the zones.
+	zonal.Go(func() { _ = p.eachZone(ctx, model.KindInstanceGroup, tryRecent) })
 
 	if !s.direct && !p.resources.Meets(recently()) && !s.spec.Absent && !s.spec.Published.IsValid() {
 		s.direct = p.outrunListing(ctx)
@@ -89,10 +96,12 @@ func (s *Session) Open(ctx context.Context, readOnly bool) (fresh bool, err erro
 		return false, err
 	}
 	// The view may be wrong in any part that the Service depends on.
-	if s.spec.Members == model.KindInstanceGroup || len(ofKind(s.Own().Keys(), model.KindBackendService)) > 0 {
+	members := s.settled().Members
+	hadGroups := model.All(s.Own(), func(b model.BackendService) bool { return !model.ShowsEndpointGroups(b) })
+	if members == model.KindInstanceGroup || len(hadGroups) > 0 {
 		zonal.Go(func() { s.ReadGroups(ctx) })
 	}
-	if !s.spec.Absent && s.spec.Members == model.KindInstanceGroup {
+	if !s.spec.Absent && members != model.KindTargetPool {
 		zonal.Go(func() { s.ReadVMs(ctx) })
 	}
 	if err = s.ReadService(ctx); err != nil {

@@ -1,6 +1,7 @@
 package project
 
 import (
+	"cmp"
 	"maps"
 	"net/netip"
 	"slices"
@@ -27,7 +28,7 @@ type term struct {
 	uses model.Key
 	// service is the "namespace/name" in a description.
 	service string
-	// kind lists the cluster's instance groups.
+	// kind lists the cluster's instance groups, or all endpoint groups.
 	kind model.Kind
 }
 
@@ -42,7 +43,7 @@ type store struct {
 	deniedTags map[string]int
 	// idle holds the addresses that the cluster reserved, and that no rule is on.
 	idle map[model.Key]model.Address
-	// emptySince says when each instance group without members was first seen so.
+	// emptySince says when each group without members was first seen so.
 	emptySince map[model.Key]time.Time
 }
 
@@ -113,21 +114,42 @@ func (s *store) set(key model.Key, resource model.Resource, asOf tick) {
 	delete(s.idle, key)
 	s.findIdle(model.IPOf(old))
 	s.findIdle(model.IPOf(resource))
-	if group, isGroup := resource.(model.InstanceGroup); !isGroup || len(group.Members) > 0 {
+	endpoints, _ := resource.(model.EndpointGroup)
+	if key.Zone == "" || resource == nil || len(model.MembersOf(resource)) > 0 || endpoints.Unread {
 		delete(s.emptySince, key)
 	} else if s.emptySince[key].IsZero() {
 		s.emptySince[key] = time.Now()
 	}
 }
 
-func (s *store) emptyFor() map[model.Key]time.Duration {
+func (s *store) emptyFor(resources model.Resources) map[model.Key]time.Duration {
 	s.mu.RLock()
 	defer s.mu.RUnlock()
 	durations := map[model.Key]time.Duration{}
-	for key, since := range s.emptySince {
-		durations[key] = time.Since(since)
+	for key := range resources {
+		if since, empty := s.emptySince[key]; empty {
+			durations[key] = time.Since(since)
+		}
 	}
 	return durations
+}
+
+// expireEndpoints has the members read anew of those endpoint groups that were read or written longest ago.
+func (s *store) expireEndpoints(count int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var entries []entry
+	for key := range s.index[term{kind: model.KindEndpointGroup}] {
+		if group, _ := s.entries[key].resource.(model.EndpointGroup); len(group.Members) > 0 && !group.Unread {
+			entries = append(entries, s.entries[key])
+		}
+	}
+	slices.SortFunc(entries, func(a, b entry) int { return cmp.Compare(a.asOf, b.asOf) })
+	for _, oldest := range entries[:min(count, len(entries))] {
+		group, _ := oldest.resource.(model.EndpointGroup)
+		group.Unread = true
+		s.set(group.Key(), group, oldest.asOf)
+	}
 }
 
 func (s *store) findIdle(ip netip.Addr) {
@@ -190,8 +212,8 @@ func (s *store) terms(resource model.Resource) []term {
 	case model.BackendService:
 		uses(s.cfg.KeyOf(r.Check))
 		uses(r.Groups...)
-	case model.InstanceGroup:
-		terms = append(terms, term{kind: model.KindInstanceGroup})
+	case model.InstanceGroup, model.EndpointGroup:
+		terms = append(terms, term{kind: r.Key().Kind})
 	}
 	return slices.DeleteFunc(terms, func(t term) bool { return t == term{} })
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
-	"slices"
 	"strconv"
 
 	"google.golang.org/api/compute/v1"
@@ -14,6 +13,8 @@ import (
 	"github.com/holdfast-lb/holdfast/internal/gce/model"
 	"github.com/holdfast-lb/holdfast/loadbalancer/gce/cloudapi"
 )
+
+const ipVersion6 = "IPV6"
 
 func ipText(ip netip.Addr) string {
 	if !ip.IsValid() {
@@ -43,7 +44,26 @@ func (p *Project) writeAddress(ctx context.Context, action model.Action, address
 	if address.Shareable {
 		body.Purpose = purposeShared
 	}
+	if address.Family == model.IPv6 {
+		setIPv6Fields(body, address)
+	}
 	return cloudapi.Write(ctx, p.api, api.Insert(project, region, body))
+}
+
+// setIPv6Fields follows the API, which takes different fields for a new range and for one that is named.
+func setIPv6Fields(body *compute.Address, address model.Address) {
+	if address.IP.IsValid() {
+		body.PrefixLength = model.IPv6Bits
+	} else {
+		body.IpVersion = ipVersion6
+	}
+	switch {
+	case address.Internal:
+	case address.IP.IsValid():
+		body.Subnetwork = ""
+	default:
+		body.Ipv6EndpointType = "NETLB"
+	}
 }
 
 // labelAddress carries the other labels over, since setLabels replaces them all.
@@ -73,6 +93,15 @@ func (p *Project) writeRule(ctx context.Context, action model.Action, rule model
 	case model.SetTarget:
 		return cloudapi.Write(ctx, p.api,
 			api.SetTarget(project, region, rule.Name, &compute.TargetReference{Target: rule.Target.URL()}))
+	case model.SetLabels:
+		return cloudapi.Rewrite(ctx, p.api, func(ctx context.Context) (*compute.ForwardingRulesSetLabelsCall, error) {
+			live, err := cloudapi.Read(ctx, p.api, api.Get(project, region, rule.Name).Fields("labelFingerprint"))
+			if err != nil {
+				return nil, err
+			}
+			body := &compute.RegionSetLabelsRequest{Labels: rule.Labels, LabelFingerprint: live.LabelFingerprint}
+			return api.SetLabels(project, region, rule.Name, body), nil
+		})
 	case model.Patch:
 		body := &compute.ForwardingRule{
 			AllowGlobalAccess: rule.GlobalAccess, ForceSendFields: []string{"AllowGlobalAccess"},
@@ -91,9 +120,19 @@ func (p *Project) ruleBody(rule model.ForwardingRule) *compute.ForwardingRule {
 		IPProtocol:  string(rule.Protocol),
 		NetworkTier: tierText(rule.Tier),
 	}
+	if rule.Family == model.IPv6 {
+		body.IpVersion, body.Subnetwork = ipVersion6, rule.Subnetwork.URL()
+	}
+	if rule.IP.Is6() && !rule.Internal {
+		body.IPAddress = netip.PrefixFrom(rule.IP, model.IPv6Bits).String()
+	}
 	if !rule.Internal {
 		body.PortRange = fmt.Sprintf("%d-%d", rule.Ports[0].First, rule.Ports[0].Last)
-		body.Target = rule.Target.URL()
+		if p.cfg.KeyOf(rule.Target).Kind == model.KindBackendService {
+			body.LoadBalancingScheme, body.BackendService = schemeExternal, rule.Target.URL()
+		} else {
+			body.Target = rule.Target.URL()
+		}
 		return body
 	}
 	body.LoadBalancingScheme, body.BackendService = schemeInternal, rule.Target.URL()
@@ -169,95 +208,5 @@ func (p *Project) writeGroup(ctx context.Context, action model.Action, group mod
 		return cloudapi.Write(ctx, p.api, api.RemoveInstances(project, group.Zone, group.Name, body))
 	default:
 		return cloudapi.Write(ctx, p.api, api.Insert(project, group.Zone, &compute.InstanceGroup{Name: group.Name}))
-	}
-}
-
-func (p *Project) writeBackend(ctx context.Context, action model.Action, backend model.BackendService) error {
-	api, project, region := p.api.Compute.RegionBackendServices, p.cfg.Project, p.cfg.Region
-	switch action.Op {
-	case model.Delete:
-		return cloudapi.Write(ctx, p.api, api.Delete(project, region, backend.Name))
-	case model.Insert:
-		body := p.backendBody(backend, nil)
-		body.Name, body.Description, body.LoadBalancingScheme = backend.Name, backend.Description, schemeInternal
-		return cloudapi.Write(ctx, p.api, api.Insert(project, region, body))
-	default:
-		return cloudapi.Rewrite(ctx, p.api, func(ctx context.Context) (*compute.RegionBackendServicesPatchCall, error) {
-			live, err := cloudapi.Read(ctx, p.api,
-				api.Get(project, region, backend.Name).Fields("fingerprint,backends"))
-			if err != nil {
-				return nil, err
-			}
-			body := p.backendBody(backend, live.Backends)
-			body.Fingerprint, body.ForceSendFields = live.Fingerprint, []string{"Backends"}
-			return api.Patch(project, region, backend.Name, body), nil
-		})
-	}
-}
-
-// backendBody holds the managed fields. A patch replaces the list of groups
-// whole, so live entries are carried over with the operator's settings.
-func (p *Project) backendBody(backend model.BackendService, live []*compute.Backend) *compute.BackendService {
-	body := &compute.BackendService{
-		Protocol:        string(backend.Protocol),
-		SessionAffinity: string(backend.Affinity),
-		HealthChecks:    []string{backend.Check.URL()},
-	}
-	n, missing := newNormaliser(p.cfg), slices.Clone(backend.Groups)
-	for _, attached := range live {
-		if key, ours := n.clusterGroup(attached.Group); !ours || slices.Contains(backend.Groups, key) {
-			body.Backends = append(body.Backends, attached)
-			missing = slices.DeleteFunc(missing, func(wanted model.Key) bool { return wanted == key })
-		}
-	}
-	for _, key := range missing {
-		body.Backends = append(body.Backends, &compute.Backend{Group: p.cfg.Link(key).URL()})
-	}
-	return body
-}
-
-func (p *Project) writeLegacyCheck(ctx context.Context, action model.Action, check model.HealthCheck) error {
-	api, project := p.api.Compute.HttpHealthChecks, p.cfg.Project
-	body := &compute.HttpHealthCheck{
-		Name: check.Name, Description: check.Description, Port: check.Port, RequestPath: check.Path,
-		CheckIntervalSec:   check.Interval,
-		TimeoutSec:         check.Timeout,
-		HealthyThreshold:   check.Healthy,
-		UnhealthyThreshold: check.Unhealthy,
-	}
-	switch action.Op {
-	case model.Delete:
-		return cloudapi.Write(ctx, p.api, api.Delete(project, check.Name))
-	case model.Insert:
-		return cloudapi.Write(ctx, p.api, api.Insert(project, body))
-	default:
-		return cloudapi.Write(ctx, p.api, api.Patch(project, check.Name, body))
-	}
-}
-
-func (p *Project) writeCheck(ctx context.Context, action model.Action, check model.HealthCheck) error {
-	api, project := p.api.Compute.HealthChecks, p.cfg.Project
-	body := &compute.HealthCheck{
-		Name: check.Name, Description: check.Description, Type: check.Type,
-		HttpHealthCheck:    &compute.HTTPHealthCheck{Port: check.Port, RequestPath: check.Path},
-		CheckIntervalSec:   check.Interval,
-		TimeoutSec:         check.Timeout,
-		HealthyThreshold:   check.Healthy,
-		UnhealthyThreshold: check.Unhealthy,
-	}
-	switch action.Op {
-	case model.Delete:
-		return cloudapi.Write(ctx, p.api, api.Delete(project, check.Name))
-	case model.Insert:
-		return cloudapi.Write(ctx, p.api, api.Insert(project, body))
-	default:
-		body.ForceSendFields = []string{"Description"}
-		if before, _ := action.Before.(model.HealthCheck); before.Type != check.Type {
-			body.NullFields = []string{
-				"TcpHealthCheck", "SslHealthCheck", "HttpsHealthCheck", "Http2HealthCheck", "GrpcHealthCheck",
-				"GrpcTlsHealthCheck",
-			}
-		}
-		return cloudapi.Write(ctx, p.api, api.Patch(project, check.Name, body))
 	}
 }

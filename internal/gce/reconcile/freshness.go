@@ -47,7 +47,7 @@ func (s *syncer) plan(ctx context.Context, plan planFunc) (result planner.Result
 			return result, err
 		}
 		result, err = plan(s.input)
-		if !freshVMs && dependsOnTags(result, err) {
+		if !freshVMs && (dependsOnTags(result, err) || s.detachesReplacedVM(result)) {
 			freshVMs = true
 			s.session.ReadVMs(ctx)
 			continue
@@ -80,6 +80,7 @@ func (s *syncer) observe(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	s.input.Spec = in.Spec
 	in.NoAddressQuota, in.TakenIP = s.noAddressQuota, s.takenIP
 	in.Observed.Unreadable = model.Set(in.Observed.Unreadable, slices.Collect(maps.Keys(s.zoneFailures())))
 	for _, group := range s.busy {
@@ -99,6 +100,14 @@ func dependsOnGroups(step Step) bool {
 	detached := func(group model.Key) bool { return !slices.Contains(after.Groups, group) }
 	return slices.ContainsFunc(before.Groups, detached) ||
 		step.Action.Op == model.Delete && step.Kind == string(model.KindInstanceGroup)
+}
+
+// detachesReplacedVM reports whether a plan would be wrong if a VM's IP had just changed.
+func (s *syncer) detachesReplacedVM(result planner.Result) bool {
+	return slices.ContainsFunc(result.Steps, func(step Step) bool {
+		group, _ := step.Action.Before.(model.EndpointGroup)
+		return step.Action.Op == model.RemoveMembers && len(s.input.Nodes.Replaced(group)) > 0
+	})
 }
 
 // dependsOnTags reports whether a plan would be wrong if a VM's tags had just changed.

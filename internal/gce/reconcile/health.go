@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/holdfast-lb/holdfast/internal/gce/model"
+	"github.com/holdfast-lb/holdfast/internal/gce/planner"
 	"github.com/holdfast-lb/holdfast/loadbalancer"
 )
 
@@ -73,7 +74,7 @@ func (r *Reconciler) noHealthyNode(target model.Resource, places int) (loadbalan
 		return loadbalancer.Noticef(loadbalancer.ReasonNoBackends, "The %s %s has no member", key.Kind, key), false, nil
 	}
 	check, cause := r.cfg.KeyOf(model.CheckOf(target)), "kube-proxy does not answer on port 10256"
-	if check.Base() != "" {
+	if live, _ := r.project.Get(check).(model.HealthCheck); check.Base() != "" && live.Port != planner.NodeCheckPort {
 		cause = "no node has a ready pod, which externalTrafficPolicy Local needs"
 	}
 	return loadbalancer.Noticef(loadbalancer.ReasonNoBackends,

@@ -147,6 +147,9 @@ func (r *Reconciler) DeleteOrphan(ctx context.Context, orphan Orphan, onStep fun
 	s.forTask = true
 	r.project.Invalidate(s.spec.Base)
 	err := s.converge(ctx, orphan.planListed)
+	if err == nil && s.result.Unfinished {
+		err = fmt.Errorf("%s remains in part: its endpoint groups drain, or their zone does not answer", orphan.Name)
+	}
 	if err == nil && len(s.manual) > 0 {
 		err = fmt.Errorf("%s remains in part: %s", orphan.Name, s.manual[0].Message)
 	}

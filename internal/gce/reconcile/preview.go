@@ -46,11 +46,13 @@ func (r *Reconciler) Preview(ctx context.Context, service *v1.Service, earlier .
 	}
 	preview.Steps, preview.Notices = result.Steps, result.Notices
 	for i, step := range result.Steps {
+		// Only trying shows whether the API takes such a step, and the other way interrupts.
+		preview.Steps[i].Interrupts = step.Interrupts || step.Action.Undocumented
 		if _, isRule := step.Action.Resource.(model.ForwardingRule); !isRule {
 			continue
 		}
 		// The planner does not count a deletion as an interruption, but whoever reads a preview does.
-		preview.Steps[i].Interrupts = step.Interrupts || deleting
+		preview.Steps[i].Interrupts = preview.Steps[i].Interrupts || deleting
 		if deleting || result.ChangesIP && step.Verb == loadbalancer.Create {
 			preview.ChangesIP = append(preview.ChangesIP, i)
 		}

@@ -44,6 +44,11 @@ func New(cfg model.Config, api *cloudapi.Client, vms *inventory.Inventory, clust
 	return &Reconciler{cfg: cfg, cluster: cluster, project: project.New(cfg, api, vms, cluster)}
 }
 
+// HasEndpointGroups reports whether a Service has any, or is about to.
+func (r *Reconciler) HasEndpointGroups(base model.Base) bool {
+	return r.project.HasEndpointGroups(base)
+}
+
 // Config returns the cluster's place in GCE.
 func (r *Reconciler) Config() model.Config { return r.cfg }
 
@@ -70,9 +75,9 @@ type Request struct {
 
 // Outcome is what serves after a sync, also after one that failed.
 type Outcome struct {
-	// IP is invalid if the Service has no forwarding rule, or that is unknown.
-	IP netip.Addr
-	// Serves says that the IP has its rule and its firewall.
+	// IPs has one for each family, IPv4 first. It is empty if the Service has no forwarding rule, or that is unknown.
+	IPs []netip.Addr
+	// Serves says that each IP has its rule and its firewall.
 	Serves bool
 	// TargetPool or BackendService names what the first rule points at.
 	TargetPool, BackendService string
@@ -82,7 +87,7 @@ type Outcome struct {
 	NoMembers loadbalancer.Notice
 	// OnlyRepairs says that the last plan carried out no part of a waiting edit.
 	OnlyRepairs bool
-	// Nodes is the version of the set of nodes that the last plan was for.
+	// Nodes is the version of the nodes and endpoints that the last plan was for.
 	Nodes uint64
 
 	// More says that the nodes changed during the sync. Another is due now, and
@@ -115,13 +120,17 @@ func (r *Reconciler) Sync(ctx context.Context, request Request) (Outcome, error)
 	if err == nil {
 		err = s.converge(ctx, planner.Plan)
 	}
+	if err == nil && s.result.Unfinished {
+		err = s.finishDeletion(ctx)
+	}
 	ended := errors.Is(err, ErrElsewhere) || errors.Is(err, ErrEdited) || ctx.Err() != nil
 	if err != nil && !ended && !request.Delete && !s.unread && s.paused() == nil {
 		err = s.applySafeParts(ctx, err)
 	}
-	if request.Delete && err == nil && s.spec.Members == model.KindInstanceGroup && len(s.input.Observed.Busy) > 0 {
+	if request.Delete && err == nil && s.members() == model.KindInstanceGroup && len(s.input.Observed.Busy) > 0 {
 		s.leave(Task{Do: DeleteUnusedGroups})
 	}
+	s.leaveDrains()
 	return s.outcome(), err
 }
 
@@ -147,6 +156,10 @@ func (s *syncer) applySafeParts(ctx context.Context, cause error) error {
 	}
 	if refused {
 		cause = withWaits(refusal, s.result.Waits)
+	}
+	if refused && refusal.Reason == loadbalancer.ReasonNodesLeftOut {
+		// No event says when a zone answers again.
+		s.result.RetryAfter = planner.RetryInterval
 	}
 	if isRefusal(err) {
 		return cause

@@ -18,8 +18,8 @@ type settler struct {
 	mu sync.Mutex
 	// moved is when each Service that has leftovers last moved traffic.
 	moved map[model.Base]time.Time
-	// joined holds the recent members of each Service's pools, and under "" those of the
-	// instance groups. A Base is absent until this process has planned for it.
+	// joined holds the recent members of each Service's pools or endpoint groups, and under ""
+	// those of the instance groups. A Base is absent until this process has planned for it.
 	joined map[model.Base]map[model.VM]time.Time
 }
 
@@ -87,7 +87,8 @@ func (t *settler) filter(in planner.Input, result planner.Result) (filtered plan
 		return result.Steps[id].Action.Resource.Key().Base() == in.Spec.Base
 	})
 	for id, step := range result.Steps {
-		if step.Action.Op == model.RemoveMembers {
+		// A node that has lost its last pod can serve nobody meanwhile.
+		if step.Action.Op == model.RemoveMembers && !in.FollowsPods() {
 			hold(t.waitForSuccessors(in, result, step.Action.Resource.Key()), loadbalancer.StepID(id))
 		}
 	}

@@ -39,7 +39,7 @@ func (s *syncer) run(ctx context.Context, step Step) error {
 		if key := step.Action.Resource.Key(); key.Kind == model.KindInstanceGroup {
 			s.project.NoteGroupWrite(key.Zone, nil)
 		}
-		if step.Action.Op == model.Delete && step.Kind == string(model.KindBackendService) && !s.forTask {
+		if s.leavesInstanceGroups(step) {
 			// The plan cannot remove a group in a zone that fails.
 			s.leave(Task{Do: DeleteUnusedGroups})
 		}
@@ -48,6 +48,14 @@ func (s *syncer) run(ctx context.Context, step Step) error {
 		}
 	}
 	return err
+}
+
+// leavesInstanceGroups reports whether a step removes the last trace of the Service's use of them.
+func (s *syncer) leavesInstanceGroups(step Step) bool {
+	backend, isBackend := step.Action.Resource.(model.BackendService)
+	movedAway := step.Kind == string(model.KindHealthCheck) && s.members() == model.KindEndpointGroup
+	return step.Action.Op == model.Delete && !s.forTask &&
+		(isBackend && !model.ShowsEndpointGroups(backend) || movedAway)
 }
 
 // stillRight checks a step against the current Service, nodes and other Services,
@@ -73,13 +81,25 @@ func (s *syncer) stillRight(ctx context.Context, step Step, sending bool) error 
 		}
 	}
 	if action.Op == model.RemoveMembers && sending {
-		nodes, err := s.project.NodeSet(ctx)
-		if err != nil {
-			return err
-		}
-		if nodes.Version != s.input.Nodes.Version && !nodes.AgreesToRemove(s.input.Nodes, action.Members) {
-			return project.ErrSuperseded
-		}
+		return s.stillLeaving(ctx, action.Members)
+	}
+	return nil
+}
+
+// stillLeaving checks the removal of members against the current nodes and pods.
+func (s *syncer) stillLeaving(ctx context.Context, vms []model.VM) (err error) {
+	now := s.input
+	now.Nodes, err = s.project.NodeSet(ctx)
+	if err == nil {
+		now.Endpoints, err = s.session.Endpoints(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	gotPod := func(vm model.VM) bool { return now.HasPod(vm) && !s.input.HasPod(vm) }
+	nodesDisagree := now.Nodes.Version != s.input.Nodes.Version && !now.Nodes.AgreesToRemove(s.input.Nodes, vms)
+	if nodesDisagree || slices.ContainsFunc(vms, gotPod) {
+		return project.ErrSuperseded
 	}
 	return nil
 }
@@ -116,12 +136,20 @@ func (s *syncer) learnFrom(step Step, err error) bool {
 	case s.isCleanup(step):
 		s.leaveCleanup(step.Action)
 		return true
-	case key.Kind == model.KindInstanceGroup && !s.mayBeStale(step, err):
+	case step.Action.Undocumented && cloudapi.ClassOf(err) == cloudapi.Invalid:
+		s.project.NoteMoveRefused(s.spec.Base)
+		return true
+	case key.Zone != "" && !s.mayBeStale(step, err):
 		if s.failedZones == nil {
 			s.failedZones = map[string]error{}
 		}
 		s.failedZones[key.Zone] = err
-		s.project.NoteGroupWrite(key.Zone, err)
+		if key.Kind == model.KindInstanceGroup {
+			s.project.NoteGroupWrite(key.Zone, err)
+		} else {
+			// The write may yet have taken effect.
+			s.project.Invalidate(s.spec.Base)
+		}
 		return true
 	case key.Kind == model.KindAddress && step.Action.Op == model.Insert:
 		return s.learnFromReservation(step, cloudapi.ClassOf(err))
@@ -130,7 +158,7 @@ func (s *syncer) learnFrom(step Step, err error) bool {
 	}
 }
 
-// mayBeStale gives a step on an instance group one fresh read before its zone is blamed.
+// mayBeStale gives a step on a group one fresh read before its zone is blamed.
 func (s *syncer) mayBeStale(step Step, err error) bool {
 	if !suggestsStaleView(err) || slices.Contains(s.reread, step.Name) {
 		return false

@@ -65,7 +65,7 @@ type lessons struct {
 	takenIP, failedIP netip.Addr
 	failedZones       map[string]error
 	busy              []model.Key
-	// reread names the instance groups that were read anew after a failure.
+	// reread names the groups that were read anew after a failure.
 	reread []string
 	// learnt counts the failures that a new plan avoids, and rejections those among them that name a VM.
 	learnt, rejections int
@@ -118,14 +118,18 @@ func (s *syncer) prepare(ctx context.Context, plan planFunc) (groupMembers []mod
 		result, groupMembers = result.WithoutGroupMembers()
 		return result, err
 	})
+	if refusal, refused := errors.AsType[*loadbalancer.RefusalError](err); refused &&
+		refusal.Reason == loadbalancer.ReasonNodesLeftOut && s.zoneErr(true) != nil {
+		err = fmt.Errorf("no node can be made a member: %w", s.zoneErr(true))
+	}
 	if err != nil {
 		return nil, false, err
 	}
 	s.result = result
 	if result.AwaitsMembers {
 		// A new rule would lead nowhere, and an old one must not make way for it.
-		waited, err := s.project.AwaitZones(ctx, s.spec.Members == model.KindInstanceGroup)
-		if err := errors.Join(err, s.zoneErr(true)); err != nil {
+		waited, err := s.project.AwaitZones(ctx, s.members())
+		if err := errors.Join(err, s.zoneErr(true), s.session.ZoneErr()); err != nil {
 			return nil, false, fmt.Errorf("no node can be made a member: %w", err)
 		}
 		if waited {
@@ -182,9 +186,10 @@ func (s *syncer) finish() error {
 	return s.zoneErr(s.forTask)
 }
 
-func (s *syncer) fillsGroups() bool {
-	return !s.spec.Absent && s.spec.Members == model.KindInstanceGroup
-}
+// members returns the kind of resource that lists the VMs, which only an observation settles.
+func (s *syncer) members() model.Kind { return s.input.Spec.Members }
+
+func (s *syncer) fillsGroups() bool { return !s.spec.Absent && s.members() == model.KindInstanceGroup }
 
 // zoneFailures adds other syncs' failed writes to this one's. A task ignores those, since it is what tries again.
 func (s *syncer) zoneFailures() map[string]error {
@@ -196,7 +201,7 @@ func (s *syncer) zoneFailures() map[string]error {
 	return failures
 }
 
-// zoneErr returns the failed writes to instance groups. Unless all is set it leaves
+// zoneErr returns the failed writes to groups. Unless all is set it leaves
 // out an outage, which is no fault of the Service's, unlike a quota or a permission.
 func (s *syncer) zoneErr(all bool) error {
 	var errs []error
@@ -225,38 +230,4 @@ func (s *syncer) tell(notices ...loadbalancer.Notice) {
 			s.request.OnNotice(notice)
 		}
 	}
-}
-
-func (s *syncer) outcome() Outcome {
-	outcome := Outcome{
-		Manual: s.manual, Nodes: s.input.Nodes.Version, More: s.more, RetryAfter: s.result.RetryAfter, Tasks: s.tasks,
-		Settling: s.settling,
-	}
-	deletes := func(step Step) bool { return step.Verb == loadbalancer.Delete }
-	outcome.OnlyRepairs = s.safeParts && !slices.ContainsFunc(s.result.Steps, deletes)
-	if s.result.NoMembers {
-		outcome.NoMembers = loadbalancer.Noticef(loadbalancer.ReasonNodesLeftOut,
-			"The balancer has no member, because no node is eligible: add one that is not excluded from load balancers")
-	}
-	for _, notice := range s.result.Notices {
-		if s.result.NoMembers && notice.Reason == loadbalancer.ReasonNodesLeftOut {
-			outcome.NoMembers = notice
-		}
-	}
-	own := s.session.Own()
-	rules := model.All(own, func(model.ForwardingRule) bool { return true })
-	if len(rules) == 0 {
-		return outcome
-	}
-	// During a move there are rules on two IPs, and the firewall shows which of them serves.
-	firewall, guarded := model.Find[model.Firewall](own, s.spec.Base.TrafficFirewall())
-	at := slices.IndexFunc(rules, func(rule model.ForwardingRule) bool { return rule.IP == model.IPOf(firewall) })
-	rule := rules[max(at, 0)]
-	outcome.IP, outcome.Serves = rule.IP, guarded && at >= 0 || s.cfg.UnmanagedFirewalls
-	if rule.Internal {
-		outcome.BackendService = rule.Target.Name
-	} else if rule.Target.Collection == "targetPools" {
-		outcome.TargetPool = rule.Target.Name
-	}
-	return outcome
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/holdfast-lb/holdfast/internal/gce/model"
 	"github.com/holdfast-lb/holdfast/internal/gce/planner"
@@ -17,6 +18,8 @@ type Job string
 const (
 	// SyncGroup adds new nodes to one instance group, and drains old ones.
 	SyncGroup Job = "sync instance group"
+	// AwaitDrain waits for the VMs that are being detached from one endpoint group.
+	AwaitDrain Job = "await drain"
 	// Release deletes one reservation whose Service is gone.
 	Release Job = "release"
 	// DeleteUnused deletes the shared resources whose last user is gone.
@@ -25,11 +28,14 @@ const (
 	DeleteUnusedGroups Job = "delete unused instance groups"
 )
 
-// Task is work on a resource that belongs to no one Service. It is done once for
-// all of them, and none of them waits for it or fails with it.
+// drainPatience is how long a deletion waits for its endpoint groups to drain, before it fails and is retried.
+const drainPatience = time.Minute
+
+// Task is work that no Service waits for or fails with. Most is on a
+// resource that belongs to no one Service, and is done once for all of them.
 type Task struct {
 	Do Job
-	// Key is set for SyncGroup and Release.
+	// Key is set for SyncGroup, AwaitDrain and Release.
 	Key model.Key
 }
 
@@ -43,6 +49,9 @@ func (r *Reconciler) Tasks() []Task {
 	}
 	for _, group := range r.project.InheritedGroups() {
 		tasks = append(tasks, Task{SyncGroup, group})
+	}
+	for _, group := range r.project.DrainingGroups() {
+		tasks = append(tasks, Task{AwaitDrain, group})
 	}
 	return tasks
 }
@@ -65,8 +74,11 @@ func (r *Reconciler) Do(ctx context.Context, task Task, onStep func(Step)) (Outc
 		plan = func(in planner.Input) planner.Result {
 			return planner.PlanGroup(in, task.Key, r.project.UsersOf(task.Key))
 		}
+	case AwaitDrain:
+		return r.awaitDrain(ctx, task)
 	case Release:
-		spec.Published, plan = model.IPOf(r.project.Get(task.Key)), planner.PlanRelease
+		spec.SetPublished(model.IPOf(r.project.Get(task.Key)))
+		plan = planner.PlanRelease
 	case DeleteUnused, DeleteUnusedGroups:
 		plan = func(in planner.Input) planner.Result { return planner.PlanUnused(in, task.Do == DeleteUnusedGroups) }
 	}
@@ -91,6 +103,33 @@ func (r *Reconciler) Do(ctx context.Context, task Task, onStep func(Step)) (Outc
 		outcome.RetryAfter = planner.RetryInterval
 	}
 	return outcome, err
+}
+
+func (r *Reconciler) awaitDrain(ctx context.Context, task Task) (Outcome, error) {
+	more, err := r.project.AwaitDrain(ctx, task.Key)
+	if more {
+		return Outcome{More: true, Tasks: []Task{task}}, err
+	}
+	return Outcome{More: true}, err
+}
+
+// finishDeletion deletes the endpoint groups that had to be left, which the API refuses while they drain.
+func (s *syncer) finishDeletion(ctx context.Context) error {
+	waitCtx, cancel := context.WithTimeout(ctx, drainPatience)
+	defer cancel()
+	for group := range s.input.Observed.Draining {
+		for more := true; more; {
+			var err error
+			if more, err = s.project.AwaitDrain(waitCtx, group); err != nil {
+				return err
+			}
+		}
+	}
+	if err := s.converge(ctx, planner.Plan); err != nil || !s.result.Unfinished {
+		return err
+	}
+	cause := fmt.Errorf("zones %v do not answer, and may have endpoint groups to delete", s.input.Observed.Unreadable)
+	return errors.Join(cause, s.zoneErr(true), s.session.ZoneErr())
 }
 
 // SyncAlone is Sync for a caller without a queue. It does the tasks itself, and goes on until nothing is left.
@@ -120,6 +159,14 @@ func (s *syncer) leave(task Task) {
 func (s *syncer) leaveGroups(groups []model.Key) {
 	for _, group := range groups {
 		s.leave(Task{SyncGroup, group})
+	}
+}
+
+func (s *syncer) leaveDrains() {
+	for _, group := range s.project.DrainingGroups() {
+		if group.Base() == s.spec.Base {
+			s.leave(Task{AwaitDrain, group})
+		}
 	}
 }
 

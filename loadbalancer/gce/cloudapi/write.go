@@ -8,6 +8,8 @@ import (
 
 	"github.com/google/uuid"
 	"google.golang.org/api/compute/v1"
+
+	"github.com/holdfast-lb/holdfast/internal/apicall"
 )
 
 const (
@@ -52,6 +54,9 @@ func Rewrite[C WriteCall[C]](ctx context.Context, c *Client, build func(context.
 			return err
 		}
 		op, err := retried(ctx, c, c.writes, call.RequestId(uuid.NewString()))
+		if err == nil && op.Status != operationDone && apicall.HandOver(ctx, op.SelfLink) {
+			return nil
+		}
 		if err == nil {
 			op, err = c.finished(ctx, op)
 		}

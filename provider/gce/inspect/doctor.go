@@ -138,7 +138,7 @@ func (e *examination) checkCloud(ctx context.Context, file *config.File) []*chec
 		return checks
 	}
 	cfg.ClusterID, err = clusterID(ctx, e.client, cfg, api, e.services)
-	cluster, snapshotErr := services.Snapshot(e.services, e.nodes)
+	cluster, snapshotErr := services.Snapshot(e.client, e.services, e.nodes)
 	if err := errors.Join(err, snapshotErr); err != nil {
 		e.configuration.Unreadable(err)
 		return checks

@@ -71,7 +71,7 @@ func Open(ctx context.Context, client kubernetes.Interface, all []*v1.Service, o
 	if err != nil {
 		return nil, err
 	}
-	cluster, err := services.Snapshot(all, nodes.Items)
+	cluster, err := services.Snapshot(client, all, nodes.Items)
 	if err != nil {
 		return nil, err
 	}

@@ -46,6 +46,7 @@ type File struct {
 	Classes              []string
 	SkipClassless        bool
 	DefaultInterruptions model.Interruptions
+	DefaultBackend       model.Backend
 	Paused, RollbackSafe bool
 }
 
@@ -130,6 +131,7 @@ func (p *parser) parse(keys section) {
 	f.UnmanagedFirewalls = disabled || !keys.ManageFirewalls
 	f.ExternalGroupsPrefix = single(p, "external-instance-groups-prefix", keys.ExternalGroupsPrefix, parsePrefix)
 	f.DefaultInterruptions = single(p, "default-interruptions", keys.DefaultInterruptions, parseInterruptions)
+	f.DefaultBackend = single(p, "default-backend", keys.DefaultBackend, parseBackend)
 	f.Paused, f.RollbackSafe = keys.Paused, keys.RollbackSafe
 	p.parseClasses(keys)
 

@@ -103,6 +103,7 @@ func TestSettingsForTheWholeCluster(t *testing.T) {
 		"load-balancer-classes =":                 {Classes: []string{}},
 		"load-balancer-classes = a.io/Lb, 'b'":    {Classes: []string{"a.io/Lb", "b"}},
 		"serve-without-class = false":             {SkipClassless: true},
+		"default-backend = Endpoint-Groups":       {DefaultBackend: "endpoint-groups"},
 		"default-interruptions = Never":           {DefaultInterruptions: "never"},
 		"paused = true\nrollback-safe = true":     {Paused: true, RollbackSafe: true},
 	} {
@@ -155,6 +156,7 @@ func TestErrorsNameFileKeyAndCause(t *testing.T) {
 		"node-tags = web, 1st":                                 `"1st" is not a name`,
 		"node-instance-prefix = .*":                            "start of a name",
 		"firewall-rules-management = off":                      "Enabled or Disabled",
+		"default-backend = neg":                                "classic or endpoint-groups",
 		"default-interruptions = always":                       "unavoidable, never or allowed",
 		"load-balancer-classes = a/b/c":                        "not a class",
 		"paused = soon":                                        "soon",

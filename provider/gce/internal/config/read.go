@@ -39,6 +39,7 @@ type section struct {
 	Classes              []string `gcfg:"load-balancer-classes"`
 	ServeWithoutClass    bool     `gcfg:"serve-without-class"`
 	DefaultInterruptions []string `gcfg:"default-interruptions"`
+	DefaultBackend       []string `gcfg:"default-backend"`
 	Paused               bool     `gcfg:"paused"`
 	RollbackSafe         bool     `gcfg:"rollback-safe"`
 }

@@ -140,6 +140,14 @@ func isDisabled(text string) (bool, error) {
 	return disabled, nil
 }
 
+func parseBackend(text string) (model.Backend, error) {
+	backend := model.Backend(strings.ToLower(text))
+	if !backend.Valid() {
+		return "", fmt.Errorf("%q is not %s or %s", text, model.Classic, model.EndpointGroups)
+	}
+	return backend, nil
+}
+
 func parseInterruptions(text string) (model.Interruptions, error) {
 	policy := model.Interruptions(strings.ToLower(text))
 	if !policy.Valid() {

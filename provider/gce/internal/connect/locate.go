@@ -30,6 +30,7 @@ func Locate(ctx context.Context, file *config.File, api *cloudapi.Client) (gce.C
 		ExternalGroupsPrefix: file.ExternalGroupsPrefix,
 		Services:             file.Services(),
 		DefaultInterruptions: file.DefaultInterruptions,
+		DefaultBackend:       file.DefaultBackend,
 		Paused:               file.Paused,
 		RollbackSafe:         file.RollbackSafe,
 	}

@@ -91,22 +91,27 @@ func New(opts Options) *Balancers {
 func (b *Balancers) Start(
 	ctx context.Context, client kubernetes.Interface, factory informers.SharedInformerFactory,
 ) error {
-	if err := b.connect(client, factory); err != nil {
+	slices, err := b.connect(ctx, client, factory)
+	if err != nil {
 		return err
 	}
 	services, nodes := factory.Core().V1().Services().Informer(), factory.Core().V1().Nodes().Informer()
 	b.recorder = report.NewRecorder(ctx, client)
 	b.startQueue(ctx, services.HasSynced, nodes.HasSynced)
-	return b.watch(services, nodes)
+	return b.watch(services, nodes, slices.informer)
 }
 
-func (b *Balancers) connect(client kubernetes.Interface, factory informers.SharedInformerFactory) error {
+func (b *Balancers) connect(
+	ctx context.Context, client kubernetes.Interface, factory informers.SharedInformerFactory,
+) (*endpointSlices, error) {
 	services, nodes := factory.Core().V1().Services().Informer(), factory.Core().V1().Nodes().Informer()
 	if err := services.AddIndexers(cache.Indexers{indexByIP: ipsOf}); err != nil {
-		return fmt.Errorf("index Services by IP: %w", err)
+		return nil, fmt.Errorf("index Services by IP: %w", err)
 	}
-	b.client, b.cluster = client, &cluster{services: services.GetIndexer(), nodes: nodes.GetStore()}
-	return nil
+	slices, err := newEndpointSlices(ctx, client, &b.background)
+	b.client = client
+	b.cluster = &cluster{EndpointSource: slices, services: services.GetIndexer(), nodes: nodes.GetStore()}
+	return slices, err
 }
 
 func (b *Balancers) startQueue(ctx context.Context, synced ...cache.InformerSynced) {
@@ -144,7 +149,7 @@ func (b *Balancers) GetLoadBalancer(
 		return nil, false, err
 	}
 	finalized := servicehelpers.HasLBFinalizer(service) || len(planner.UpstreamFinalizersOn(service)) > 0
-	return statusOf(outcome.IP), outcome.IP.IsValid() || finalized, nil
+	return statusOf(outcome.IPs), len(outcome.IPs) > 0 || finalized, nil
 }
 
 // EnsureLoadBalancer implements cloudprovider.LoadBalancer. It works from the
@@ -160,10 +165,10 @@ func (b *Balancers) EnsureLoadBalancer(
 	if err != nil && reasonOf(err) != loadbalancer.ReasonPaused {
 		return nil, err
 	}
-	if !outcome.IP.IsValid() {
+	if len(outcome.IPs) == 0 {
 		return service.Status.LoadBalancer.DeepCopy(), nil
 	}
-	return statusOf(outcome.IP), nil
+	return statusOf(outcome.IPs), nil
 }
 
 // UpdateLoadBalancer implements cloudprovider.LoadBalancer. It only queues the
@@ -216,10 +221,11 @@ func (b *Balancers) withLock(ctx context.Context, service *v1.Service, call func
 
 // statusOf names the mode that the API server would fill in, or every ensure
 // would look like a change.
-func statusOf(ip netip.Addr) *v1.LoadBalancerStatus {
-	if !ip.IsValid() {
-		return &v1.LoadBalancerStatus{}
+func statusOf(ips []netip.Addr) *v1.LoadBalancerStatus {
+	status := &v1.LoadBalancerStatus{}
+	for _, ip := range ips {
+		ingress := v1.LoadBalancerIngress{IP: ip.String(), IPMode: new(v1.LoadBalancerIPModeVIP)}
+		status.Ingress = append(status.Ingress, ingress)
 	}
-	ingress := v1.LoadBalancerIngress{IP: ip.String(), IPMode: new(v1.LoadBalancerIPModeVIP)}
-	return &v1.LoadBalancerStatus{Ingress: []v1.LoadBalancerIngress{ingress}}
+	return status
 }

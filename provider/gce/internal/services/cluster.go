@@ -9,6 +9,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/holdfast-lb/holdfast/internal/gce/planner"
+	"github.com/holdfast-lb/holdfast/internal/gce/project"
 )
 
 const (
@@ -18,6 +19,7 @@ const (
 
 // cluster implements gce.Cluster on the informers that the stock controller uses.
 type cluster struct {
+	project.EndpointSource
 	services cache.Indexer
 	nodes    cache.Store
 }

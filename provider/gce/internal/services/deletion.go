@@ -3,6 +3,7 @@ package services
 import (
 	"context"
 	"errors"
+	"net/netip"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -56,7 +57,8 @@ func (b *Balancers) checkUnclaimed(ctx context.Context, gone *v1.Service) error 
 		return err
 	}
 	serving, err := core.Serving(ctx, gone)
-	if err == nil && slices.Contains(planner.IPsOf(successor), serving.IP) {
+	isClaimed := func(ip netip.Addr) bool { return slices.Contains(planner.IPsOf(successor), ip) }
+	if err == nil && slices.ContainsFunc(serving.IPs, isClaimed) {
 		return errClaimed
 	}
 	return err

@@ -22,7 +22,7 @@ func (b *Balancers) Observe(
 	ctx context.Context, observer *observe.Observer, client kubernetes.Interface,
 	factory informers.SharedInformerFactory,
 ) error {
-	if err := b.connect(client, factory); err != nil {
+	if _, err := b.connect(ctx, client, factory); err != nil {
 		return err
 	}
 	return observer.Start(ctx, factory, cmp.Or(b.opts.DriftInterval, time.Minute), b.survey)

@@ -13,6 +13,7 @@ import (
 	servicehelpers "k8s.io/cloud-provider/service/helpers"
 	"k8s.io/klog/v2"
 
+	"github.com/holdfast-lb/holdfast/internal/gce/model"
 	"github.com/holdfast-lb/holdfast/internal/gce/planner"
 	"github.com/holdfast-lb/holdfast/internal/gce/reconcile"
 	"github.com/holdfast-lb/holdfast/internal/lbclass"
@@ -215,7 +216,10 @@ func (b *Balancers) taskRound(ctx context.Context, k key) error {
 		b.reportStep(logger, by.service, step, by.drifted)
 	})
 	b.enqueueTasks(outcome.Tasks, requester{})
-	if outcome.More {
+	if outcome.More && k.task.Do == reconcile.AwaitDrain {
+		// The node may have got a pod again, and can be attached only now.
+		b.enqueueServed(onNodes, func(s *v1.Service) bool { return model.BaseOf(s.UID) == k.task.Key.Base() })
+	} else if outcome.More {
 		// Their backend services can now let go of an empty group, and add the nodes that had to wait.
 		b.enqueueServed(onNodes, planner.UsesGroups)
 	}

@@ -67,11 +67,11 @@ func (r *run) publishMove(ctx context.Context, serving reconcile.Outcome) {
 		r.logger.Error(err, "Could not publish the new IP yet")
 		return
 	}
-	r.ingress = statusOf(serving.IP).Ingress
+	r.ingress = statusOf(serving.IPs).Ingress
 }
 
 func (r *run) setIngress(patch *report.Patch, outcome reconcile.Outcome) {
-	if ingress := statusOf(outcome.IP).Ingress; len(ingress) > 0 && !slices.EqualFunc(ingress, r.ingress, sameIP) {
+	if ingress := statusOf(outcome.IPs).Ingress; len(ingress) > 0 && !slices.EqualFunc(ingress, r.ingress, sameIP) {
 		patch.SetIngress(ingress...)
 	}
 }

@@ -17,11 +17,12 @@ import (
 )
 
 // watch queues the work for the changes that the stock controller ignores.
-func (b *Balancers) watch(services, nodes cache.SharedIndexInformer) error {
+func (b *Balancers) watch(services, nodes, endpointSlices cache.SharedIndexInformer) error {
 	_, servicesErr := services.AddEventHandler(handlerFor(b.serviceChanged))
 	_, nodesErr := nodes.AddEventHandler(handlerFor(b.nodeChanged))
-	if err := errors.Join(servicesErr, nodesErr); err != nil {
-		return fmt.Errorf("watch Services and Nodes: %w", err)
+	_, slicesErr := endpointSlices.AddEventHandler(handlerFor(b.sliceChanged))
+	if err := errors.Join(servicesErr, nodesErr, slicesErr); err != nil {
+		return fmt.Errorf("watch Services, Nodes and EndpointSlices: %w", err)
 	}
 	return nil
 }
