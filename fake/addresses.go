@@ -3,7 +3,6 @@ package fake
 import (
 	"cmp"
 	"net/netip"
-	"regexp"
 	"slices"
 
 	"google.golang.org/api/compute/v1"
@@ -26,6 +25,11 @@ const (
 	fieldTier       = "resource.networkTier"
 )
 
+type scopedAddresses struct {
+	Addresses []*compute.Address `json:"addresses"`
+	Warning   *scopeWarning      `json:"warning"`
+}
+
 func (c *Cloud) serveAddresses() *kind[compute.Address] {
 	k := &kind[compute.Address]{
 		cloud: c, scopeKind: regional, collection: addresses, noun: "address",
@@ -38,29 +42,17 @@ func (c *Cloud) serveAddresses() *kind[compute.Address] {
 		usedBy: c.addressUser,
 		stored: func(_ ref, _, next *compute.Address) {
 			if next != nil {
-				c.ips.spend(next.Address, c.live.addressSpace(next))
+				c.ips.spend(parseIP(next.Address), c.live.addressSpace(next))
 				c.refreshAddress(parseIP(next.Address))
 			}
 		},
 	}
 	k.serveLifecycle()
 	serveAction(k, "setLabels", c.setAddressLabels)
+	serveAggregatedList(k, func(found []*compute.Address, warning *scopeWarning) scopedAddresses {
+		return scopedAddresses{found, warning}
+	})
 	return k
-}
-
-var labelPattern = regexp.MustCompile(`^[a-z][-_a-z0-9]{0,62}=[-_a-z0-9]{0,63}$`)
-
-func (c *Cloud) setAddressLabels(at ref, a *compute.Address, body *compute.RegionSetLabelsRequest) (func(), error) {
-	if body.LabelFingerprint != a.LabelFingerprint {
-		return nil, errFingerprint()
-	}
-	for key, value := range body.Labels {
-		if !labelPattern.MatchString(key + "=" + value) {
-			return nil, errInvalid("labels", key, "Must be lower-case letters, digits, underscores and dashes.")
-		}
-	}
-	a.Labels, a.LabelFingerprint = body.Labels, c.newFingerprint()
-	return func() { c.kinds.addresses.set(at, a) }, nil
 }
 
 func (c *Cloud) admitAddress(p proposal[compute.Address]) error {
@@ -69,24 +61,20 @@ func (c *Cloud) admitAddress(p proposal[compute.Address]) error {
 	a.Labels, a.LabelFingerprint = nil, emptyFingerprint
 	if err := cmp.Or(
 		checkEnum("resource.addressType", a.AddressType, external, internal),
-		checkIPv4(a.IpVersion),
+		checkEnum(fieldVersion, a.IpVersion, "", ipv4Version, ipv6Version),
 	); err != nil {
 		return err
 	}
-	if a.Address != "" && !parseIP(a.Address).Is4() {
-		return errInvalid(fieldAddress, a.Address, "Must be an IPv4 address.")
+	if a.Address != "" && !parseIP(a.Address).IsValid() {
+		return errInvalid(fieldAddress, a.Address, "Must be an IPv4 address, or an IPv6 address without a mask.")
+	}
+	if isIPv6Address(a) {
+		return c.admitIPv6Address(p.at, a)
 	}
 	if a.AddressType == internal {
 		return cmp.Or(c.admitInternalAddress(p.at, a), c.checkQuota(QuotaInternalAddresses, p.at))
 	}
 	return cmp.Or(c.admitExternalAddress(a), c.checkQuota(QuotaAddresses, p.at))
-}
-
-func checkIPv4(version string) error {
-	if version != "" && version != "IPV4" {
-		return errNotModelled("resource.ipVersion", version)
-	}
-	return nil
 }
 
 func (c *Cloud) admitExternalAddress(a *compute.Address) error {
@@ -125,6 +113,9 @@ func (c *Cloud) admitInternalAddress(at ref, a *compute.Address) error {
 	subnetwork, err := c.kinds.subnetworks.follow(at, fieldSubnetwork, &a.Subnetwork)
 	if err != nil {
 		return err
+	}
+	if a.Address == "" && isIPv6Address(a) {
+		return c.assignIPv6Address(a, subnetwork)
 	}
 	if a.Address == "" {
 		return c.ips.assign(&a.Address, poolOf(subnetwork))

@@ -35,12 +35,18 @@ func (c *Cloud) serveHTTPChecks() *kind[compute.HttpHealthCheck] {
 	return k
 }
 
-func (c *Cloud) serveChecks() *kind[compute.HealthCheck] {
+// serveChecks serves the global or the regional health checks, which share a table.
+func (c *Cloud) serveChecks(scopeKind, api string) *kind[compute.HealthCheck] {
 	k := &kind[compute.HealthCheck]{
-		cloud: c, scopeKind: global, collection: healthChecks, noun: "healthCheck", quota: QuotaHealthChecks,
+		cloud: c, scopeKind: scopeKind, collection: healthChecks, api: api, noun: "healthCheck",
+		quota: QuotaHealthChecks,
 		table: func(w *world) *table[compute.HealthCheck] { return &w.checks },
 		header: func(h *compute.HealthCheck) header {
-			return header{&h.Id, &h.Kind, &h.Name, &h.Description, &h.SelfLink, &h.CreationTimestamp, nil}
+			fields := header{&h.Id, &h.Kind, &h.Name, &h.Description, &h.SelfLink, &h.CreationTimestamp, nil}
+			if scopeKind == regional {
+				fields.location = &h.Region
+			}
+			return fields
 		},
 		admit: admitCheck,
 		usedBy: func(at ref) ref {
@@ -50,6 +56,18 @@ func (c *Cloud) serveChecks() *kind[compute.HealthCheck] {
 	k.serveLifecycle()
 	k.serveEdits()
 	return k
+}
+
+type scopedChecks struct {
+	HealthChecks []*compute.HealthCheck `json:"healthChecks"`
+	Warning      *scopeWarning          `json:"warning"`
+}
+
+// serveAllChecks serves the aggregated list, which has the global checks too.
+func (c *Cloud) serveAllChecks() {
+	serveAggregatedList(c.kinds.regionChecks, func(checks []*compute.HealthCheck, warning *scopeWarning) scopedChecks {
+		return scopedChecks{checks, warning}
+	})
 }
 
 func admitHTTPCheck(p proposal[compute.HttpHealthCheck]) error {

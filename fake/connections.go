@@ -40,6 +40,9 @@ func (p *dataPlane) connect(flow Flow) (*Connection, error) {
 	if p.cloud.isClosed() {
 		return nil, net.ErrClosed
 	}
+	if err := flow.checkFamily(); err != nil {
+		return nil, err
+	}
 	p.clientPort++
 	f := frontend{ip: flow.IP, protocol: flow.Protocol, port: flow.Port}
 	path, err := p.pick(f, netip.AddrPortFrom(flow.Source, p.clientPort))
@@ -96,9 +99,7 @@ func (c *Cloud) checkConnection(conn connection) error {
 		return errNotAdmitted
 	}
 	isMember := slices.ContainsFunc(t.members, func(m membership) bool { return m.vm == conn.vm })
-	isDraining := slices.ContainsFunc(t.groups, func(group ref) bool {
-		return !c.draining[membership{group, conn.vm}].IsZero()
-	})
+	isDraining := t.tracks(conn.flow.Protocol) && c.isDraining(t, conn.vm)
 	if !isMember && !isDraining {
 		return errVMLeft
 	}

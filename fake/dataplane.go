@@ -5,6 +5,7 @@ import (
 	"hash/fnv"
 	"io"
 	"log/slog"
+	"math"
 	"net"
 	"net/netip"
 	"slices"
@@ -22,15 +23,32 @@ const (
 
 // Endpoint returns where to dial to reach a balancer's port once Listen has been
 // called. Ports below 1024 are shifted up by 61000, so that no root is needed.
+//
+// IPv6 has only one loopback address, so an IPv6 balancer listens on the IPv4 address that the
+// fake has put into bits 64 to 95 of its range. See IPv6Client for what its firewalls see.
 func Endpoint(ip netip.Addr, port uint16) netip.AddrPort {
+	if embedded := embeddedIPv4(ip); embedded.IsLoopback() {
+		ip = embedded
+	}
 	if port < firstUnprivilegedPort {
 		port += privilegedPortOffset
 	}
 	return netip.AddrPortFrom(ip, port)
 }
 
-// Listen starts the data plane. From now on, balancers whose IP is in
-// 127.0.0.0/8 accept TCP and UDP at Endpoint, on the ports that a rule covers
+// IPv6Client returns the address that an IPv6 balancer sees for a client that dials its
+// Endpoint from an IPv4 address. It is 2001:db8::7f00:1 for 127.0.0.1.
+func IPv6Client(source netip.Addr) netip.Addr {
+	octets := parseIP("2001:db8::").As16()
+	if source = source.Unmap(); !source.Is4() {
+		return source
+	}
+	copy(octets[12:], source.AsSlice())
+	return netip.AddrFrom16(octets)
+}
+
+// Listen starts the data plane. From now on, balancers whose Endpoint is in
+// 127.0.0.0/8 accept TCP and UDP there, on the ports that a rule covers
 // and an allow firewall names; of a wide range, on the first 128 and the last.
 // A socket is open before the operation that calls for it shows DONE. One that
 // cannot be opened is reported through log/slog and tried again after each write.
@@ -66,7 +84,11 @@ type frontend struct {
 }
 
 func (f frontend) flowFrom(client netip.AddrPort) Flow {
-	return Flow{Source: client.Addr().Unmap(), IP: f.ip, Protocol: f.protocol, Port: f.port}
+	source := client.Addr().Unmap()
+	if f.ip.Is6() {
+		source = IPv6Client(source)
+	}
+	return Flow{Source: source, IP: f.ip, Protocol: f.protocol, Port: f.port}
 }
 
 // A connection records the path that a flow took when it began.
@@ -76,6 +98,7 @@ type connection struct {
 	flow         Flow
 	rule, target ref
 	ruleID, vmID uint64
+	idleTimeout  time.Duration // of its entry in the connection tracking table; 0 if it has none
 }
 
 func newDataPlane(c *Cloud) *dataPlane {
@@ -175,21 +198,24 @@ func (p *dataPlane) pick(f frontend, client netip.AddrPort) (connection, error) 
 		return connection{}, err
 	}
 	key := client.String()
-	if d.target.pinsClients() {
+	if pinsClients(d.target.affinity) {
 		key = flow.Source.String()
 	}
-	// Rendezvous hashing keeps a client on its VM while others come and go.
 	var chosen backend
-	var best uint64
+	best := math.Inf(-1)
 	for _, b := range d.backends {
-		if score := hash(string(b.vm) + key); score >= best {
+		if score := b.score(key); score >= best {
 			chosen, best = b, score
 		}
 	}
-	return connection{
+	path := connection{
 		membership: chosen.membership, flow: flow,
 		rule: refOf(d.rule.SelfLink), target: d.target.at, ruleID: d.rule.Id, vmID: chosen.instance.Id,
-	}, d.checkAdmitted(chosen)
+	}
+	if d.target.tracks(flow.Protocol) {
+		path.idleTimeout = d.target.idleTimeout
+	}
+	return path, d.checkAdmitted(chosen)
 }
 
 func hash(text string) uint64 {
@@ -232,7 +258,7 @@ func (w *world) frontends() map[frontend]bool {
 		}
 	}
 	for ip, rules := range w.rules.byIP {
-		if !ip.Is4() || !ip.IsLoopback() {
+		if !embeddedIPv4(ip).IsLoopback() {
 			continue
 		}
 		for _, at := range rules {

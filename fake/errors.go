@@ -74,6 +74,17 @@ func errInUse(noun string, r, user ref) error {
 		"The %s resource '%s' is already being used by '%s'", noun, r, user).delivered(inEither)
 }
 
+func errAlreadyMember(vm, group ref) error {
+	return refusal(http.StatusBadRequest, "memberAlreadyExists",
+		"The resource '%s' is already a member of '%s'.", vm, group)
+}
+
+func errWrongSubnetwork(vm ref, expected, actual string) error {
+	return refusal(http.StatusBadRequest, "wrongSubnetwork",
+		"Resource '%s' is expected to be in the subnetwork '%s' but is in the subnetwork '%s'.",
+		vm, refOf(expected), refOf(actual))
+}
+
 func errInvalid[V any](field string, value V, why string) *apiError {
 	return refusal(http.StatusBadRequest, reasonInvalid, "Invalid value for field '%s': '%v'. %s", field, value, why)
 }
@@ -121,6 +132,13 @@ func checkEnum(field, value string, allowed ...string) error {
 func checkRange(field string, value, lowest, highest int64) error {
 	if value < lowest || value > highest {
 		return errInvalid(field, value, fmt.Sprintf("Must be between %d and %d.", lowest, highest))
+	}
+	return nil
+}
+
+func checkRatio(field string, value float64) error {
+	if value < 0 || value > 1 {
+		return errInvalid(field, value, "Must be between 0.0 and 1.0.")
 	}
 	return nil
 }

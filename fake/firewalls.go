@@ -168,7 +168,7 @@ func checkFirewallRanges(f *compute.Firewall) error {
 				return errInvalid(list.field, text, "Must be an IP address or a CIDR range.")
 			}
 			if families[prefix.Addr().Is4()] = true; len(families) > 1 {
-				return errInvalid(list.field, text, "IPv4 and IPv6 ranges cannot be mixed in one firewall rule.")
+				return errInvalid(list.field, text, "Mixture of IPv4 and IPv6 in the same rule is not allowed.")
 			}
 		}
 	}

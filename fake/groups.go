@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"math"
 	"net/http"
-	"slices"
-	"time"
 
 	"google.golang.org/api/compute/v1"
 
@@ -21,12 +19,9 @@ func (c *Cloud) serveGroups() *kind[compute.InstanceGroup] {
 		header: func(g *compute.InstanceGroup) header {
 			return header{&g.Id, &g.Kind, &g.Name, &g.Description, &g.SelfLink, &g.CreationTimestamp, &g.Zone}
 		},
-		echo:  func(g *compute.InstanceGroup) { g.ForceSendFields = []string{"Size"} },
-		admit: c.admitGroup,
-		usedBy: func(at ref) ref {
-			return c.live.services.find(
-				func(s *compute.BackendService) bool { return slices.Contains(groupsOf(s), at) })
-		},
+		echo:   func(g *compute.InstanceGroup) { g.ForceSendFields = []string{"Size"} },
+		admit:  c.admitGroup,
+		usedBy: c.serviceWithBackend,
 		stored: func(at ref, _, next *compute.InstanceGroup) {
 			if next == nil {
 				c.edit(func(w *world) { delete(w.members, at) })
@@ -99,8 +94,7 @@ func (c *Cloud) addGroupMembers(
 	}
 	for _, vm := range vms {
 		if present[vm] {
-			return nil, refusal(http.StatusBadRequest, "memberAlreadyExists",
-				"The resource '%s' is already a member of '%s'.", vm, at)
+			return nil, errAlreadyMember(vm, at)
 		}
 		if err := c.admitGroupMember(at, group, vm); err != nil {
 			return nil, err
@@ -130,8 +124,7 @@ func (c *Cloud) admitGroupMember(at ref, group *compute.InstanceGroup, member re
 	nic := primaryNIC(vm)
 	group.Network, group.Subnetwork = cmp.Or(group.Network, nic.Network), cmp.Or(group.Subnetwork, nic.Subnetwork)
 	if refOf(group.Network) != refOf(nic.Network) || refOf(group.Subnetwork) != refOf(nic.Subnetwork) {
-		return refusal(http.StatusBadRequest, "wrongSubnetwork", "The resource '%s' is not in the subnetwork of '%s'.",
-			member, at)
+		return errWrongSubnetwork(member, group.Subnetwork, nic.Subnetwork)
 	}
 	return nil
 }
@@ -151,22 +144,8 @@ func (c *Cloud) removeGroupMembers(
 	}
 	return func() {
 		c.setMembers(at, group, without(c.live.members[at], vms...))
-		deadline := time.Now().Add(c.live.drainingTimeout(at))
-		for _, vm := range vms {
-			c.draining[membership{group: at, vm: vm}] = deadline
-		}
+		c.startDraining(at, vms)
 	}, nil
-}
-
-// drainingTimeout is the longest among the services that share the group.
-func (w *world) drainingTimeout(group ref) time.Duration {
-	var seconds int64
-	for _, service := range w.services.rows {
-		if service.ConnectionDraining != nil && slices.Contains(groupsOf(service), group) {
-			seconds = max(seconds, service.ConnectionDraining.DrainingTimeoutSec)
-		}
-	}
-	return time.Duration(seconds) * time.Second
 }
 
 func (c *Cloud) listGroupMembers(r *request) (any, error) {

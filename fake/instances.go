@@ -53,39 +53,16 @@ func (c *Cloud) admitInstance(p proposal[compute.Instance]) error {
 	}
 	nic.Network, vm.Status = subnetwork.Network, running
 	vm.Tags = c.newTags(cmp.Or(vm.Tags, &compute.Tags{}).Items)
-	return c.ips.assign(&nic.NetworkIP, poolOf(subnetwork))
-}
-
-// AddInstance creates a RUNNING VM with one NIC in the subnetwork "default". It
-// replaces a VM of that name as if RemoveInstance had been called first.
-func (c *Cloud) AddInstance(zone, name string, tags ...string) {
-	defer c.plane.reconcile()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	at := c.instanceRef(zone, name)
-	nic := &compute.NetworkInterface{
-		Kind: "compute#networkInterface", Name: "nic0", StackType: "IPV4_ONLY", Fingerprint: c.newFingerprint(),
-		Network: c.networkRef().link(), Subnetwork: c.subnetworkRef(defaultName).link(),
+	if err := c.ips.assign(&nic.NetworkIP, poolOf(subnetwork)); err != nil {
+		return err
 	}
-	// In a full subnetwork the VM goes without an IP, which load balancing does not need.
-	_ = c.ips.assign(&nic.NetworkIP, poolOf(c.live.subnetworks.get(refOf(nic.Subnetwork))))
-	c.kinds.instances.set(at, nil)
-	c.kinds.instances.create(at, &compute.Instance{
-		Status: running, CanIpForward: true, LabelFingerprint: emptyFingerprint,
-		MachineType:       at.scope().child("machineTypes", machineType).link(),
-		NetworkInterfaces: []*compute.NetworkInterface{nic},
-		Tags:              c.newTags(tags),
-	})
-	c.probes.restart(at, everyone)
-}
-
-// RemoveInstance deletes a VM if it exists. The VM leaves its groups, but its
-// URL stays listed in target pools.
-func (c *Cloud) RemoveInstance(zone, name string) {
-	defer c.plane.reconcile()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.kinds.instances.set(c.instanceRef(zone, name), nil)
+	switch nic.StackType {
+	case "", ipv4Only:
+		return nil
+	case dualStack:
+		return giveIPv6(nic, subnetwork)
+	}
+	return errNotModelled("resource.networkInterfaces.stackType", nic.StackType)
 }
 
 func (c *Cloud) instanceRef(zone, name string) ref {
@@ -93,9 +70,13 @@ func (c *Cloud) instanceRef(zone, name string) ref {
 }
 
 func (c *Cloud) instanceStored(at ref, old, next *compute.Instance) {
+	c.edit(func(w *world) { w.ipv6Instances.set(at, next) })
 	if next != nil {
-		c.ips.spend(primaryNIC(next).NetworkIP, c.live.instanceSpace(next))
+		c.ips.spend(parseIP(primaryNIC(next).NetworkIP), c.live.instanceSpace(next))
 		return
+	}
+	if old != nil && c.opts.DropDeletedEndpoints {
+		c.dropEndpointsOf(at)
 	}
 	for groupRef, links := range c.live.members {
 		if old != nil && refersTo(links, at) {

@@ -43,9 +43,11 @@ func (a *allocator) assign(field *string, pool ipPool) error {
 	return nil
 }
 
-func (a *allocator) spend(ip string, space ipSpace) {
-	if parsed := parseIP(ip); parsed.IsValid() && !slices.Contains(a.spent[parsed], space) {
-		a.spent[parsed] = append(a.spent[parsed], space)
+// spend uses up an IPv4 address, or the one that an IPv6 range embeds.
+func (a *allocator) spend(ip netip.Addr, space ipSpace) {
+	ip = embeddedIPv4(ip)
+	if ip.IsValid() && !slices.Contains(a.spent[ip], space) {
+		a.spent[ip] = append(a.spent[ip], space)
 	}
 }
 
@@ -64,7 +66,7 @@ func (c *Cloud) checkFreeInternalIP(field string, ip netip.Addr, subnetwork *com
 	if c.live.holdersOf(ip, poolOf(subnetwork).space).vm != nil {
 		return errIPInUse(ip)
 	}
-	if !rangeOf(subnetwork).Contains(ip) {
+	if !rangeOf(subnetwork).Contains(ip) && !ipv6PrefixOf(subnetwork, internal).Contains(ip) {
 		return errOutsideSubnetwork(field, ip)
 	}
 	return nil

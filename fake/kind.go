@@ -30,6 +30,8 @@ type kinds struct {
 	networks    *kind[compute.Network]
 	subnetworks *kind[compute.Subnetwork]
 
+	endpointGroups *kind[compute.NetworkEndpointGroup]
+	regionChecks   *kind[compute.HealthCheck]
 	globalServices *kind[compute.BackendService]
 	regionGroups   *kind[compute.InstanceGroup]
 }
@@ -41,7 +43,7 @@ func (c *Cloud) serveResources() {
 		pools:       c.servePools(),
 		firewalls:   c.serveFirewalls(),
 		httpChecks:  c.serveHTTPChecks(),
-		checks:      c.serveChecks(),
+		checks:      c.serveChecks(global, healthChecks),
 		services:    c.serveServices(),
 		groups:      c.serveGroups(),
 		instances:   c.serveInstances(),
@@ -49,9 +51,12 @@ func (c *Cloud) serveResources() {
 		networks:    c.serveNetworks(),
 		subnetworks: c.serveSubnetworks(),
 
+		endpointGroups: c.serveEndpointGroups(),
+		regionChecks:   c.serveChecks(regional, "regionHealthChecks"),
 		globalServices: c.serveGlobalServices(),
 		regionGroups:   c.serveRegionGroups(),
 	}
+	c.serveAllChecks()
 	c.serveLocations()
 }
 

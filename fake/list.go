@@ -169,7 +169,7 @@ func serveAggregatedList[T, Scoped any](k *kind[T], scoped func([]*T, *scopeWarn
 		}
 		byScope := map[string][]*T{}
 		for _, row := range items {
-			scope := k.scopeKind + "/" + refOf(*k.header(row).selfLink).scope().name()
+			scope := strings.TrimPrefix(string(refOf(*k.header(row).selfLink).scope()), string(project)+"/")
 			byScope[scope] = append(byScope[scope], row)
 		}
 		reply := newListReply(r, k.noun+"AggregatedList", map[string]Scoped{}, token)

@@ -53,7 +53,7 @@ func (w *world) holdersOf(ip netip.Addr, space ipSpace) holders {
 			h.rules = append(h.rules, at)
 		}
 	}
-	for _, at := range w.instances.byIP[ip] {
+	for _, at := range slices.Concat(w.instances.byIP[ip], w.ipv6Instances.byIP[ip]) {
 		if vm := w.instances.get(at); w.instanceSpace(vm).overlaps(space) {
 			h.vm = vm
 		}

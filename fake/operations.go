@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -33,12 +34,14 @@ type operation struct {
 	done     chan struct{}
 	waitedOn bool
 	draining time.Duration // how long it goes on after it has taken effect
+	vms      []string      // the names in an attach or a detach
 }
 
 type operations struct {
 	byRef     map[ref]*operation
 	byRequest map[string]*operation
-	running   map[ref]*operation // by the resource that they write
+	running   map[ref][]*operation // by the resource that they write
+	inFlight  int
 	idle      *sync.Cond
 }
 
@@ -46,22 +49,33 @@ func newOperations(mu sync.Locker) operations {
 	return operations{
 		byRef:     map[ref]*operation{},
 		byRequest: map[string]*operation{},
-		running:   map[ref]*operation{},
+		running:   map[ref][]*operation{},
 		idle:      sync.NewCond(mu),
 	}
 }
 
 // inTransit reports whether a resource is being created or deleted.
 func (o *operations) inTransit(at ref) bool {
-	op := o.running[at]
-	return op != nil && (op.verb == verbInsert || op.verb == verbDelete)
+	return slices.ContainsFunc(o.running[at], func(op *operation) bool {
+		return op.verb == verbInsert || op.verb == verbDelete
+	})
+}
+
+// retire takes a finished operation off those that run on a resource.
+func (o *operations) retire(at ref, finished *operation) {
+	o.running[at] = slices.DeleteFunc(o.running[at], func(op *operation) bool { return op == finished })
+	if len(o.running[at]) == 0 {
+		delete(o.running, at)
+	}
+	o.inFlight--
+	o.idle.Broadcast()
 }
 
 // Settle blocks until no operation is running.
 func (c *Cloud) Settle() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for len(c.operations.running) > 0 {
+	for c.operations.inFlight > 0 {
 		c.operations.idle.Wait()
 	}
 }
@@ -94,7 +108,7 @@ func (c *Cloud) startOperation(r *request, check change) (*compute.Operation, er
 		check = func() (func(), error) { return nil, doom }
 	}
 	op := c.newOperation(r)
-	if doom == nil && r.call.Method == instanceGroups+".removeInstances" {
+	if doom == nil && c.waitsForDraining(r) {
 		op.draining = c.live.drainingTimeout(r.at)
 	}
 	c.workers.Go(func() { c.runOperation(op, r, check) })
@@ -106,19 +120,32 @@ func (c *Cloud) checkCapacity(r *request) error {
 	if c.isClosed() {
 		return errClosed()
 	}
-	if other := c.operations.running[r.at]; other != nil {
+	for _, other := range c.operations.running[r.at] {
+		if c.mayOverlap(other, r) {
+			continue
+		}
 		if r.verb() == verbInsert && other.verb != verbDelete {
 			return errAlreadyExists(r.at)
 		}
 		return errNotReady(r.at)
 	}
-	if limit := c.opts.ConcurrentOperations; limit > 0 && len(c.operations.running) >= limit {
+	if limit := c.opts.ConcurrentOperations; limit > 0 && c.operations.inFlight >= limit {
 		err := refusal(http.StatusForbidden, reasonRateLimit,
 			"Rate Limit Exceeded: more than %d concurrent operations.", limit)
 		err.info = "CONCURRENT_OPERATIONS_QUOTA_EXCEEDED"
 		return err
 	}
 	return nil
+}
+
+// mayOverlap lets attaches and detaches of different VMs run at once on one group, as ingress-gce sends them.
+func (c *Cloud) mayOverlap(running *operation, r *request) bool {
+	if len(running.vms) == 0 || c.opts.SerialEndpointOperations {
+		return false
+	}
+	named := instancesNamed(r)
+	isBusy := func(vm string) bool { return slices.Contains(running.vms, vm) }
+	return len(named) > 0 && !slices.ContainsFunc(named, isBusy)
 }
 
 func (c *Cloud) newOperation(r *request) *operation {
@@ -140,8 +167,10 @@ func (c *Cloud) newOperation(r *request) *operation {
 	case zonal:
 		view.Zone = scope.link()
 	}
-	op := &operation{verb: r.verb(), accepted: view, current: view, done: make(chan struct{})}
-	c.operations.byRef[at], c.operations.running[r.at] = op, op
+	op := &operation{verb: r.verb(), accepted: view, current: view, done: make(chan struct{}), vms: instancesNamed(r)}
+	c.operations.byRef[at] = op
+	c.operations.running[r.at] = append(c.operations.running[r.at], op)
+	c.operations.inFlight++
 	if r.call.RequestID != "" {
 		c.operations.byRequest[r.call.RequestID] = op
 	}
@@ -198,8 +227,7 @@ func (c *Cloud) finish(op *operation, r *request, err error) {
 	defer c.mu.Unlock()
 	op.current = &finished
 	close(op.done)
-	delete(c.operations.running, r.at)
-	c.operations.idle.Broadcast()
+	c.operations.retire(r.at, op)
 }
 
 // commit applies a change if it is still valid, and returns the OnChange hook.

@@ -77,6 +77,25 @@ type Options struct {
 	// SetTargetCutsConnections cuts a rule's connections when its target
 	// changes, even those whose VM is in the new target.
 	SetTargetCutsConnections bool
+
+	// AllowSetTargetFromService lets setTarget move a rule from a backend service to a pool or another service.
+	AllowSetTargetFromService bool
+	// AllowBackendTypeChange lets one write replace a service's instance groups by endpoint groups, or back.
+	AllowBackendTypeChange bool
+	// AllowL3DefaultBesidePool lets an L3_DEFAULT rule share an IP with a target pool's rule.
+	AllowL3DefaultBesidePool bool
+	// AllowStrongAffinity accepts enableStrongAffinity on external backend services, as in an allow-listed project.
+	AllowStrongAffinity bool
+	// IgnoreRepeatedAttach skips an endpoint that is attached already, rather than refuse the call.
+	IgnoreRepeatedAttach bool
+	// IgnoreDetachOfNonMember skips an endpoint that is not attached, rather than refuse the call.
+	IgnoreDetachOfNonMember bool
+	// DropDeletedEndpoints takes a deleted VM out of its endpoint groups, rather than leave it listed.
+	DropDeletedEndpoints bool
+	// EarlyDetach ends the operation of a detach without waiting for its endpoints to drain.
+	EarlyDetach bool
+	// SerialEndpointOperations refuses an attach or detach while another runs on the group, even for other VMs.
+	SerialEndpointOperations bool
 }
 
 func (o Options) withDefaults() Options {

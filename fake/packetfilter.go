@@ -75,9 +75,10 @@ func (f *packetFilter) coversDestination(ip netip.Addr) bool {
 
 // coversSource takes the VM that has the source IP, if there is one.
 func (f *packetFilter) coversSource(ip netip.Addr, sender *compute.Instance) bool {
-	return len(f.sources)+len(f.SourceTags)+len(f.SourceServiceAccounts) == 0 ||
-		anyContains(f.sources, ip) ||
-		(sender != nil && isSelected(sender, f.SourceTags, f.SourceServiceAccounts))
+	if len(f.sources)+len(f.SourceTags)+len(f.SourceServiceAccounts) == 0 {
+		return !ip.Is6() // The default source is 0.0.0.0/0.
+	}
+	return anyContains(f.sources, ip) || (sender != nil && isSelected(sender, f.SourceTags, f.SourceServiceAccounts))
 }
 
 func (f *packetFilter) appliesTo(vm *compute.Instance) bool {
@@ -101,7 +102,7 @@ type chain []*packetFilter
 
 func (w *world) chainFor(flow Flow) chain {
 	var matching chain
-	sender := w.instances.withIP(flow.Source)
+	sender := w.instanceWithIP(flow.Source)
 	for _, f := range w.filters {
 		if f.coversDestination(flow.IP) && f.ports[flow.Protocol].contains(flow.Port) &&
 			f.coversSource(flow.Source, sender) {

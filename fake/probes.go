@@ -4,8 +4,6 @@ import (
 	"net/netip"
 	"slices"
 	"time"
-
-	"google.golang.org/api/compute/v1"
 )
 
 // everyone, as the subject of a restart, stands for all members of the owner.
@@ -60,10 +58,17 @@ func (c *Cloud) SetProbeAnswer(answer func(instance string, port int) bool) {
 	c.edit(func(w *world) { w.probeAnswer = answer })
 }
 
-// probeSources returns an address from each range that Google probes from.
-func probeSources(internalScheme bool) []netip.Addr {
-	if internalScheme {
+// probeSources returns an address from each range that Google probes a target's IP from.
+func probeSources(t *target, ip netip.Addr) []netip.Addr {
+	switch {
+	case ip.Is6() && t.internal:
+		return []netip.Addr{parseIP("2600:2d00:1:b029::1")}
+	case ip.Is6():
+		return []netip.Addr{parseIP("2600:1901:8001:1::1")}
+	case t.internal:
 		return []netip.Addr{parseIP("35.191.10.1"), parseIP("130.211.1.1")}
+	case t.at.collection() == backendServices:
+		return []netip.Addr{parseIP("35.191.10.1"), parseIP("209.85.205.1")}
 	}
 	return []netip.Addr{parseIP("35.191.10.1"), parseIP("209.85.153.1"), parseIP("209.85.205.1")}
 }
@@ -74,6 +79,7 @@ type probeRound struct {
 	reached map[ref]bool
 	port    uint16
 	answer  func(string, int) bool
+	weight  func(string, int) (int, bool)
 }
 
 func (r probeRound) isHealthy(vm ref) bool {
@@ -84,7 +90,11 @@ func (r probeRound) isHealthy(vm ref) bool {
 func (c *Cloud) probe(t *target, ip netip.Addr) probeRound {
 	p := c.probes
 	p.catchUp(time.Now())
-	round := probeRound{reached: map[ref]bool{}, port: p.seen.probePort(t.check), answer: p.seen.probeAnswer}
+	round := probeRound{
+		reached: map[ref]bool{}, port: p.seen.probePort(t.check),
+		answer: p.seen.probeAnswer, weight: p.seen.probeWeight,
+	}
+	sources, family := probeSources(t, ip), ip
 	leadsHere := func(at ref) bool { return targetOf(p.seen.rules.get(at)) == t.at }
 	if !slices.ContainsFunc(p.seen.rules.byIP[ip], leadsHere) {
 		if !c.opts.ProbeIdlePools {
@@ -96,13 +106,15 @@ func (c *Cloud) probe(t *target, ip netip.Addr) probeRound {
 		return round
 	}
 	var chains []chain
-	for _, source := range probeSources(t.internal) {
+	for _, source := range sources {
 		chains = append(chains, p.seen.chainFor(Flow{Source: source, IP: ip, Protocol: tcp, Port: round.port}))
 	}
 	for _, m := range t.members {
 		vm := p.seen.instances.get(m.vm)
-		round.reached[m.vm] = isRunning(vm) && !p.isNew(t.at, m) &&
-			!slices.ContainsFunc(chains, func(firewalls chain) bool { return !firewalls.admits(vm) })
+		blocks := func(firewalls chain) bool { return !firewalls.admits(vm) }
+		if isRunning(vm) && hasFamilyOf(vm, family) && !p.isNew(t.at, m) && !slices.ContainsFunc(chains, blocks) {
+			round.reached[m.vm] = true
+		}
 	}
 	return round
 }
@@ -110,51 +122,4 @@ func (c *Cloud) probe(t *target, ip netip.Addr) probeRound {
 func (p *probes) isNew(target ref, m membership) bool {
 	return p.isWarming(m.vm, everyone) || p.isWarming(target, m.vm) ||
 		(m.group != "" && (p.isWarming(target, m.group) || p.isWarming(m.group, m.vm)))
-}
-
-// healthReport answers getHealth: one status for each wanted member and each IP that it serves.
-func (c *Cloud) healthReport(at ref, wanted func(membership) bool) ([]*compute.HealthStatus, error) {
-	c.mu.Lock()
-	t := c.live.target(at)
-	if t == nil {
-		c.mu.Unlock()
-		return nil, errNotFound(at)
-	}
-	t.members = slices.DeleteFunc(t.members, func(m membership) bool { return !wanted(m) })
-	rules := c.live.rulesByIP(at)
-	rounds := make([]probeRound, len(rules))
-	for i, rule := range rules {
-		rounds[i] = c.probe(t, parseIP(rule.IPAddress))
-	}
-	c.mu.Unlock()
-
-	var statuses []*compute.HealthStatus
-	for i, rule := range rules {
-		for _, m := range t.members {
-			status := &compute.HealthStatus{
-				Instance: m.vm.link(), HealthState: "UNHEALTHY",
-				IpAddress: rule.IPAddress, ForwardingRule: rule.SelfLink, ForwardingRuleIp: rule.IPAddress,
-			}
-			if rounds[i].isHealthy(m.vm) {
-				status.HealthState = "HEALTHY"
-			}
-			statuses = append(statuses, status)
-		}
-	}
-	return statuses, nil
-}
-
-// rulesByIP returns one rule for each IP that leads to a target, or one blank rule if none does.
-func (w *world) rulesByIP(target ref) []*compute.ForwardingRule {
-	var rules []*compute.ForwardingRule
-	seen := map[string]bool{}
-	for _, rule := range w.rules.under("projects", "") {
-		if targetOf(rule) == target && !seen[rule.IPAddress] {
-			rules, seen[rule.IPAddress] = append(rules, rule), true
-		}
-	}
-	if len(rules) == 0 {
-		return []*compute.ForwardingRule{{}}
-	}
-	return rules
 }

@@ -1,6 +1,7 @@
 package fake
 
 import (
+	"cmp"
 	"net/http"
 	"time"
 
@@ -12,7 +13,7 @@ type Quota string
 
 // The quotas that the fake enforces.
 const (
-	QuotaAddresses         Quota = "STATIC_ADDRESSES"   // reserved external addresses
+	QuotaAddresses         Quota = "STATIC_ADDRESSES"   // reserved external IPv4 addresses
 	QuotaInternalAddresses Quota = "INTERNAL_ADDRESSES" // reserved internal addresses
 	QuotaForwardingRules   Quota = "FORWARDING_RULES"   // of both schemes together
 	QuotaTargetPools       Quota = "TARGET_POOLS"
@@ -21,6 +22,12 @@ const (
 	QuotaBackendServices   Quota = "BACKEND_SERVICES"
 	QuotaInstanceGroups    Quota = "INSTANCE_GROUPS"
 	QuotaRoutes            Quota = "ROUTES"
+
+	QuotaEndpointGroups Quota = "NETWORK_ENDPOINT_GROUPS"
+	QuotaIPv6Ranges     Quota = "STATIC_EXTERNAL_IPV6_ADDRESS_RANGES"
+	// A regional backend service counts against one of these two, and against QuotaBackendServices.
+	QuotaExternalBackendServices Quota = "REGIONAL_EXTERNAL_NETWORK_LB_BACKEND_SERVICES"
+	QuotaInternalBackendServices Quota = "REGIONAL_INTERNAL_LB_BACKEND_SERVICES"
 )
 
 // QuotaFilteredItems limits how many items the filters of operation lists may
@@ -42,23 +49,35 @@ func (c *Cloud) SetQuota(quota Quota, limit int) {
 }
 
 func (w *world) usage(quota Quota) int {
-	internalAddresses := 0
+	used := map[Quota]int{
+		QuotaForwardingRules: len(w.rules.rows),
+		QuotaTargetPools:     len(w.pools.rows),
+		QuotaFirewalls:       len(w.firewalls.rows),
+		QuotaHealthChecks:    len(w.checks.rows) + len(w.httpChecks.rows),
+		QuotaBackendServices: len(w.services.rows),
+		QuotaInstanceGroups:  len(w.groups.rows),
+		QuotaEndpointGroups:  len(w.endpointGroups.rows),
+		QuotaRoutes:          len(w.routes.rows),
+	}
 	for _, address := range w.addresses.rows {
-		if address.AddressType == internal {
-			internalAddresses++
+		switch {
+		case address.AddressType == internal:
+			used[QuotaInternalAddresses]++
+		case isIPv6Address(address):
+			used[QuotaIPv6Ranges]++
+		default:
+			used[QuotaAddresses]++
 		}
 	}
-	return map[Quota]int{
-		QuotaAddresses:         len(w.addresses.rows) - internalAddresses,
-		QuotaInternalAddresses: internalAddresses,
-		QuotaForwardingRules:   len(w.rules.rows),
-		QuotaTargetPools:       len(w.pools.rows),
-		QuotaFirewalls:         len(w.firewalls.rows),
-		QuotaHealthChecks:      len(w.checks.rows) + len(w.httpChecks.rows),
-		QuotaBackendServices:   len(w.services.rows),
-		QuotaInstanceGroups:    len(w.groups.rows),
-		QuotaRoutes:            len(w.routes.rows),
-	}[quota]
+	for at, service := range w.services.rows {
+		switch scheme := cmp.Or(service.LoadBalancingScheme, external); {
+		case scheme == internal:
+			used[QuotaInternalBackendServices]++
+		case scheme == external && at.scope().name() != global:
+			used[QuotaExternalBackendServices]++
+		}
+	}
+	return used[quota]
 }
 
 // reportQuotas returns quotas as a project or a region lists them. One without a limit shows -1.

@@ -23,6 +23,7 @@ const (
 const (
 	addresses        = "addresses"
 	backendServices  = "backendServices"
+	endpointGroups   = "networkEndpointGroups"
 	firewalls        = "firewalls"
 	forwardingRules  = "forwardingRules"
 	healthChecks     = "healthChecks"

@@ -121,7 +121,7 @@ func TestFirewallValidation(t *testing.T) {
 		"At most 100":       func(f *compute.Firewall) { f.Allowed[0].Ports = numbered("%d", 101) },
 		"At most 70":        func(f *compute.Firewall) { f.TargetTags = numbered("tag-%d", 71) },
 		"At most 5000":      func(f *compute.Firewall) { f.SourceRanges = numbered("2001:db8::%x", 5001) },
-		"cannot be mixed":   func(f *compute.Firewall) { f.SourceRanges = []string{"::/0", "10.0.0.0/8"} },
+		"Mixture of IPv4":   func(f *compute.Firewall) { f.SourceRanges = []string{"::/0", "10.0.0.0/8"} },
 		"CIDR range":        func(f *compute.Firewall) { f.SourceRanges = []string{"10.0.0.0/33"} },
 		"resource.priority": func(f *compute.Firewall) { f.Priority = 65536 },
 		"Exactly one":       func(f *compute.Firewall) { f.Allowed = nil },

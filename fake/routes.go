@@ -84,7 +84,7 @@ func (c *Cloud) admitNextHopBalancer(at ref, route *compute.Route) error {
 		if err != nil {
 			return err
 		}
-		ip = parseIP(rule.IPAddress)
+		ip = ipOfRule(rule)
 	}
 	address := c.live.holdersOf(ip, ipSpace{network: refOf(route.Network)}).address
 	if address != nil && address.Purpose == sharedVIP {

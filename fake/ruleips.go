@@ -15,10 +15,18 @@ const (
 	maxRulesPerInternalIP = 10
 )
 
+// ipOfRule returns a rule's IPv4 address, or the start of its IPv6 range. It is zero if the rule has no literal.
+func ipOfRule(rule *compute.ForwardingRule) netip.Addr {
+	if ip := parseIP(strings.TrimSuffix(rule.IPAddress, ipv6RangeSuffix)); ip.Is6() {
+		return ip
+	}
+	return parseIP(rule.IPAddress)
+}
+
 // resolveRuleIP turns a rule's IPAddress, which may be a literal, an address's
 // name or its URL, into the literal.
 func (c *Cloud) resolveRuleIP(at ref, rule *compute.ForwardingRule) (netip.Addr, error) {
-	if reference := rule.IPAddress; !parseIP(reference).IsValid() {
+	if reference := rule.IPAddress; !ipOfRule(rule).IsValid() {
 		if !strings.Contains(reference, "/") {
 			reference = at.scope().child(addresses, reference).link()
 		}
@@ -28,9 +36,9 @@ func (c *Cloud) resolveRuleIP(at ref, rule *compute.ForwardingRule) (netip.Addr,
 		}
 		rule.IPAddress = address.Address
 	}
-	ip := parseIP(rule.IPAddress)
-	if !ip.Is4() {
-		return ip, errNotModelled(fieldRuleIP, rule.IPAddress)
+	ip := ipOfRule(rule)
+	if !ip.IsValid() || ip.Is6() != (rule.IpVersion == ipv6Version) {
+		return ip, errInvalid(fieldRuleIP, rule.IPAddress, "The address must be of the rule's ipVersion.")
 	}
 	for _, address := range c.live.addresses.byIP[ip] {
 		space := c.live.addressSpace(c.live.addresses.get(address))
@@ -52,6 +60,10 @@ func (c *Cloud) admitExternalIP(at ref, rule *compute.ForwardingRule) error {
 	if err != nil {
 		return err
 	}
+	return c.checkExternalRuleIP(ip, rule)
+}
+
+func (c *Cloud) checkExternalRuleIP(ip netip.Addr, rule *compute.ForwardingRule) error {
 	switch address := c.live.addresses.withIP(ip); {
 	case address == nil && c.live.rules.withIP(ip) != nil, address != nil && c.portConflict(ip, rule) != "":
 		return errInvalid(fieldRuleIP, ip,
@@ -61,11 +73,29 @@ func (c *Cloud) admitExternalIP(at ref, rule *compute.ForwardingRule) error {
 	case cmp.Or(address.NetworkTier, premiumTier) != rule.NetworkTier:
 		return errTierMismatch(rule.NetworkTier)
 	}
+	return c.checkL3DefaultBesidePool(ip, rule)
+}
+
+// checkL3DefaultBesidePool refuses whichever of the two rules comes second.
+func (c *Cloud) checkL3DefaultBesidePool(ip netip.Addr, rule *compute.ForwardingRule) error {
+	if c.opts.AllowL3DefaultBesidePool {
+		return nil
+	}
+	for _, at := range c.live.rules.byIP[ip] {
+		other := c.live.rules.get(at)
+		if (rule.IPProtocol == l3Default && other.Target != "") || (other.IPProtocol == l3Default && rule.Target != "") {
+			return errInvalid(fieldRuleIP, ip,
+				"An L3_DEFAULT forwarding rule cannot share an IP address with one that has a target pool.")
+		}
+	}
 	return nil
 }
 
 func (c *Cloud) admitInternalIP(at ref, rule *compute.ForwardingRule) error {
-	subnetwork, err := c.admitRuleSubnetwork(at, rule)
+	if err := checkInternalTier(rule.NetworkTier); err != nil {
+		return err
+	}
+	subnetwork, err := c.admitSubnetwork(at, &rule.Network, &rule.Subnetwork)
 	if err != nil {
 		return err
 	}
@@ -76,6 +106,10 @@ func (c *Cloud) admitInternalIP(at ref, rule *compute.ForwardingRule) error {
 	if err != nil {
 		return err
 	}
+	return c.checkInternalRuleIP(ip, rule, subnetwork)
+}
+
+func (c *Cloud) checkInternalRuleIP(ip netip.Addr, rule *compute.ForwardingRule, subnetwork *compute.Subnetwork) error {
 	held := c.live.holdersOf(ip, c.live.ruleSpace(rule))
 	switch address, sharers := held.address, len(held.rules); {
 	case sharers > 0 && (address == nil || address.Purpose != sharedVIP):
@@ -94,27 +128,6 @@ func (c *Cloud) admitInternalIP(at ref, rule *compute.ForwardingRule) error {
 			other.name()).delivered(inEither)
 	}
 	return nil
-}
-
-func (c *Cloud) admitRuleSubnetwork(at ref, rule *compute.ForwardingRule) (*compute.Subnetwork, error) {
-	if err := checkInternalTier(rule.NetworkTier); err != nil {
-		return nil, err
-	}
-	if rule.Subnetwork == "" {
-		return nil, errInvalid(fieldSubnetwork, "", "A subnetwork must be specified in a custom-mode network.")
-	}
-	subnetwork, err := c.kinds.subnetworks.follow(at, fieldSubnetwork, &rule.Subnetwork)
-	if err != nil {
-		return nil, err
-	}
-	rule.Network = cmp.Or(rule.Network, subnetwork.Network)
-	if _, err := c.kinds.networks.follow(at, fieldNetwork, &rule.Network); err != nil {
-		return nil, err
-	}
-	if refOf(rule.Network) != refOf(subnetwork.Network) {
-		return nil, errInvalid(fieldSubnetwork, rule.Subnetwork, "The subnetwork is not in the rule's network.")
-	}
-	return subnetwork, nil
 }
 
 // portConflict returns a rule on the IP that shares the protocol and a port with rule, or "".

@@ -41,6 +41,7 @@ func (c *Cloud) serveRules() *kind[compute.ForwardingRule] {
 	k.serveLifecycle()
 	k.servePatch()
 	serveAction(k, "setTarget", c.setTarget)
+	serveAction(k, "setLabels", c.setRuleLabels)
 	serveAggregatedList(k, func(rules []*compute.ForwardingRule, warning *scopeWarning) scopedRules {
 		return scopedRules{rules, warning}
 	})
@@ -63,13 +64,13 @@ func (c *Cloud) ruleFor(target ref) ref {
 
 func (c *Cloud) ruleStored(at ref, old, next *compute.ForwardingRule) {
 	if old != nil {
-		c.refreshAddress(parseIP(old.IPAddress))
+		c.refreshAddress(ipOfRule(old))
 	}
 	if next == nil {
 		return
 	}
-	ip, target := parseIP(next.IPAddress), targetOf(next)
-	c.ips.spend(next.IPAddress, c.live.ruleSpace(next))
+	ip, target := ipOfRule(next), targetOf(next)
+	c.ips.spend(ip, c.live.ruleSpace(next))
 	c.refreshAddress(ip)
 	probedAlready := c.opts.ProbeIdlePools || (old != nil && targetOf(old) == target) ||
 		slices.ContainsFunc(c.live.rules.byIP[ip], func(other ref) bool {
@@ -99,14 +100,17 @@ func (c *Cloud) admitRule(p proposal[compute.ForwardingRule]) error {
 		checkEnum("resource.IPProtocol", rule.IPProtocol, tcp, udp, l3Default),
 		checkEnum("resource.loadBalancingScheme", rule.LoadBalancingScheme, external, internal),
 		checkEnum(fieldTier, rule.NetworkTier, premiumTier, standardTier),
-		checkIPv4(rule.IpVersion),
+		checkEnum(fieldVersion, rule.IpVersion, "", ipv4Version, ipv6Version),
 		admitRulePorts(rule),
 		c.admitRuleTarget(p.at, rule),
 	); err != nil {
 		return err
 	}
 	shuffle(c, rule.Ports)
-	if rule.LoadBalancingScheme == internal {
+	switch {
+	case rule.IpVersion == ipv6Version:
+		return c.admitIPv6Rule(p.at, rule)
+	case rule.LoadBalancingScheme == internal:
 		return c.admitInternalIP(p.at, rule)
 	}
 	return c.admitExternalIP(p.at, rule)
@@ -166,13 +170,16 @@ func checkPortForm(rule *compute.ForwardingRule) error {
 }
 
 func (c *Cloud) admitRuleTarget(at ref, rule *compute.ForwardingRule) error {
-	if (rule.Target == "") == (rule.BackendService == "") {
+	switch {
+	case rule.Target == "" && rule.BackendService == "":
+		return errInvalid(fieldTarget, "", "No target or backend service specified for forwarding rule.")
+	case rule.Target != "" && rule.BackendService != "":
 		return errInvalid(fieldTarget, rule.Target, "Exactly one of target and backendService must be set.")
-	}
-	if rule.Target != "" {
-		if rule.LoadBalancingScheme == internal {
-			return errInvalid(fieldTarget, rule.Target, "An internal forwarding rule needs a backend service.")
-		}
+	case rule.Target != "" && rule.LoadBalancingScheme == internal:
+		return errInvalid(fieldTarget, rule.Target, "An internal forwarding rule needs a backend service.")
+	case rule.Target != "" && rule.IpVersion == ipv6Version:
+		return errInvalid(fieldTarget, rule.Target, "An IPv6 forwarding rule needs a backend service.")
+	case rule.Target != "":
 		_, err := c.kinds.pools.follow(at, fieldTarget, &rule.Target)
 		return err
 	}
@@ -185,8 +192,8 @@ func (c *Cloud) admitRuleTarget(at ref, rule *compute.ForwardingRule) error {
 			"The load balancing scheme of the backend service must match the forwarding rule's.")
 	}
 	if !carries(service, rule) {
-		return errInvalid(fieldService, rule.BackendService,
-			"The protocol of the backend service must match the forwarding rule's.")
+		return errInvalid("IPProtocol", protocolOf(rule),
+			"invalid backend service protocol "+service.Protocol+" for forwarding rule with protocol "+protocolOf(rule))
 	}
 	return nil
 }
@@ -196,13 +203,21 @@ func carries(service *compute.BackendService, rule *compute.ForwardingRule) bool
 }
 
 func (c *Cloud) setTarget(at ref, rule *compute.ForwardingRule, body *compute.TargetReference) (func(), error) {
-	if rule.BackendService != "" {
+	if rule.BackendService != "" && !c.opts.AllowSetTargetFromService {
 		return nil, errInvalid("target", body.Target,
 			"The target of a forwarding rule with a backend service cannot be changed.")
 	}
-	rule.Target, rule.Fingerprint = body.Target, c.newFingerprint()
+	leavesService := rule.BackendService != ""
+	rule.Target, rule.BackendService, rule.Fingerprint = body.Target, "", c.newFingerprint()
 	if refOf(body.Target).collection() == backendServices {
 		rule.Target, rule.BackendService = "", body.Target
 	}
-	return func() { c.kinds.rules.set(at, rule) }, c.admitRuleTarget(at, rule)
+	if err := c.admitRuleTarget(at, rule); err != nil {
+		return nil, err
+	}
+	commit := func() { c.kinds.rules.set(at, rule) }
+	if leavesService && rule.Target != "" {
+		return commit, cmp.Or(checkPortForm(rule), c.checkL3DefaultBesidePool(ipOfRule(rule), rule))
+	}
+	return commit, nil
 }

@@ -69,7 +69,7 @@ func TestRuleValidation(t *testing.T) {
 		"At most 5":               func(r *compute.ForwardingRule) { r.Ports = numbered("%d", 6) },
 		"single port":             func(r *compute.ForwardingRule) { r.Ports = []string{"80-81"} },
 		"needs ports or allPorts": func(r *compute.ForwardingRule) { r.Ports, r.PortRange = nil, "80" },
-		"protocol of the backend": func(r *compute.ForwardingRule) { r.IPProtocol = "UDP" },
+		"service protocol TCP":    func(r *compute.ForwardingRule) { r.IPProtocol = "UDP" },
 		"custom-mode":             func(r *compute.ForwardingRule) { r.Subnetwork = "" },
 		"outside the network":     func(r *compute.ForwardingRule) { r.IPAddress = "127.128.200.1" },
 		"IP_IN_USE":               func(r *compute.ForwardingRule) { r.IPAddress = "127.128.0.2" },
@@ -166,10 +166,9 @@ func TestSetTarget(t *testing.T) {
 	h.do(h.insertPool("next", "c"), h.setTarget("targetPools/next"))
 	h.reaches(flow, "c")
 	h.refuse(h.setTarget("backendServices/ilb"), "scheme")
-	h.do(
-		h.RegionBackendServices.Insert(project, region, service("nlb", "EXTERNAL", "nodes")),
-		h.setTarget("backendServices/nlb"),
-	)
+	nlb := service("nlb", "EXTERNAL", "nodes")
+	nlb.HealthChecks = []string{regionURL + "healthChecks/check"}
+	h.do(h.insertRegionalCheck(), h.insertService(nlb), h.setTarget("backendServices/nlb"))
 	equal(h, h.rule("web").Target, "")
 	h.reaches(flow, "a", "b")
 	h.refuse(h.setTarget("targetPools/next"), "cannot be changed")

@@ -4,19 +4,19 @@ import (
 	"cmp"
 	"net/http"
 	"slices"
-	"strings"
 
 	"google.golang.org/api/compute/v1"
 )
 
 const (
-	maxGroupsPerService   = 50
 	maxDrainingSeconds    = 3600
 	defaultServiceTimeout = 30
-
-	byConnection = "CONNECTION"
-	fieldGroup   = "resource.backends.group"
 )
+
+type scopedServices struct {
+	BackendServices []*compute.BackendService `json:"backendServices"`
+	Warning         *scopeWarning             `json:"warning"`
+}
 
 func (c *Cloud) serveServices() *kind[compute.BackendService] {
 	k := &kind[compute.BackendService]{
@@ -30,6 +30,9 @@ func (c *Cloud) serveServices() *kind[compute.BackendService] {
 			if s.ConnectionDraining != nil && s.ConnectionDraining.DrainingTimeoutSec == 0 {
 				s.ConnectionDraining = &compute.ConnectionDraining{ForceSendFields: []string{"DrainingTimeoutSec"}}
 			}
+			if s.LogConfig != nil {
+				s.LogConfig = echoLogConfig(*s.LogConfig)
+			}
 		},
 		admit:  c.admitService,
 		usedBy: c.ruleFor,
@@ -38,15 +41,10 @@ func (c *Cloud) serveServices() *kind[compute.BackendService] {
 	k.serveLifecycle()
 	k.serveEdits()
 	k.serve(http.MethodPost, "/*/getHealth", "getHealth", Read, c.getServiceHealth)
+	serveAggregatedList(k, func(services []*compute.BackendService, warning *scopeWarning) scopedServices {
+		return scopedServices{services, warning}
+	})
 	return k
-}
-
-func groupsOf(service *compute.BackendService) []ref {
-	groups := make([]ref, len(service.Backends))
-	for i, backend := range service.Backends {
-		groups[i] = refOf(backend.Group)
-	}
-	return groups
 }
 
 func (c *Cloud) serviceStored(at ref, old, next *compute.BackendService) {
@@ -71,27 +69,70 @@ func (c *Cloud) admitService(p proposal[compute.BackendService]) error {
 	s.LoadBalancingScheme, s.Protocol = cmp.Or(s.LoadBalancingScheme, external), cmp.Or(s.Protocol, tcp)
 	s.SessionAffinity, s.TimeoutSec = cmp.Or(s.SessionAffinity, noAffinity), cmp.Or(s.TimeoutSec, defaultServiceTimeout)
 	s.ConnectionDraining = cmp.Or(s.ConnectionDraining, &compute.ConnectionDraining{})
-	if s.Network != "" {
-		if _, err := c.kinds.networks.follow(p.at, fieldNetwork, &s.Network); err != nil {
-			return err
-		}
-	}
 	if err := cmp.Or(
 		checkEnum("resource.loadBalancingScheme", s.LoadBalancingScheme, external, internal),
 		checkEnum("resource.protocol", s.Protocol, tcp, udp, unspecified),
-		checkEnum("resource.sessionAffinity", s.SessionAffinity,
-			noAffinity, "CLIENT_IP", "CLIENT_IP_PROTO", "CLIENT_IP_PORT_PROTO", "CLIENT_IP_NO_DESTINATION"),
 		checkRange("resource.connectionDraining.drainingTimeoutSec", s.ConnectionDraining.DrainingTimeoutSec, 0,
 			maxDrainingSeconds),
 		checkRange(fieldChecks, int64(len(s.HealthChecks)), 1, 1),
+		c.admitServiceNetwork(p.at, s),
 		c.checkServiceEdit(p),
+		checkNoPort(s),
+		checkSessionAffinity(s),
+		c.admitConnectionTracking(s),
+		admitLogConfig(p),
+		checkZonalAffinity(s),
 	); err != nil {
 		return err
 	}
-	if _, err := c.kinds.checks.follow(p.at, fieldChecks, &s.HealthChecks[0]); err != nil {
+	check, err := c.admitServiceCheck(p.at, s)
+	if err != nil {
 		return err
 	}
-	return c.admitBackends(p.at, s)
+	return cmp.Or(checkLocalityPolicy(s, check), c.admitBackends(p), c.checkSchemeQuota(p))
+}
+
+func (c *Cloud) admitServiceNetwork(at ref, s *compute.BackendService) error {
+	switch {
+	case s.Network == "":
+		return nil
+	case s.LoadBalancingScheme != internal:
+		return errInvalid(fieldNetwork, s.Network, "Only an INTERNAL backend service takes a network.")
+	}
+	_, err := c.kinds.networks.follow(at, fieldNetwork, &s.Network)
+	return err
+}
+
+func checkNoPort(s *compute.BackendService) error {
+	const why = "It must be omitted for a passthrough load balancer."
+	switch {
+	case s.Port != 0:
+		return errInvalid("resource.port", s.Port, why)
+	case s.PortName != "":
+		return errInvalid("resource.portName", s.PortName, why)
+	}
+	return nil
+}
+
+func (c *Cloud) admitServiceCheck(at ref, s *compute.BackendService) (*compute.HealthCheck, error) {
+	link := &s.HealthChecks[0]
+	switch {
+	case c.expand(at, *link).isIn(regional, healthChecks):
+		return c.kinds.regionChecks.follow(at, fieldChecks, link)
+	case s.LoadBalancingScheme != internal:
+		return nil, errInvalid(fieldChecks, *link, "An EXTERNAL backend service needs a regional health check.")
+	}
+	return c.kinds.checks.follow(at, fieldChecks, link)
+}
+
+func (c *Cloud) checkSchemeQuota(p proposal[compute.BackendService]) error {
+	switch {
+	case p.old != nil:
+		return nil
+	case p.next.LoadBalancingScheme == internal:
+		return c.checkQuota(QuotaInternalBackendServices, p.at)
+	}
+	return c.checkQuota(QuotaExternalBackendServices, p.at)
 }
 
 func (c *Cloud) checkServiceEdit(p proposal[compute.BackendService]) error {
@@ -111,66 +152,6 @@ func (c *Cloud) checkServiceEdit(p proposal[compute.BackendService]) error {
 	return nil
 }
 
-func (c *Cloud) admitBackends(at ref, s *compute.BackendService) error {
-	if err := checkCount("resource.backends", s.Backends, maxGroupsPerService); err != nil {
-		return err
-	}
-	for i, backend := range s.Backends {
-		if !strings.Contains(backend.Group, "://") {
-			return errInvalid(fieldGroup, backend.Group, "Must be a fully qualified URL.")
-		}
-		if _, err := c.kinds.groups.follow(at, fieldGroup, &backend.Group); err != nil {
-			return err
-		}
-		sameGroup := func(earlier *compute.Backend) bool { return earlier.Group == backend.Group }
-		if slices.ContainsFunc(s.Backends[:i], sameGroup) {
-			return errInvalid(fieldGroup, backend.Group, "Duplicate instance groups in backend service.")
-		}
-		backend.BalancingMode = cmp.Or(backend.BalancingMode, byConnection)
-		if err := checkEnum("resource.backends.balancingMode", backend.BalancingMode, byConnection); err != nil {
-			return err
-		}
-	}
-	shuffle(c, s.Backends)
-	balanced := c.live.balancedGroups(at)
-	for _, group := range groupsOf(s) {
-		if err := c.live.checkSoleBalancedGroup(group, c.live.members[group], balanced); err != nil {
-			return err
-		}
-		balanced[group] = true
-	}
-	return nil
-}
-
-// balancedGroups returns the groups that are backends of any service but the given one.
-func (w *world) balancedGroups(except ref) map[ref]bool {
-	groups := map[ref]bool{}
-	for at, service := range w.services.rows {
-		for _, backend := range service.Backends {
-			if at != except {
-				groups[refOf(backend.Group)] = true
-			}
-		}
-	}
-	return groups
-}
-
-// checkSoleBalancedGroup refuses members of group that are in another of the balanced groups.
-func (w *world) checkSoleBalancedGroup(group ref, members []string, balanced map[ref]bool) error {
-	for other := range balanced {
-		if other == group || other.scope() != group.scope() && other.isIn(zonal, instanceGroups) {
-			continue
-		}
-		taken := refSet(w.members[other])
-		if i := slices.IndexFunc(members, func(link string) bool { return taken[refOf(link)] }); i >= 0 {
-			return refusal(http.StatusBadRequest, "instanceInMultipleLoadBalancedIgs",
-				"Validation failed for instance '%s': instance may belong to at most one load-balanced instance group.",
-				refOf(members[i])).delivered(inEither)
-		}
-	}
-	return nil
-}
-
 func (c *Cloud) getServiceHealth(r *request) (any, error) {
 	body, err := decode[compute.ResourceGroupReference](r.body)
 	if err != nil {
@@ -180,7 +161,7 @@ func (c *Cloud) getServiceHealth(r *request) (any, error) {
 	c.mu.Lock()
 	service := c.live.services.get(r.at)
 	c.mu.Unlock()
-	if service != nil && !slices.Contains(groupsOf(service), group) {
+	if service != nil && !hasBackend(service, group) {
 		return nil, errInvalid("group", body.Group, "The group is not a backend of the backend service.")
 	}
 	statuses, err := c.healthReport(r.at, func(m membership) bool { return m.group == group })

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"net"
 	"net/http"
 	"net/netip"
@@ -35,19 +34,6 @@ func (p *dataPlane) open(f frontend) (io.Closer, error) {
 	}
 	p.workers.Go(func() { p.acceptConnections(f, listener) })
 	return listener, nil
-}
-
-func (p *dataPlane) answerDatagrams(f frontend, socket *net.UDPConn) {
-	payload := make([]byte, math.MaxUint16)
-	for {
-		n, client, err := socket.ReadFromUDPAddrPort(payload)
-		if err != nil {
-			return
-		}
-		if path, err := p.pick(f, client); err == nil {
-			_, _ = socket.WriteToUDPAddrPort(fmt.Appendf(nil, "%s %s", path.vm.name(), payload[:n]), client)
-		}
-	}
 }
 
 func (p *dataPlane) acceptConnections(f frontend, listener *net.TCPListener) {

@@ -2,6 +2,7 @@ package fake
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -33,6 +34,11 @@ type State struct {
 	Routes       []*compute.Route      `json:"routes,omitempty"`
 	Networks     []*compute.Network    `json:"networks,omitempty"`
 	Subnetworks  []*compute.Subnetwork `json:"subnetworks,omitempty"`
+
+	NetworkEndpointGroups []*compute.NetworkEndpointGroup `json:"networkEndpointGroups,omitempty"`
+	// NetworkEndpoints maps "projects/p/zones/z/networkEndpointGroups/n" to its endpoints.
+	// Dump sorts them by instance, and leaves out empty groups.
+	NetworkEndpoints map[string][]*compute.NetworkEndpoint `json:"networkEndpoints,omitempty"`
 }
 
 // ReadState decodes the JSON of a State. It ignores a byte order mark, refuses
@@ -65,6 +71,7 @@ func (c *Cloud) Dump() State {
 		Firewalls: dump(&w.firewalls), HTTPHealthChecks: dump(&w.httpChecks), HealthChecks: dump(&w.checks),
 		BackendServices: dump(&w.services), InstanceGroups: dump(&w.groups), Instances: dump(&w.instances),
 		Routes: dump(&w.routes), Networks: dump(&w.networks), Subnetworks: dump(&w.subnetworks),
+		NetworkEndpointGroups: dump(&w.endpointGroups), NetworkEndpoints: w.dumpEndpoints(),
 	}
 	if len(w.members) > 0 {
 		state.GroupMembers = make(map[string][]string, len(w.members))
@@ -73,6 +80,29 @@ func (c *Cloud) Dump() State {
 		state.GroupMembers[string(group)] = slices.Sorted(slices.Values(links))
 	}
 	return state
+}
+
+func (w *world) dumpEndpoints() map[string][]*compute.NetworkEndpoint {
+	if len(w.endpoints) == 0 {
+		return nil
+	}
+	dumped := make(map[string][]*compute.NetworkEndpoint, len(w.endpoints))
+	for group, endpoints := range w.endpoints {
+		copies := cloneEndpoints(endpoints)
+		slices.SortFunc(copies, func(a, b *compute.NetworkEndpoint) int {
+			return cmp.Or(cmp.Compare(a.Instance, b.Instance), cmp.Compare(a.IpAddress, b.IpAddress))
+		})
+		dumped[string(group)] = copies
+	}
+	return dumped
+}
+
+func cloneEndpoints(endpoints []*compute.NetworkEndpoint) []*compute.NetworkEndpoint {
+	copies := make([]*compute.NetworkEndpoint, len(endpoints))
+	for i, e := range endpoints {
+		copies[i] = schema.Clone(e)
+	}
+	return copies
 }
 
 func dump[T any](t *table[T]) []*T {
@@ -102,7 +132,8 @@ func (c *Cloud) Load(state State) error {
 	stage(&l, k.instances, state.Instances)
 	stageEither(&l, k.groups, k.regionGroups, state.InstanceGroups)
 	stage(&l, k.httpChecks, state.HTTPHealthChecks)
-	stage(&l, k.checks, state.HealthChecks)
+	stageEither(&l, k.checks, k.regionChecks, state.HealthChecks)
+	stage(&l, k.endpointGroups, state.NetworkEndpointGroups)
 	stage(&l, k.pools, state.TargetPools)
 	stageEither(&l, k.services, k.globalServices, state.BackendServices)
 	stage(&l, k.addresses, state.Addresses)
@@ -110,6 +141,7 @@ func (c *Cloud) Load(state State) error {
 	stage(&l, k.firewalls, state.Firewalls)
 	stage(&l, k.routes, state.Routes)
 	c.stageMembers(&l, state)
+	c.stageEndpoints(&l, state)
 	if l.err != nil {
 		return l.err
 	}
@@ -168,6 +200,32 @@ func (c *Cloud) stageMembers(l *loader, state State) {
 		for at, links := range members {
 			group := *c.live.groups.get(at)
 			c.setMembers(at, &group, links)
+		}
+	})
+}
+
+func (c *Cloud) stageEndpoints(l *loader, state State) {
+	byGroup := map[ref][]*compute.NetworkEndpoint{}
+	for _, group := range state.NetworkEndpointGroups {
+		at := refOf(group.SelfLink)
+		byGroup[at] = c.live.endpoints[at]
+	}
+	for link, endpoints := range state.NetworkEndpoints {
+		at := refOf(link)
+		_, loaded := byGroup[at]
+		switch {
+		case !loaded && c.live.endpointGroups.get(at) == nil:
+			l.err = errors.Join(l.err, fmt.Errorf("networkEndpoints: there is no network endpoint group %q", link))
+		case slices.Contains(endpoints, nil):
+			l.err = errors.Join(l.err, fmt.Errorf("networkEndpoints: the list of %q holds null", link))
+		default:
+			byGroup[at] = cloneEndpoints(endpoints)
+		}
+	}
+	l.steps = append(l.steps, func() {
+		for at, endpoints := range byGroup {
+			group := *c.live.endpointGroups.get(at)
+			c.setEndpoints(at, &group, endpoints)
 		}
 	})
 }

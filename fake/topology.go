@@ -38,24 +38,13 @@ func (c *Cloud) serveNetworks() *kind[compute.Network] {
 	return k
 }
 
-func (c *Cloud) serveSubnetworks() *kind[compute.Subnetwork] {
-	k := &kind[compute.Subnetwork]{
-		cloud: c, scopeKind: regional, collection: subnetworks, noun: "subnetwork",
-		table: func(w *world) *table[compute.Subnetwork] { return &w.subnetworks },
-		header: func(s *compute.Subnetwork) header {
-			return header{&s.Id, &s.Kind, &s.Name, &s.Description, &s.SelfLink, &s.CreationTimestamp, &s.Region}
-		},
-	}
-	k.serveReads()
-	return k
-}
-
 // serveLocations serves the projects, with their regions and zones.
 func (c *Cloud) serveLocations() {
 	regions := &kind[compute.Region]{
 		cloud: c, collection: regional, noun: "region",
 		echo: func(r *compute.Region) {
-			r.Quotas = c.reportQuotas(QuotaAddresses, QuotaInternalAddresses, QuotaInstanceGroups)
+			r.Quotas = c.reportQuotas(QuotaAddresses, QuotaInternalAddresses, QuotaInstanceGroups,
+				QuotaEndpointGroups, QuotaIPv6Ranges, QuotaExternalBackendServices, QuotaInternalBackendServices)
 		},
 		table: func(w *world) *table[compute.Region] { return &w.regions },
 		header: func(r *compute.Region) header {
@@ -107,12 +96,8 @@ func (c *Cloud) seedTopology() {
 	network := &compute.Network{}
 	start, bits := c.opts.InternalRange.Addr(), c.opts.InternalRange.Bits()+1
 	for _, name := range []string{defaultName, "other"} {
-		at, half := c.subnetworkRef(name), netip.PrefixFrom(start, bits)
-		c.kinds.subnetworks.create(at, &compute.Subnetwork{
-			Network: c.networkRef().link(), IpCidrRange: half.String(), GatewayAddress: start.Next().String(),
-			Purpose: "PRIVATE", StackType: "IPV4_ONLY", Fingerprint: c.newFingerprint(),
-		})
-		network.Subnetworks = append(network.Subnetworks, at.link())
+		half := netip.PrefixFrom(start, bits)
+		network.Subnetworks = append(network.Subnetworks, c.createSubnetwork(name, half).link())
 		start = netipx.PrefixLastIP(half).Next()
 	}
 	c.kinds.networks.create(c.networkRef(), network)

@@ -27,16 +27,26 @@ type world struct {
 	regions     table[compute.Region]
 	zones       table[compute.Zone]
 
+	endpointGroups table[compute.NetworkEndpointGroup]
+	endpoints      map[ref][]*compute.NetworkEndpoint // by group
+	ipv6Instances  table[compute.Instance]            // the instances again, indexed by their other IP
+
 	members     map[ref][]string      // instance links, by group
 	filters     map[ref]*packetFilter // the firewalls, parsed
 	probeAnswer func(instance string, port int) bool
+	probeWeight func(instance string, port int) (int, bool)
 	denied      map[string][]string // IAM permissions, by project
 }
 
 func newWorld() *world {
-	w := &world{members: map[ref][]string{}, filters: map[ref]*packetFilter{}}
+	w := &world{
+		members:   map[ref][]string{},
+		endpoints: map[ref][]*compute.NetworkEndpoint{},
+		filters:   map[ref]*packetFilter{},
+	}
 	w.addresses.ipOf = func(a *compute.Address) netip.Addr { return parseIP(a.Address) }
-	w.rules.ipOf = func(r *compute.ForwardingRule) netip.Addr { return parseIP(r.IPAddress) }
+	w.rules.ipOf = ipOfRule
+	w.ipv6Instances.ipOf = ipv6Of
 	w.instances.ipOf = func(vm *compute.Instance) netip.Addr { return parseIP(primaryNIC(vm).NetworkIP) }
 	return w
 }
@@ -45,6 +55,14 @@ func newWorld() *world {
 func parseIP(text string) netip.Addr {
 	ip, _ := netip.ParseAddr(text)
 	return ip
+}
+
+// instanceWithIP returns a VM that has an IP of either family, or nil.
+func (w *world) instanceWithIP(ip netip.Addr) *compute.Instance {
+	if ip.Is6() {
+		return w.ipv6Instances.withIP(rangeStart(ip))
+	}
+	return w.instances.withIP(ip)
 }
 
 // A table holds the resources of one kind, ordered by path.

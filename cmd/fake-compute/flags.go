@@ -25,6 +25,8 @@ type config struct {
 	nodeTags  []string
 	stateFile string
 	dataPlane bool
+	// ipv6 has the IPv6 access type of each dual-stack subnetwork, by name.
+	ipv6 map[string]string
 }
 
 func parseFlags(args []string, out io.Writer) (config, error) {
@@ -40,6 +42,8 @@ func parseFlags(args []string, out io.Writer) (config, error) {
 		"zones, all of one region")
 	flags.IntVar(&cfg.nodes, "nodes", defaultNodes, "number of VMs, named node-0 onwards and spread over the zones")
 	flags.StringSliceVar(&cfg.nodeTags, "node-tags", []string{"node"}, "network tags of those VMs")
+	flags.StringToStringVar(&cfg.ipv6, "ipv6", nil,
+		"dual-stack subnetworks, such as default=EXTERNAL,other=INTERNAL; the VMs are dual-stack if default is")
 	flags.StringVar(&cfg.stateFile, "state", "", "file of resources to start with, in the format of /fake/dump")
 	flags.DurationVar(&o.CallLatency, "call-latency", 0, "delay of each API call")
 	flags.DurationVar(&o.OperationLatency, "operation-latency", 0, "duration of each operation")
@@ -49,6 +53,7 @@ func parseFlags(args []string, out io.Writer) (config, error) {
 		"CIDR `range` of external IPs (default 127.64.0.0/16)")
 	flags.TextVar(&o.InternalRange, "internal-range", netip.Prefix{},
 		"CIDR `range` of the subnetworks (default 127.128.0.0/16)")
+	addSwitches(flags, o)
 	if err := flags.Parse(args); err != nil {
 		return cfg, fmt.Errorf("%w; see --help", err)
 	}
@@ -61,6 +66,28 @@ func parseFlags(args []string, out io.Writer) (config, error) {
 		return cfg, err
 	}
 	return cfg, cfg.validate()
+}
+
+// addSwitches adds the flags that make the fake take another reading of what Google does not document.
+func addSwitches(flags *pflag.FlagSet, o *fake.Options) {
+	flags.BoolVar(&o.AllowSetTargetFromService, "allow-set-target-from-service", false,
+		"let setTarget move a rule from a backend service to a pool or another service")
+	flags.BoolVar(&o.AllowBackendTypeChange, "allow-backend-type-change", false,
+		"let one write replace instance groups by endpoint groups, or back")
+	flags.BoolVar(&o.AllowL3DefaultBesidePool, "allow-l3-default-beside-pool", false,
+		"let an L3_DEFAULT rule share an IP with a target pool's rule")
+	flags.BoolVar(&o.AllowStrongAffinity, "allow-strong-affinity", false,
+		"accept enableStrongAffinity on external backend services")
+	flags.BoolVar(&o.IgnoreRepeatedAttach, "ignore-repeated-attach", false,
+		"accept attaching an endpoint that is attached already")
+	flags.BoolVar(&o.IgnoreDetachOfNonMember, "ignore-detach-of-non-member", false,
+		"accept detaching an endpoint that is not attached")
+	flags.BoolVar(&o.DropDeletedEndpoints, "drop-deleted-endpoints", false,
+		"take a deleted VM out of its endpoint groups")
+	flags.BoolVar(&o.EarlyDetach, "early-detach", false,
+		"end a detach's operation without waiting for draining")
+	flags.BoolVar(&o.SerialEndpointOperations, "serial-endpoint-operations", false,
+		"refuse an attach or detach while another runs on the group")
 }
 
 // parseListenAddress insists on loopback, because the API asks for no credentials.

@@ -7,10 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 
@@ -39,8 +41,8 @@ func run(ctx context.Context, args []string, out io.Writer) error {
 	}
 	cloud := fake.New(cfg.options)
 	defer cloud.Close()
-	for i := range cfg.nodes {
-		cloud.AddInstance(cfg.options.Zones[i%len(cfg.options.Zones)], fmt.Sprintf("node-%d", i), cfg.nodeTags...)
+	if err := populate(cloud, cfg); err != nil {
+		return err
 	}
 	if cfg.stateFile != "" {
 		if err := loadState(cloud, cfg.stateFile); err != nil {
@@ -60,6 +62,25 @@ func run(ctx context.Context, args []string, out io.Writer) error {
 	_, _ = fmt.Fprintf(out, "Serving project %s at http://%s/compute/v1/\n", cfg.options.Project, listener.Addr())
 	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 		return fmt.Errorf("serving: %w", err)
+	}
+	return nil
+}
+
+// populate gives the subnetworks their IPv6 ranges, and adds the nodes' VMs.
+func populate(cloud *fake.Cloud, cfg config) error {
+	for _, name := range slices.Sorted(maps.Keys(cfg.ipv6)) {
+		if err := cloud.EnableSubnetworkIPv6(name, cfg.ipv6[name]); err != nil {
+			return fmt.Errorf("--ipv6 %s=%s: %w", name, cfg.ipv6[name], err)
+		}
+	}
+	for i := range cfg.nodes {
+		vm := fake.VM{
+			Zone: cfg.options.Zones[i%len(cfg.options.Zones)], Name: fmt.Sprintf("node-%d", i),
+			Tags: cfg.nodeTags, DualStack: cfg.ipv6["default"] != "",
+		}
+		if err := cloud.AddVM(vm); err != nil {
+			return fmt.Errorf("adding %s: %w", vm.Name, err)
+		}
 	}
 	return nil
 }
