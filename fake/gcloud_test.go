@@ -39,6 +39,21 @@ func TestGcloud(t *testing.T) {
 	}
 	h.contains(gcloud("compute", "forwarding-rules", "list"), flow.IP.String())
 	h.contains(gcloud("compute", "target-pools", "describe", "web", "--region", region), zoneURL+"instances/a")
+
+	h.dualStack("EXTERNAL")
+	h.do(h.insertAddress(ipv6Address("reserved", "EXTERNAL")))
+	for command, want := range map[string]string{
+		"network-endpoint-groups list":                                        "GCE_VM_IP",
+		"network-endpoint-groups list-network-endpoints nodes --zone " + zone: "127.128.0.3",
+		"backend-services list":                                               zone + "/networkEndpointGroups/nodes",
+		"backend-services get-health modern --region " + region:               "healthState: HEALTHY",
+		"health-checks list":                                                  region,
+		"forwarding-rules list":                                               h.rule("six").IPAddress,
+		"addresses list":                                                      "::/96",
+		"networks subnets list":                                               "IPV4_IPV6",
+	} {
+		h.contains(gcloud(strings.Fields("compute "+command)...), want)
+	}
 }
 
 // loopbackEnvironment keeps gcloud from contacting anything but host. It

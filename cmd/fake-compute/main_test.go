@@ -97,6 +97,8 @@ func TestRefusesBadInput(t *testing.T) {
 		"--zones=a-b,c-d":                "all in one region",
 		"--zones=nowhere":                "not a zone name",
 		"--internal-range=127.9.0.0/32":  "or wider",
+		"--ipv6=default=PUBLIC":          "Must be one of",
+		"--ipv6=nowhere=EXTERNAL":        "was not found",
 		"--unheard-of":                   "unknown flag",
 		"stray":                          "unexpected argument",
 		"--state=" + t.TempDir() + "/no": "no such file",
@@ -111,6 +113,21 @@ func TestRefusesBadInput(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want an error with %q", arg, err, want)
 		}
+	}
+}
+
+func TestIPv6AndSwitches(t *testing.T) {
+	cfg, err := parseFlags([]string{"--ipv6=default=EXTERNAL,other=INTERNAL", "--allow-backend-type-change"}, io.Discard)
+	if err != nil || !cfg.options.AllowBackendTypeChange || cfg.options.AllowSetTargetFromService {
+		t.Fatalf("got %+v, %v; want only one switch set", cfg.options, err)
+	}
+	cloud := fake.New(cfg.options)
+	defer cloud.Close()
+	if err := populate(cloud, cfg); err != nil {
+		t.Fatal(err)
+	}
+	if nic := cloud.Dump().Instances[0].NetworkInterfaces[0]; nic.Ipv6AccessType != "EXTERNAL" {
+		t.Errorf("got the NIC %+v, want one with external IPv6", nic)
 	}
 }
 
