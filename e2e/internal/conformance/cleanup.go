@@ -26,7 +26,8 @@ func (s site) collections() []string {
 		s.global("httpHealthChecks"),
 	}
 	for _, zone := range s.zones {
-		all = append(all, s.zonal(zone, "instanceGroups"), s.zonal(zone, "instances"))
+		all = append(all, s.zonal(zone, "instanceGroups"), s.zonal(zone, "networkEndpointGroups"),
+			s.zonal(zone, "instances"))
 	}
 	return all
 }
@@ -34,9 +35,6 @@ func (s site) collections() []string {
 // find returns the paths of the resources in a collection whose names match.
 func (s *Suite) find(ctx context.Context, collection string, matches func(name string) bool) ([]string, error) {
 	found, err := list[struct{ Name string }](ctx, s.cloud, http.MethodGet, collection, "")
-	if isNotFound(err) {
-		return nil, nil // The fake has no regional health checks.
-	}
 	var paths []string
 	for _, resource := range found {
 		if matches(resource.Name) {

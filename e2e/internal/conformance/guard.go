@@ -23,7 +23,7 @@ var (
 	computePath = regexp.MustCompile(
 		`/projects/([^/]+)/(?:global|(?:regions|zones)/[^/]+)/[^/]+(?:/([^/]+)(?:/([^/]+))?)?$`)
 	// readingVerb matches the methods that are sent with POST, but change nothing.
-	readingVerb = regexp.MustCompile(`^(wait|getHealth|listInstances)$`)
+	readingVerb = regexp.MustCompile(`^(wait|getHealth|listInstances|listNetworkEndpoints)$`)
 )
 
 // A guard lies under every client of the suite and of its controller. It lets

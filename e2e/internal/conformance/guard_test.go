@@ -15,6 +15,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/google/go-cmp/cmp"
 	"google.golang.org/api/compute/v1"
 	v1 "k8s.io/api/core/v1"
 
@@ -31,33 +32,38 @@ func TestGuardPassesOnlyWritesToWhatIsTheSuites(t *testing.T) {
 		namespaces   = "/proxy/api/v1/namespaces/"
 	)
 	for request, passes := range map[string]bool{
-		"GET " + region + "targetPools/" + theirs:                              true,
-		"POST " + region + "targetPools/" + theirs + "/getHealth":              true,
-		"POST " + region + "operations/operation-1/wait":                       true,
-		"POST " + region + `addresses {"name":"` + testPrefix + `-r1-a-1"}`:    true,
-		"POST " + region + `forwardingRules {"name":"` + ours + `-1"}`:         true,
-		"PATCH " + global + "firewalls/k8s-fw-" + ours:                         true,
-		"DELETE " + global + "firewalls/k8s-" + testPrefix + "-node-hc":        true,
-		"POST " + zone + "instanceGroups/k8s-ig--" + testPrefix + "/addThings": true,
-		"POST " + namespaces + testPrefix + "/services":                        true,
-		"PATCH " + namespaces + testPrefix:                                     true,
-		"GET /proxy/api/v1/nodes":                                              true,
+		"GET " + region + "targetPools/" + theirs:                                    true,
+		"POST " + region + "targetPools/" + theirs + "/getHealth":                    true,
+		"POST " + zone + "networkEndpointGroups/" + theirs + "/listNetworkEndpoints": true,
+		"POST " + zone + "networkEndpointGroups/" + ours + "/attachNetworkEndpoints": true,
+		"POST " + region + "operations/operation-1/wait":                             true,
+		"POST " + region + `addresses {"name":"` + testPrefix + `-r1-a-1"}`:          true,
+		"POST " + region + `forwardingRules {"name":"` + ours + `-1"}`:               true,
+		"PATCH " + global + "firewalls/k8s-fw-" + ours:                               true,
+		"DELETE " + global + "firewalls/k8s-" + testPrefix + "-node-hc":              true,
+		"POST " + zone + "instanceGroups/k8s-ig--" + testPrefix + "/addThings":       true,
+		"POST " + namespaces + testPrefix + "/services":                              true,
+		"PATCH " + namespaces + testPrefix:                                           true,
+		"GET /proxy/api/v1/nodes":                                                    true,
 
-		"POST " + region + `addresses {"name":"web"}`:                     false,
-		"POST " + region + "addresses":                                    false,
-		"DELETE " + region + "targetPools/" + theirs:                      false,
-		"DELETE " + region + "targetPools/wait":                           false,
-		"DELETE " + region + "targetPools/" + testPrefix + "b":            false,
-		"DELETE " + region + "targetPools/copy-of-" + ours:                false,
-		"PATCH " + global + `firewalls/ssh {"name":"` + testPrefix + `"}`: false,
-		"POST " + zone + "instanceGroups/k8s-ig--cluster/addInstances":    false,
-		"POST " + zone + "instances/node-0/setTags":                       false,
-		"DELETE /compute/v1/projects/other/global/routes/" + testPrefix:   false,
-		"POST /compute/v1/projects/acme/setDefaultNetworkTier":            false,
-		"PATCH " + namespaces + "default/services/web/status":             false,
-		"POST " + namespaces + testPrefix + "b/services":                  false,
-		"POST " + namespaces + testPrefix + "/../kube-system/configmaps":  false,
-		"PATCH /proxy/api/v1/nodes/node-0":                                false,
+		"POST " + region + `addresses {"name":"web"}`:                                  false,
+		"POST " + region + "addresses":                                                 false,
+		"DELETE " + region + "targetPools/" + theirs:                                   false,
+		"DELETE " + region + "targetPools/wait":                                        false,
+		"DELETE " + region + "targetPools/" + testPrefix + "b":                         false,
+		"DELETE " + region + "targetPools/copy-of-" + ours:                             false,
+		"PATCH " + global + `firewalls/ssh {"name":"` + testPrefix + `"}`:              false,
+		"POST " + zone + "instanceGroups/k8s-ig--cluster/addInstances":                 false,
+		"POST " + zone + "networkEndpointGroups/" + theirs + "/detachNetworkEndpoints": false,
+		"POST " + region + "forwardingRules/" + theirs + "/setLabels":                  false,
+		"DELETE " + region + "healthChecks/" + theirs:                                  false,
+		"POST " + zone + "instances/node-0/setTags":                                    false,
+		"DELETE /compute/v1/projects/other/global/routes/" + testPrefix:                false,
+		"POST /compute/v1/projects/acme/setDefaultNetworkTier":                         false,
+		"PATCH " + namespaces + "default/services/web/status":                          false,
+		"POST " + namespaces + testPrefix + "b/services":                               false,
+		"POST " + namespaces + testPrefix + "/../kube-system/configmaps":               false,
+		"PATCH /proxy/api/v1/nodes/node-0":                                             false,
 	} {
 		g := &guard{
 			prefix: testPrefix, projects: []string{"acme"},
@@ -109,15 +115,33 @@ func TestCleanupWaitsForAWriteWhoseSenderHasGivenUp(t *testing.T) {
 	})
 }
 
+func TestCleanupCoversEndpointGroupsAndIPv6(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, project := onFake(t, fake.Options{}, nil)
+		before := project.Dump()
+		subnetwork, err := s.findIPv6Subnetwork(t.Context(), schemeExternal)
+		must(t, err)
+		builder := &trial{Suite: s, ctx: t.Context(), stem: testPrefix, ipv6Subnetwork: subnetwork}
+		builder.externalIPv6Rule(builder.externalBackend(builder.endpointGroup(s.site.nodes[0].vm)))
+		builder.do(builder.ipv6Address(compute.Address{Ipv6EndpointType: "NETLB"}))
+		must(t, errors.Join(builder.err, s.sweep(t.Context(), s.guard.owns)))
+		if diff := cmp.Diff(before, project.Dump()); diff != "" {
+			t.Errorf("the project (-before +after):\n%s", diff)
+		}
+	})
+}
+
 func TestReportNamesNothingOfTheUsers(t *testing.T) {
 	s, _ := onFake(t, fake.Options{}, nil)
 	report := s.newReport()
 	report.readings = []result{result{name: "check"}.fail(t.Context(), errors.New(
 		"User \"alice\" or bob@corp.test | Get \"https://proxy.test:8443/x\": lookup api.cluster.test\n\x1b[2J"+
 			"'projects/acme/zones/us-central1-a/instances/node-1' of 123456789012, tag workers, "+
+			"subnetworks/ipv6-only, '2001:db8:0:1:8000:0:0:0/96', 2001:db8:0:1::, "+
 			"subnetworks/default, 203.0.113.7:80 and [2001:db8::1]:443; 409 alreadyExists. Response: {\"token\": 1}"))}
 	const want = "| check | NO ANSWER |  |  | ACCOUNT or ACCOUNT Get \"HOST/x\": lookup HOST [2J" +
 		"'projects/PROJECT/zones/us-central1-a/instances/NODE' of NUMBER, tag TAG, " +
+		"subnetworks/NETWORK, 'IP/96', IP, " +
 		"subnetworks/NETWORK, IP:80 and IP:443; 409 alreadyExists. (the token server's reply) |\n"
 	if got := report.String(); !strings.HasSuffix(got, want) || report.Complete() {
 		t.Errorf("got:\n%s\nwant it to end in:\n%s", got, want)

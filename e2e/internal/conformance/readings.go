@@ -26,6 +26,8 @@ type reading struct {
 	whyNot string
 	// balancesNode says that the check sends traffic through an internal balancer, which only one can at a time.
 	balancesNode bool
+	// ipv6AccessType is that of the subnetwork that the check needs, if it needs one with IPv6.
+	ipv6AccessType string
 }
 
 func ask(id, fake string, check func(*trial) string) reading {
@@ -34,7 +36,8 @@ func ask(id, fake string, check func(*trial) string) reading {
 
 func readings() []reading {
 	return slices.Concat(addressReadings(), ruleReadings(), memberReadings(), referenceReadings(),
-		operationReadings(), routeReadings(), fieldReadings(), limitReadings(), trafficReadings())
+		operationReadings(), routeReadings(), fieldReadings(), limitReadings(), endpointReadings(),
+		serviceReadings(), ipv6Readings(), trafficReadings(), endpointTrafficReadings())
 }
 
 func (s *Suite) checkReadings(ctx context.Context) []result {
@@ -65,12 +68,24 @@ func (s *Suite) checkReading(ctx context.Context, r reading, stem string) result
 	case r.balancesNode && !s.opts.Internal:
 		return res.skip(needsInternal)
 	}
+	var subnetwork string
+	if r.ipv6AccessType != "" {
+		var err error
+		subnetwork, err = s.findIPv6Subnetwork(ctx, r.ipv6AccessType)
+		if err != nil {
+			return res.fail(ctx, err)
+		}
+		if subnetwork == "" {
+			return res.skip("It needs a subnetwork with " + r.ipv6AccessType + " IPv6 in the nodes' network and region")
+		}
+	}
 	var t *trial
 	for attempt := range attemptsPerReading {
 		if ctx.Err() != nil {
 			return res.skip(interrupted)
 		}
-		t, res.observed = s.attempt(ctx, r, fmt.Sprintf("%s-%c", stem, 'a'+attempt))
+		t = &trial{Suite: s, stem: fmt.Sprintf("%s-%c", stem, 'a'+attempt), ipv6Subnetwork: subnetwork}
+		res.observed = t.attempt(ctx, r)
 		// Free the quota for the next. The last cleanup gets whatever this one misses.
 		_ = s.sweep(ctx, func(name string) bool { return namedAfter(name, t.stem) })
 		if t.err == nil {
@@ -81,15 +96,15 @@ func (s *Suite) checkReading(ctx context.Context, r reading, stem string) result
 	return res.fail(ctx, t.err)
 }
 
-func (s *Suite) attempt(ctx context.Context, r reading, stem string) (*trial, string) {
-	ctx, cancel := context.WithTimeout(ctx, s.opts.Timeout)
+func (t *trial) attempt(ctx context.Context, r reading) string {
+	ctx, cancel := context.WithTimeout(ctx, t.opts.Timeout)
 	defer cancel()
-	t := &trial{Suite: s, ctx: ctx, stem: stem}
+	t.ctx = ctx
 	answer := r.check(t)
 	// A check may have taken the end of its context for a cut connection.
 	t.fail(context.Cause(ctx))
 	for _, conn := range t.conns {
 		_ = conn.Close()
 	}
-	return t, answer
+	return answer
 }

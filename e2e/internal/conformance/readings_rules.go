@@ -68,17 +68,6 @@ func (t *trial) releasedIP(reservation write) netip.Addr {
 	return ip
 }
 
-// externalBackend has a regional health check, as GCE demands. The fake has none, and takes a global one.
-func (t *trial) externalBackend() string {
-	checks := t.site.regional("healthChecks")
-	if _, err := get[struct{}](t.ctx, t.cloud, checks); isNotFound(err) {
-		checks = t.site.global("healthChecks")
-	}
-	return t.backend(compute.BackendService{
-		LoadBalancingScheme: schemeExternal, HealthChecks: []string{t.do(t.check(checks))},
-	})
-}
-
 func ruleReadings() []reading {
 	return []reading{
 		ask("set-target-from-service", refused, func(t *trial) string {
@@ -129,8 +118,7 @@ func referenceReadings() []reading {
 		ask("change-protocol-under-rule", refused, func(t *trial) string {
 			backend := t.emptyBackend()
 			t.do(t.internalRule(backend, "", 1))
-			fingerprint := read[compute.BackendService](t, backend).Fingerprint
-			return t.try(patch(backend, compute.BackendService{Protocol: "UDP", Fingerprint: fingerprint})).verdict()
+			return t.try(t.patchBackend(backend, compute.BackendService{Protocol: "UDP"})).verdict()
 		}),
 		ask("remove-unused-check", "Refused with 400", func(t *trial) string {
 			body := compute.TargetPoolsRemoveHealthCheckRequest{

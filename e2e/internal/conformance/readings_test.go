@@ -103,6 +103,12 @@ func showing(pattern, body string) func() tamperer {
 	return answering("GET .*"+pattern, 0, func() (*http.Response, error) { return reply(http.StatusOK, body) })
 }
 
+func listingEndpoint(instance string) func() tamperer {
+	return answering("/listNetworkEndpoints", 0, func() (*http.Response, error) {
+		return reply(http.StatusOK, `{"items": [{"networkEndpoint": {"instance": "`+instance+`"}}]}`)
+	})
+}
+
 // rewriting replaces a text in each request.
 func rewriting(old, with string) func() tamperer {
 	return func() tamperer {
@@ -145,6 +151,37 @@ func flips() map[string]flip {
 		"connection-after-set-target": {want: cut, options: fake.Options{SetTargetCutsConnections: true}},
 		"traffic-after-set-target":    {want: "After ", options: fake.Options{TrafficDelay: 3 * time.Second}},
 
+		"set-target-from-service":            {want: accepted, options: fake.Options{AllowSetTargetFromService: true}},
+		"set-target-to-pool":                 {want: accepted, options: fake.Options{AllowSetTargetFromService: true}},
+		"set-target-to-other-service":        {want: accepted, options: fake.Options{AllowSetTargetFromService: true}},
+		"instance-groups-to-endpoint-groups": {want: accepted, options: fake.Options{AllowBackendTypeChange: true}},
+		"endpoint-groups-to-instance-groups": {want: accepted, options: fake.Options{AllowBackendTypeChange: true}},
+		"l3-default-beside-pool":             {want: accepted, options: fake.Options{AllowL3DefaultBesidePool: true}},
+		"strong-affinity":                    {want: accepted, options: fake.Options{AllowStrongAffinity: true}},
+
+		"endpoint-twice":                   {want: accepted, options: fake.Options{IgnoreRepeatedAttach: true}},
+		"endpoint-non-member":              {want: accepted, options: fake.Options{IgnoreDetachOfNonMember: true}},
+		"deleted-vm-in-endpoint-group":     {want: "Leaves the list", options: fake.Options{DropDeletedEndpoints: true}},
+		"attach-during-attach":             {want: notReady, options: fake.Options{SerialEndpointOperations: true}},
+		"detach-operation":                 {want: "Earlier", options: fake.Options{EarlyDetach: true}},
+		"connection-after-move-to-service": {want: cut, options: fake.Options{SetTargetCutsConnections: true}},
+
+		"attach-missing-vm":              by(accepted, accepting("/"+attachVerb, 0)),
+		"listed-endpoint":                by("Its URL", listingEndpoint("zones/z/instances/node-0")),
+		"disable-logging-alone":          by(accepted, accepting("PATCH", 0)),
+		"ipv6-rule-without-version":      by(accepted, rewriting(`"portRange"`, `"ipVersion":"IPV6",$0`)),
+		"promote-ipv6-with-version":      by(accepted, rewriting(`"ipVersion":"IPV6",("ipv6EndpointType")`, "$1")),
+		"promote-ipv6-with-subnetwork":   by(accepted, rewriting(`("prefixLength":96),"subnetwork":"[^"]*"`, "$1")),
+		"reserve-released-external-ipv6": by(accepted, accepting(addresses, 2)),
+		"shared-internal-ipv6":           by(refused, rewriting(sharedPurpose, "GCE_ENDPOINT")),
+		"internal-ipv6-l3-default":       by(accepted, rewriting("L3_DEFAULT", "TCP")),
+		"connection-over-l3-default":     by(kept, accepting("DELETE .*/forwardingRules/", 1)),
+		"endpoint-while-draining":        by("Listed", listingEndpoint("node-0")),
+		"attach-while-draining":          by(accepted, accepting("/"+attachVerb, 2)),
+		"ipv6-health": by("healthState", answering("/getHealth", 0, func() (*http.Response, error) {
+			return reply(http.StatusOK, `{"healthStatus": [{"healthState": "HEALTHY"}]}`)
+		})),
+
 		"second-rule-on-ephemeral-ip":  by(accepted, accepting(rules, 2)),
 		"pool-and-service-on-one-ip":   by(refused, refusing(rules, 2)),
 		"reserve-released-external-ip": by(accepted, accepting(addresses, 2)),
@@ -154,7 +191,6 @@ func flips() map[string]flip {
 		"promote-ip-to-shared":         by(accepted, rewriting(sharedPurpose, "GCE_ENDPOINT")),
 		"share-ip-without-purpose":     by(accepted, rewriting(`"addressType"`, `"purpose":"`+sharedPurpose+`",$0`)),
 		"default-purpose":              by(sharedPurpose, showing("/addresses/", `{"purpose": "`+sharedPurpose+`"}`)),
-		"set-target-from-service":      by(accepted, accepting("/setTarget", 0)),
 		"patch-tier":                   by(accepted, accepting("PATCH", 0)),
 		"default-port-range":           by("0-65535", showing("/forwardingRules/", `{"portRange": "0-65535"}`)),
 		"default-protocol":             by("UDP", showing("/forwardingRules/", `{"IPProtocol": "UDP"}`)),
@@ -224,7 +260,8 @@ func TestEachCheckTellsTheFakesReadingFromAnother(t *testing.T) {
 			continue
 		}
 		// The checks of traffic need sockets, and so real time. The whole suite's test has their unflipped answers.
-		needsSockets := slices.ContainsFunc(trafficReadings(), func(other reading) bool { return other.id == r.id })
+		needsSockets := slices.ContainsFunc(slices.Concat(trafficReadings(), endpointTrafficReadings()),
+			func(other reading) bool { return other.id == r.id })
 		check := func(t *testing.T, f flip, want verdict) {
 			var tamper tamperer
 			if f.tamper != nil {
@@ -253,6 +290,14 @@ func TestEachCheckTellsTheFakesReadingFromAnother(t *testing.T) {
 				check(t, flipped[r.id], differs)
 			})
 		})
+	}
+}
+
+func TestAReadingOfIPv6NeedsASubnetwork(t *testing.T) {
+	s, _ := onFake(t, fake.Options{}, showing(`/subnetworks\?`, `{}`)())
+	got := s.checkReading(t.Context(), ipv6Readings()[0], testPrefix+"-r")
+	if got.verdict != skipped || !strings.Contains(got.detail, "EXTERNAL IPv6") {
+		t.Errorf("got %+v, want it skipped for want of a subnetwork", got)
 	}
 }
 

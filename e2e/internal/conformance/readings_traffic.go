@@ -42,9 +42,7 @@ func trafficReadings() []reading {
 		}),
 		inside(ask("connection-after-group-detachment", cut, func(t *trial) string {
 			b := t.internalBalancer()
-			return t.fateOf(b, patch(b.target, compute.BackendService{
-				Fingerprint: read[compute.BackendService](t, b.target).Fingerprint, ForceSendFields: []string{"Backends"},
-			}))
+			return t.fateOf(b, t.patchBackend(b.target, compute.BackendService{ForceSendFields: []string{"Backends"}}))
 		})),
 		inside(ask("connection-while-draining", "Kept, then cut", func(t *trial) string {
 			b := t.internalBalancer()
@@ -87,13 +85,18 @@ func (t *trial) externalBalancer() balancer {
 func (t *trial) internalBalancer() balancer {
 	b := balancer{node: t.site.nodes[0], group: t.group()}
 	t.do(action(b.group, "addInstances", members(b.node.vm)))
-	draining := &compute.ConnectionDraining{DrainingTimeoutSec: int64(t.drainingTimeout() / time.Second)}
-	b.target = t.backend(compute.BackendService{ConnectionDraining: draining}, b.group)
+	b.target = t.backend(compute.BackendService{ConnectionDraining: t.draining()}, b.group)
 	b.rule = t.do(t.internalRule(b.target, "", echoPort))
 	return t.open(b)
 }
 
-func (t *trial) drainingTimeout() time.Duration { return max(2*t.opts.Settle, 2*time.Second) }
+func (t *trial) drainingTimeout() time.Duration {
+	return max(2*t.opts.Settle, 2*time.Second).Truncate(time.Second)
+}
+
+func (t *trial) draining() *compute.ConnectionDraining {
+	return &compute.ConnectionDraining{DrainingTimeoutSec: int64(t.drainingTimeout() / time.Second)}
+}
 
 // open admits clients to a balancer's IP, and waits until one is answered.
 func (t *trial) open(b balancer) balancer {
@@ -114,9 +117,14 @@ func (t *trial) open(b balancer) balancer {
 	return b
 }
 
-// drain takes the node out of its group, and returns a quarter of the way into the draining.
+// drain takes the node out of its instance group.
 func (t *trial) drain(b balancer) *compute.Operation {
-	op := t.start(action(b.group, "removeInstances", members(b.node.vm)))
+	return t.startDraining(action(b.group, "removeInstances", members(b.node.vm)))
+}
+
+// startDraining sends a removal, and returns a quarter of the way into the draining.
+func (t *trial) startDraining(removal write) *compute.Operation {
+	op := t.start(removal)
 	t.fail(sleep(t.ctx, t.drainingTimeout()/4))
 	return op
 }

@@ -152,6 +152,8 @@ func (s *Suite) redactor() redactor {
 		{regexp.MustCompile(`(?s)Response: .*`), "(the token server's reply)"},
 		{regexp.MustCompile(`[\w.+-]+@[\w.-]+|User "[^"]*"`), "ACCOUNT"},
 		{regexp.MustCompile(`\b\d{1,3}(\.\d{1,3}){3}\b|\[[0-9a-f]*:[0-9a-f:]+\]`), "IP"},
+		{regexp.MustCompile(`\b[0-9a-f]{1,4}(:[0-9a-f]{0,4}){3,7}`), "IP"},
+		{regexp.MustCompile(`subnetworks/[-a-z0-9]+`), "subnetworks/NETWORK"},
 		{regexp.MustCompile(`\b\d{9,}\b`), "NUMBER"},
 		names("HOST", s.server.Hostname()),
 		names("NODE", nodes...),

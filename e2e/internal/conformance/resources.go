@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"cmp"
+	"path"
 	"strconv"
 
 	"google.golang.org/api/compute/v1"
@@ -15,7 +16,7 @@ const documentationRange = "192.0.2.0/24"
 func (t *trial) address(a compute.Address) write {
 	a.Name, a.NetworkTier = cmp.Or(a.Name, t.name()), "PREMIUM"
 	if a.AddressType == schemeInternal {
-		a.Subnetwork = t.site.subnetwork
+		a.Subnetwork = cmp.Or(a.Subnetwork, t.site.subnetwork)
 	}
 	return insert(t.site.regional("addresses"), a.Name, a)
 }
@@ -58,6 +59,19 @@ func (t *trial) internalRule(backend, address string, port int) write {
 	})
 }
 
+// externalRule is poolRule for an external backend service.
+func (t *trial) externalRule(backend, address string, port int) write {
+	return t.rule(compute.ForwardingRule{
+		BackendService: backend, IPAddress: address, IPProtocol: "TCP", PortRange: strconv.Itoa(port),
+	})
+}
+
+func (t *trial) l3DefaultRule(backend, address string) write {
+	return t.rule(compute.ForwardingRule{
+		BackendService: backend, IPAddress: address, IPProtocol: "L3_DEFAULT", AllPorts: true,
+	})
+}
+
 func (t *trial) check(collection string) write {
 	name := t.name()
 	return insert(collection, name,
@@ -74,28 +88,69 @@ func (t *trial) legacyCheck() write {
 
 const kubeProxyPort = 10256
 
-// backend makes a backend service for TCP. It is internal and gets a new check, unless it says otherwise.
+// anyProtocol is that of a backend service that takes rules of every protocol.
+const anyProtocol = "UNSPECIFIED"
+
+// backend makes a backend service with a new check. It is internal and for TCP, unless it says otherwise.
 func (t *trial) backend(b compute.BackendService, groups ...string) string {
-	b.Name, b.Protocol, b.LoadBalancingScheme = t.name(), "TCP", cmp.Or(b.LoadBalancingScheme, schemeInternal)
-	if b.HealthChecks == nil {
-		b.HealthChecks = []string{t.do(t.check(t.site.global("healthChecks")))}
-	}
+	b.Name, b.Backends = t.name(), backendsOf(groups...)
+	b.Protocol, b.LoadBalancingScheme = cmp.Or(b.Protocol, "TCP"), cmp.Or(b.LoadBalancingScheme, schemeInternal)
+	checks := t.site.regional("healthChecks")
 	if b.LoadBalancingScheme == schemeInternal {
-		b.Network = t.site.network
+		b.Network, checks = t.site.network, t.site.global("healthChecks")
 	}
-	for _, group := range groups {
-		b.Backends = append(b.Backends, &compute.Backend{Group: group, BalancingMode: "CONNECTION"})
-	}
+	b.HealthChecks = []string{t.do(t.check(checks))}
 	return t.do(insert(t.site.regional("backendServices"), b.Name, b))
 }
 
+func backendsOf(groups ...string) []*compute.Backend {
+	var backends []*compute.Backend
+	for _, group := range groups {
+		backends = append(backends, &compute.Backend{Group: group, BalancingMode: "CONNECTION"})
+	}
+	return backends
+}
+
 func (t *trial) emptyBackend() string { return t.backend(compute.BackendService{}) }
+
+func (t *trial) externalBackend(groups ...string) string {
+	return t.backend(compute.BackendService{LoadBalancingScheme: schemeExternal, Protocol: anyProtocol}, groups...)
+}
+
+// patchBackend adds the fingerprint that a backend service has now.
+func (t *trial) patchBackend(backend string, changes compute.BackendService) write {
+	changes.Fingerprint = read[compute.BackendService](t, backend).Fingerprint
+	return patch(backend, changes)
+}
 
 // group makes an empty instance group in the first node's zone.
 func (t *trial) group() string {
 	name := t.name()
 	return t.do(insert(t.site.zonal(t.site.nodes[0].zone, "instanceGroups"), name,
 		compute.InstanceGroup{Name: name, Network: t.site.network}))
+}
+
+// emptyEndpointGroup is in the first node's zone and subnetwork.
+func (t *trial) emptyEndpointGroup(name string) write {
+	return insert(t.site.zonal(t.site.nodes[0].zone, "networkEndpointGroups"), name, compute.NetworkEndpointGroup{
+		Name: name, NetworkEndpointType: "GCE_VM_IP", Network: t.site.network, Subnetwork: t.site.subnetwork,
+	})
+}
+
+// endpointGroup makes such a group, and attaches the VMs.
+func (t *trial) endpointGroup(vms ...string) string {
+	group := t.do(t.emptyEndpointGroup(t.name()))
+	for _, vm := range vms {
+		t.do(action(group, attachVerb, endpoint(vm)))
+	}
+	return group
+}
+
+// endpoint is the body of an attach or a detach.
+func endpoint(vm string) compute.NetworkEndpointGroupsAttachEndpointsRequest {
+	return compute.NetworkEndpointGroupsAttachEndpointsRequest{
+		NetworkEndpoints: []*compute.NetworkEndpoint{{Instance: path.Base(vm)}},
+	}
 }
 
 // members is the body of each method that adds or removes VMs, for pools and for groups.

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"log"
 	"net/http"
+	"net/netip"
 	"net/url"
 	"regexp"
 	"slices"
@@ -64,8 +65,15 @@ var validPrefix = regexp.MustCompile(`^hfconf-[a-z2-7]{8}$`)
 func NewPrefix() string { return "hfconf-" + strings.ToLower(rand.Text()[:8]) }
 
 // PrepareFake makes those operations slow that a check must overlap, as GCE's all are.
+// It also adds the subnetworks that the checks of IPv6 need.
 func PrepareFake(cloud *fake.Cloud) {
 	cloud.Break(fake.Outage{Resource: "*-" + slow, Kind: fake.Write, Fault: fake.Fault{OperationLatency: time.Second}})
+	for accessType, ipv4 := range map[string]string{schemeExternal: "10.255.0.0/24", schemeInternal: "10.255.1.0/24"} {
+		name := "ipv6-" + strings.ToLower(accessType)
+		// If either fails, the report says that those checks lack their subnetwork.
+		_ = cloud.AddSubnetwork(name, netip.MustParsePrefix(ipv4))
+		_ = cloud.EnableSubnetworkIPv6(name, accessType)
+	}
 }
 
 // Suite is one run on one target.
@@ -163,8 +171,8 @@ func (s *Suite) Plan() string {
 	return fmt.Sprintf(`The target is %[1]s: project %[2]s, region %[3]s, and the cluster at %[4]s with %[5]d nodes.
 The suite will create, and delete again:
   - the namespace %[6]s, with Services, and a pod of the image %[7]s on each node's own network;
-  - addresses, forwarding rules, target pools, backend services, health checks and instance groups;
-  - one e2-micro VM, and routes that apply to no VM;
+  - addresses, forwarding rules, target pools, backend services, health checks, instance groups and endpoint groups;
+  - two e2-micro VMs, and routes that apply to no VM;
   - firewalls in project %[8]s. They let anyone reach those pods through the suite's own IPs, and Google's probes
     reach the health-check ports of VMs with the tags %[9]s.
 Each is named after %[6]s, or after the UID of a Service in that namespace. Any other write is refused.

@@ -36,6 +36,8 @@ type trial struct {
 	// stem begins the name of each of its resources.
 	stem string
 	made int
+	// ipv6Subnetwork has the access type that the reading asks for.
+	ipv6Subnetwork string
 
 	err error
 	// detail is the API's own words for the answer.
@@ -188,10 +190,10 @@ func either(condition bool, yes, no string) string {
 	return no
 }
 
-// ipOf returns the IP of an address or a rule.
+// ipOf returns the IP of an address or a rule, or the start of its IPv6 range.
 func (t *trial) ipOf(link string) netip.Addr {
 	found := read[struct{ Address, IPAddress string }](t, link)
-	ip, err := netip.ParseAddr(found.Address + found.IPAddress)
+	ip, err := netip.ParseAddr(found.Address + strings.TrimSuffix(found.IPAddress, "/96"))
 	t.fail(err)
 	return ip
 }
