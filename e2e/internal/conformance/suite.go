@@ -172,7 +172,7 @@ func (s *Suite) Plan() string {
 The suite will create, and delete again:
   - the namespace %[6]s, with Services, and a pod of the image %[7]s on each node's own network;
   - addresses, forwarding rules, target pools, backend services, health checks, instance groups and endpoint groups;
-  - two e2-micro VMs, and routes that apply to no VM;
+  - three e2-micro VMs, and routes that apply to no VM;
   - firewalls in project %[8]s. They let anyone reach those pods through the suite's own IPs, and Google's probes
     reach the health-check ports of VMs with the tags %[9]s.
 Each is named after %[6]s, or after the UID of a Service in that namespace. Any other write is refused.
