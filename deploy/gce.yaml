@@ -61,6 +61,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
+  # With policy Local, endpoint groups hold the nodes that have a Service's pods.
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, update, patch, delete]

@@ -16,6 +16,12 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
+  {{- if $gce }}
+  # With policy Local, endpoint groups hold the nodes that have a Service's pods.
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+  {{- end }}
   {{- if and $gce (not (include "holdfast.classOnly" .)) }}
   - apiGroups: [""]
     resources: [nodes]

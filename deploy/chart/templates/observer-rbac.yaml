@@ -8,6 +8,11 @@ rules:
   - apiGroups: [""]
     resources: [services, nodes]
     verbs: [get, list, watch]
+  {{- if eq .Values.provider "gce" }}
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+  {{- end }}
   # To check who asks for /metrics. A review is a question, and stores nothing.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
