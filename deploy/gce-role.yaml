@@ -19,6 +19,7 @@ includedPermissions:
   - compute.forwardingRules.delete
   - compute.forwardingRules.get
   - compute.forwardingRules.list
+  - compute.forwardingRules.setLabels
   - compute.forwardingRules.setTarget
   - compute.forwardingRules.update
   - compute.globalOperations.get
@@ -41,6 +42,13 @@ includedPermissions:
   - compute.instances.get
   - compute.instances.list
   - compute.instances.use
+  - compute.networkEndpointGroups.attachNetworkEndpoints
+  - compute.networkEndpointGroups.create
+  - compute.networkEndpointGroups.delete
+  - compute.networkEndpointGroups.detachNetworkEndpoints
+  - compute.networkEndpointGroups.get
+  - compute.networkEndpointGroups.list
+  - compute.networkEndpointGroups.use
   - compute.networks.get
   - compute.networks.updatePolicy
   - compute.networks.use
@@ -51,6 +59,12 @@ includedPermissions:
   - compute.regionBackendServices.list
   - compute.regionBackendServices.update
   - compute.regionBackendServices.use
+  - compute.regionHealthChecks.create
+  - compute.regionHealthChecks.delete
+  - compute.regionHealthChecks.get
+  - compute.regionHealthChecks.list
+  - compute.regionHealthChecks.update
+  - compute.regionHealthChecks.useReadOnly
   - compute.regionOperations.get
   - compute.regions.get
   - compute.routes.create
