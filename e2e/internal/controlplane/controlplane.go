@@ -1,5 +1,5 @@
-// Package controlplane runs a real etcd and kube-apiserver on loopback, with
-// RBAC enforced. There is no kubelet and no kube-controller-manager.
+// Package controlplane runs a real etcd and a dual-stack kube-apiserver on loopback,
+// with RBAC enforced. There is no kubelet and no kube-controller-manager.
 package controlplane
 
 import (
@@ -23,8 +23,8 @@ import (
 const (
 	assetsVariable = "KUBEBUILDER_ASSETS"
 	startTimeout   = 2 * time.Minute
-	// serviceRange has room for thousands of Services, which envtest's lacks.
-	serviceRange = "10.96.0.0/16"
+	// serviceRanges are dual-stack and have room for thousands of Services, unlike envtest's.
+	serviceRanges = "10.96.0.0/16,fd00:10:96::/112"
 )
 
 // ControlPlane is a running etcd and API server.
@@ -76,7 +76,7 @@ func (c *ControlPlane) configure() error {
 	}
 	etcd := &envtest.Etcd{DataDir: filepath.Join(c.dir, "data"), StartTimeout: startTimeout}
 	server := &envtest.APIServer{CertDir: c.dir, StartTimeout: startTimeout, StopTimeout: startTimeout}
-	server.Configure().Set("service-cluster-ip-range", serviceRange)
+	server.Configure().Set("service-cluster-ip-range", serviceRanges)
 	etcd.Path, err = process.Tether(filepath.Join(assets, "etcd"), c.dir)
 	if err != nil {
 		return err

@@ -33,7 +33,7 @@ func InSync(service *v1.Service) *metav1.Condition {
 	return meta.FindStatusCondition(service.Status.Conditions, ConditionInSync)
 }
 
-// ServedIP returns the IP of a Service that is in sync, or else why there is none.
+// ServedIP returns the first IP of a Service that is in sync, or else why there is none.
 func ServedIP(service *v1.Service) (netip.Addr, error) {
 	condition := InSync(service)
 	switch {
@@ -46,15 +46,28 @@ func ServedIP(service *v1.Service) (netip.Addr, error) {
 	return PublishedIP(service)
 }
 
-// PublishedIP returns the one IP in a Service's status, whether or not it is in sync.
+// PublishedIP returns the first IP in a Service's status, whether or not it is in sync.
 func PublishedIP(service *v1.Service) (netip.Addr, error) {
-	ingress := service.Status.LoadBalancer.Ingress
-	if len(ingress) != 1 {
-		return netip.Addr{}, fmt.Errorf("the Service %s publishes %d IPs", service.Name, len(ingress))
-	}
-	ip, err := netip.ParseAddr(ingress[0].IP)
+	ips, err := PublishedIPs(service)
 	if err != nil {
-		return netip.Addr{}, fmt.Errorf("the IP of the Service %s: %w", service.Name, err)
+		return netip.Addr{}, err
 	}
-	return ip, nil
+	return ips[0], nil
+}
+
+// PublishedIPs returns the IPs in a Service's status. It must have one, or an IPv4 and then an IPv6 address.
+func PublishedIPs(service *v1.Service) ([]netip.Addr, error) {
+	var ips []netip.Addr
+	for _, ingress := range service.Status.LoadBalancer.Ingress {
+		ip, err := netip.ParseAddr(ingress.IP)
+		if err != nil {
+			return nil, fmt.Errorf("the IP of the Service %s: %w", service.Name, err)
+		}
+		ips = append(ips, ip)
+	}
+	isDualStack := len(ips) == 2 && ips[0].Is4() && ips[1].Is6()
+	if len(ips) != 1 && !isDualStack {
+		return nil, fmt.Errorf("the Service %s publishes the IPs %v", service.Name, ips)
+	}
+	return ips, nil
 }

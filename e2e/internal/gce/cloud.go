@@ -2,16 +2,19 @@ package gce
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/http/httptest"
 	"net/netip"
 	"path"
 	"slices"
+	"strings"
 
 	"google.golang.org/api/compute/v1"
 	"google.golang.org/api/option"
 	v1 "k8s.io/api/core/v1"
+	cloudprovider "k8s.io/cloud-provider"
 
 	"github.com/holdfast-lb/holdfast/e2e/internal/prober"
 	"github.com/holdfast-lb/holdfast/fake"
@@ -22,7 +25,19 @@ const (
 	Project = "acme"
 	Region  = "us-central1"
 	NodeTag = "acme-node"
+	// InternalIPv6Subnetwork has no nodes. A subnetwork's IPv6 is either external or internal.
+	InternalIPv6Subnetwork = "other"
 )
+
+// The annotation that chooses the shape of a balancer, and its values.
+const (
+	AnnotationBackend = "holdfast-lb.io/backend"
+	EndpointGroups    = "endpoint-groups"
+	Classic           = "classic"
+)
+
+// AnnotationSubnetwork names the subnetwork of a Service's internal IPs and of its IPv6 address.
+const AnnotationSubnetwork = "networking.gke.io/load-balancer-subnet"
 
 // Cloud is the fake Compute API, served over HTTP on loopback.
 type Cloud struct {
@@ -74,6 +89,11 @@ func (c *Cloud) claimRange(ctx context.Context) (netip.Prefix, error) {
 	return netip.Prefix{}, fmt.Errorf("find a free range of loopback, all of which must be local, as on Linux: %w", err)
 }
 
+func (c *Cloud) enableIPv6() error {
+	return errors.Join(
+		c.EnableSubnetworkIPv6("default", "EXTERNAL"), c.EnableSubnetworkIPv6(InternalIPv6Subnetwork, "INTERNAL"))
+}
+
 func (c *Cloud) releaseRanges() {
 	for _, claim := range c.claims {
 		_ = claim.Close()
@@ -112,7 +132,12 @@ func (c *Cloud) Inventory() map[string]uint64 {
 		add(r.SelfLink, r.Id)
 	}
 	for _, r := range state.HealthChecks {
-		add(r.SelfLink, r.Id)
+		link := r.SelfLink
+		if r.Region != "" {
+			// A global check may have the same name.
+			link += "@" + path.Base(r.Region)
+		}
+		add(link, r.Id)
 	}
 	for _, r := range state.BackendServices {
 		add(r.SelfLink, r.Id)
@@ -121,7 +146,24 @@ func (c *Cloud) Inventory() map[string]uint64 {
 		// Groups have the same name in every zone.
 		add(r.SelfLink+"@"+path.Base(r.Zone), r.Id)
 	}
+	for _, r := range state.NetworkEndpointGroups {
+		add(r.SelfLink+"@"+path.Base(r.Zone), r.Id)
+	}
 	return ids
+}
+
+// Members returns the sorted names of the VMs in the endpoint groups that are named after a Service.
+func (c *Cloud) Members(service *v1.Service) []string {
+	var vms []string
+	for group, endpoints := range c.Dump().NetworkEndpoints {
+		if strings.HasPrefix(path.Base(group), cloudprovider.DefaultLoadBalancerName(service)) {
+			for _, endpoint := range endpoints {
+				vms = append(vms, endpoint.Instance)
+			}
+		}
+	}
+	slices.Sort(vms)
+	return vms
 }
 
 // ClientIP is where this machine's traffic to a balancer comes from.
@@ -129,7 +171,11 @@ func ClientIP() netip.Addr { return netip.AddrFrom4([4]byte{127, 0, 0, 1}) }
 
 // Flow returns the traffic from this machine to a balancer's port.
 func Flow(ip netip.Addr, port v1.ServicePort) fake.Flow {
-	return fake.Flow{Source: ClientIP(), IP: ip, Protocol: string(port.Protocol), Port: uint16(port.Port)}
+	source := ClientIP()
+	if ip.Is6() {
+		source = fake.IPv6Client(source)
+	}
+	return fake.Flow{Source: source, IP: ip, Protocol: string(port.Protocol), Port: uint16(port.Port)}
 }
 
 // Targets returns where to probe a balancer's ports.

@@ -36,6 +36,10 @@ type Options struct {
 	Cloud fake.Options
 	// Nodes is how many nodes to start with.
 	Nodes int
+	// DualStack gives the VMs and their subnetwork external IPv6, and InternalIPv6Subnetwork internal IPv6.
+	DualStack bool
+	// Settings are further lines of gce.conf.
+	Settings []string
 	// ServiceAccounts runs each controller under an account of its own, with
 	// upstream's RBAC instead of the chart's.
 	ServiceAccounts bool
@@ -53,7 +57,8 @@ type Cluster struct {
 	// ConfigFile is the path of gce.conf.
 	ConfigFile string
 
-	dir string
+	dir       string
+	dualStack bool
 }
 
 // Start starts a cluster. Close it when done.
@@ -62,7 +67,7 @@ func Start(ctx context.Context, opts Options) (*Cluster, error) {
 	if err != nil {
 		return nil, fmt.Errorf("create the cluster's folder: %w", err)
 	}
-	c := &Cluster{dir: dir, ConfigFile: filepath.Join(dir, "gce.conf")}
+	c := &Cluster{dir: dir, ConfigFile: filepath.Join(dir, "gce.conf"), dualStack: opts.DualStack}
 	if err := c.start(ctx, opts); err != nil {
 		return nil, errors.Join(err, c.Close())
 	}
@@ -74,11 +79,19 @@ func (c *Cluster) start(ctx context.Context, opts Options) (err error) {
 	if err != nil {
 		return err
 	}
+	if opts.DualStack {
+		if err := c.Cloud.enableIPv6(); err != nil {
+			return err
+		}
+	}
 	installed, err := opts.installation()
 	if err != nil {
 		return err
 	}
 	config := fmt.Appendf(nil, "%sapi-endpoint = %s/compute/v1/\n", installed.Config, c.Cloud.server.URL)
+	for _, line := range opts.Settings {
+		config = fmt.Appendln(config, line)
+	}
 	if err := os.WriteFile(c.ConfigFile, config, 0o600); err != nil {
 		return fmt.Errorf("write gce.conf: %w", err)
 	}
@@ -133,7 +146,10 @@ func NodeZone(i int) string { return fmt.Sprintf("%s-%c", Region, 'a'+i%3) }
 // AddNode adds the i-th VM, and its Node, ready and initialised.
 func (c *Cluster) AddNode(ctx context.Context, i int) error {
 	name, zone := NodeName(i), NodeZone(i)
-	c.Cloud.AddInstance(zone, name, NodeTag)
+	vm := fake.VM{Zone: zone, Name: name, Tags: []string{NodeTag}, DualStack: c.dualStack}
+	if err := c.Cloud.AddVM(vm); err != nil {
+		return fmt.Errorf("create the VM %s: %w", name, err)
+	}
 	node := &v1.Node{
 		ObjectMeta: metav1.ObjectMeta{
 			Name: name, Labels: map[string]string{v1.LabelTopologyRegion: Region, v1.LabelTopologyZone: zone},
@@ -150,4 +166,13 @@ func (c *Cluster) AddNode(ctx context.Context, i int) error {
 // MetadataVariable is the entry of the environment that points Google's clients at the fake.
 func (c *Cluster) MetadataVariable() string {
 	return "GCE_METADATA_HOST=" + strings.TrimPrefix(c.Cloud.server.URL, "http://")
+}
+
+// PodsOn returns a ready pod on each of the nodes with these numbers.
+func PodsOn(nodes ...int) []controlplane.Pod {
+	pods := make([]controlplane.Pod, len(nodes))
+	for i, node := range nodes {
+		pods[i].Node = NodeName(node)
+	}
+	return pods
 }
