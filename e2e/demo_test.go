@@ -37,7 +37,8 @@ func TestDemo(t *testing.T) {
 	d := startDemo(t)
 	d.wantEnd(t, 0)
 	wantText(t, d.Output(), "create forwarding rule", "The Service web has the IP 127.",
-		"Cloud writes since the kill: 0\n", " 0 of ")
+		"Cloud writes since the kill: 0\n", " 0 of ", "Moving the Service web to endpoint groups", "delete target pool",
+		"Same IP and same rules:      yes")
 }
 
 func TestDemoStaysUpWithTheUsersService(t *testing.T) {

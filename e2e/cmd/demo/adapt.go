@@ -7,10 +7,14 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	servicehelpers "k8s.io/cloud-provider/service/helpers"
+
+	"github.com/holdfast-lb/holdfast/e2e/internal/gce"
+	"github.com/holdfast-lb/holdfast/fake"
 )
 
 // adaptService returns a Service as it can be created in the demo's cluster and
@@ -35,6 +39,7 @@ func adaptService(saved *v1.Service, client netip.Addr) (*v1.Service, []string) 
 	}
 	for _, annotation := range []struct{ key, why string }{
 		{"networking.gke.io/internal-load-balancer-subnet", "the fake project has only its own subnetwork"},
+		{gce.AnnotationSubnetwork, "the fake project has only its own subnetwork"},
 		{"networking.gke.io/load-balancer-ip-addresses", "the fake project has no reserved address"},
 		{"cloud.google.com/l4-rbs", "it would leave the Service to ingress-gce"},
 	} {
@@ -44,18 +49,46 @@ func adaptService(saved *v1.Service, client netip.Addr) (*v1.Service, []string) 
 			delete(service.Annotations, annotation.key)
 		}
 	}
-	// Ranges that do not parse stay, for the API server or the controller to explain.
-	if ranges, err := servicehelpers.GetLoadBalancerSourceRanges(service); err == nil {
-		own := netip.PrefixFrom(client, client.BitLen()).String()
-		admitted := false
-		for _, allowed := range ranges {
-			admitted = admitted || allowed.Contains(net.IP(client.AsSlice()))
-		}
-		if !admitted {
-			changes = append(changes,
-				fmt.Sprintf("Adding %s to the source ranges, since the demo's traffic comes from there.", own))
-			spec.LoadBalancerSourceRanges = append(slices.Sorted(slices.Values(ranges.StringSlice())), own)
-		}
+	// Without a list of families, the API server gives both to a Service that prefers them.
+	hasIPv6 := slices.Contains(spec.IPFamilies, v1.IPv6Protocol) ||
+		spec.IPFamilyPolicy != nil && *spec.IPFamilyPolicy != v1.IPFamilyPolicySingleStack
+	clients := []netip.Addr{client}
+	if hasIPv6 {
+		clients = append(clients, fake.IPv6Client(client))
+	}
+	if hasIPv6 && isInternal(service) {
+		changes = append(changes, fmt.Sprintf("Setting annotation %s to %s, the subnetwork with internal IPv6.",
+			gce.AnnotationSubnetwork, gce.InternalIPv6Subnetwork))
+		service.Annotations[gce.AnnotationSubnetwork] = gce.InternalIPv6Subnetwork
+	}
+	for _, client := range clients {
+		changes = append(changes, admit(service, client)...)
 	}
 	return service, changes
+}
+
+func isInternal(service *v1.Service) bool {
+	scheme := cmp.Or(service.Annotations["networking.gke.io/load-balancer-type"],
+		service.Annotations["cloud.google.com/load-balancer-type"])
+	return strings.EqualFold(scheme, "Internal")
+}
+
+// admit adds a client to the source ranges, if there are any and they lack it.
+func admit(service *v1.Service, client netip.Addr) (changes []string) {
+	if len(service.Spec.LoadBalancerSourceRanges) == 0 &&
+		service.Annotations[v1.AnnotationLoadBalancerSourceRangesKey] == "" {
+		return nil
+	}
+	ranges, err := servicehelpers.GetLoadBalancerSourceRanges(service)
+	if err != nil {
+		return nil // Ranges that do not parse stay, for the API server or the controller to explain.
+	}
+	for _, allowed := range ranges {
+		if allowed.Contains(net.IP(client.AsSlice())) {
+			return nil
+		}
+	}
+	own := netip.PrefixFrom(client, client.BitLen()).String()
+	service.Spec.LoadBalancerSourceRanges = append(slices.Sorted(slices.Values(ranges.StringSlice())), own)
+	return []string{fmt.Sprintf("Adding %s to the source ranges, since the demo's traffic comes from there.", own)}
 }

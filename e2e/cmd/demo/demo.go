@@ -22,6 +22,7 @@ import (
 	"github.com/holdfast-lb/holdfast/e2e/internal/prober"
 	"github.com/holdfast-lb/holdfast/e2e/internal/process"
 	"github.com/holdfast-lb/holdfast/fake"
+	"github.com/holdfast-lb/holdfast/loadbalancer"
 )
 
 const (
@@ -40,7 +41,14 @@ type demo struct {
 
 type balancer struct {
 	service *v1.Service
-	ip      netip.Addr
+	ips     []netip.Addr
+}
+
+func (b balancer) targets() (targets []prober.Target) {
+	for _, ip := range b.ips {
+		targets = append(targets, gce.Targets(ip, b.service.Spec.Ports...)...)
+	}
+	return targets
 }
 
 func (d *demo) perform(ctx context.Context, wanted manifest) error {
@@ -61,7 +69,15 @@ func (d *demo) perform(ctx context.Context, wanted manifest) error {
 			return err
 		}
 	}
-	return d.restartUnderTraffic(ctx)
+	if err := d.restartUnderTraffic(ctx); err != nil {
+		return err
+	}
+	for _, b := range d.balancers {
+		if err := d.moveUnderTraffic(ctx, b); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (d *demo) startController(ctx context.Context) error {
@@ -90,6 +106,9 @@ func (d *demo) serve(ctx context.Context, saved *v1.Service) error {
 		!apierrors.IsAlreadyExists(err) {
 		return fmt.Errorf("create the Service's namespace: %w", err)
 	}
+	if err := d.cluster.SetPods(ctx, service, gce.PodsOn(0, 1, 2)...); err != nil {
+		return err
+	}
 	services := core.Services(service.Namespace)
 	if _, err := services.Create(ctx, service, metav1.CreateOptions{}); err != nil {
 		return fmt.Errorf("create the Service: %w", err)
@@ -101,18 +120,28 @@ func (d *demo) serve(ctx context.Context, saved *v1.Service) error {
 		if err != nil {
 			return err
 		}
-		ip, err := controlplane.ServedIP(current)
-		if condition := controlplane.InSync(current); condition != nil && condition.Status == metav1.ConditionFalse {
+		_, err = controlplane.ServedIP(current)
+		if isRefused(current) {
 			refusal = err
 			return nil
 		}
-		if err == nil {
-			d.balancers = append(d.balancers, balancer{current, ip})
+		if err != nil {
+			return err
+		}
+		ips, err := controlplane.PublishedIPs(current)
+		for _, ip := range ips {
 			d.out.Printf("The Service %s has the IP %s", service.Name, ip)
 		}
+		d.balancers = append(d.balancers, balancer{current, ips})
 		return err
 	})
 	return errors.Join(err, refusal)
+}
+
+func isRefused(service *v1.Service) bool {
+	condition := controlplane.InSync(service)
+	return condition != nil && condition.Status == metav1.ConditionFalse &&
+		condition.Reason != string(loadbalancer.ReasonSyncing)
 }
 
 func (d *demo) restartUnderTraffic(ctx context.Context) error {
@@ -120,7 +149,7 @@ func (d *demo) restartUnderTraffic(ctx context.Context) error {
 	defer cancel()
 	var targets []prober.Target
 	for _, b := range d.balancers {
-		targets = append(targets, gce.Targets(b.ip, b.service.Spec.Ports...)...)
+		targets = append(targets, b.targets()...)
 	}
 	d.out.Print("Sending traffic, on long-lived connections and on new ones")
 	traffic := prober.Start(bounded, targets...)
@@ -150,15 +179,19 @@ func (d *demo) judge(writes []fake.Call, traffic prober.Report) error {
 	for _, write := range writes {
 		d.out.Printf("    %s %s", write.Method, write.Resource)
 	}
+	d.showTraffic(traffic)
+	if len(writes) > 0 || traffic.Failed() > 0 {
+		return errors.New("the restart should have cost no write and no request")
+	}
+	return nil
+}
+
+func (d *demo) showTraffic(traffic prober.Report) {
 	d.out.Printf("  Failed requests:             %d of %d", traffic.Failed(), traffic.Sent)
 	for _, failure := range traffic.Failures {
 		d.out.Printf("    %v", failure)
 	}
 	d.out.Printf("  Answered by:                 %s\n\n", strings.Join(slices.Sorted(maps.Keys(traffic.Answers)), ", "))
-	if len(writes) > 0 || traffic.Failed() > 0 {
-		return errors.New("the restart should have cost no write and no request")
-	}
-	return nil
 }
 
 // stayUp says how to use the cluster, and returns on Ctrl-C.
@@ -173,7 +206,7 @@ func (d *demo) stayUp(ctx context.Context) error {
 	for _, b := range d.balancers {
 		d.out.Printf("  %s describe service -n %s %s",
 			process.Quote(filepath.Join(assets, "kubectl")), b.service.Namespace, b.service.Name)
-		for _, target := range gce.Targets(b.ip, b.service.Spec.Ports...) {
+		for _, target := range b.targets() {
 			if target.Protocol == v1.ProtocolTCP {
 				d.out.Printf("  curl http://%s/", target.Address)
 			} else {

@@ -1,5 +1,6 @@
 // Command demo shows that a restart changes nothing. It gives Services their
-// load balancers on a fake cloud, and kills the controller under traffic.
+// load balancers on a fake cloud. Under traffic, it kills the controller, and
+// then moves the Services to endpoint groups.
 package main
 
 import (
@@ -73,9 +74,10 @@ func run(ctx context.Context, opts options, out *log.Logger) (err error) {
 	}
 
 	out.Printf("Starting etcd, kube-apiserver and a fake Compute API with %d nodes", nodes)
-	cluster, err := gce.Start(ctx, gce.Options{Controller: opts.controller, Nodes: nodes, Cloud: fake.Options{
-		OperationLatency: operationLatency, OmitDefaultAffinity: true, ProbeIdlePools: true,
-	}})
+	cluster, err := gce.Start(ctx, gce.Options{
+		Controller: opts.controller, Nodes: nodes, DualStack: true,
+		Cloud: fake.Options{OperationLatency: operationLatency, OmitDefaultAffinity: true, ProbeIdlePools: true},
+	})
 	if err != nil {
 		return err
 	}

@@ -93,3 +93,18 @@ func TestAdaptService(t *testing.T) {
 		t.Errorf("a plain Service was changed: %q", changes)
 	}
 }
+
+func TestAdaptServiceWithIPv6(t *testing.T) {
+	saved := &v1.Service{Spec: v1.ServiceSpec{
+		IPFamilyPolicy: new(v1.IPFamilyPolicyPreferDualStack), LoadBalancerSourceRanges: []string{"0.0.0.0/0"},
+	}}
+	saved.Annotations = map[string]string{"networking.gke.io/load-balancer-type": "Internal"}
+
+	got, _ := adaptService(saved, netip.MustParseAddr("127.0.0.1"))
+	if want := []string{"0.0.0.0/0", "2001:db8::7f00:1/128"}; !slices.Equal(got.Spec.LoadBalancerSourceRanges, want) {
+		t.Errorf("source ranges are %q, want %q", got.Spec.LoadBalancerSourceRanges, want)
+	}
+	if subnetwork := got.Annotations["networking.gke.io/load-balancer-subnet"]; subnetwork != "other" {
+		t.Errorf("the subnetwork is %q, want the one with internal IPv6", subnetwork)
+	}
+}
