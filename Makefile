@@ -55,13 +55,13 @@ soak: ## Run the crash sweeps under the race detector, and the property test on 
 	go test ./provider/gce/internal/histories -run TestRandomHistories -rapid.checks=10000 -timeout=0
 
 .PHONY: demo
-demo: $(CONTROLLER) bin/demo ## Kill the controller under traffic. SERVICE=file.yaml uses your Service; KEEP=1 stays up.
+demo: $(CONTROLLER) bin/demo ## Kill the controller, and move a Service to endpoint groups, under traffic. SERVICE=file.yaml uses your Service; KEEP=1 stays up.
 	@$(WITH_CONTROL_PLANE) exec bin/demo -controller $(CONTROLLER) \
 		$${SERVICE:+-service "$$SERVICE"} $(if $(filter 1,$(KEEP)),-keep)
 
 .PHONY: bench
-bench: $(CONTROLLER) bin/bench ## Measure time, cloud calls and memory on the fake cloud.
-	@$(WITH_CONTROL_PLANE) exec bin/bench -controller $(CONTROLLER)
+bench: $(CONTROLLER) bin/bench ## Measure time, cloud calls and memory on the fake cloud. SCENARIOS=small,groups runs a part.
+	@$(WITH_CONTROL_PLANE) exec bin/bench -controller $(CONTROLLER) $${SCENARIOS:+-scenarios "$$SCENARIOS"}
 
 .PHONY: conformance
 conformance: $(CONTROLLER) bin/conformance ## Check the fake's readings and the edit table. ARGS=-help says how to use a real project.

@@ -49,6 +49,8 @@ func suites() []suite {
 		{smallNodes, []scenario{{"deletion", (*bench).deletion}}},
 		{largeNodes, []scenario{{"large", (*bench).large}, {"drift", (*bench).drift}, {"foreign", (*bench).foreign}}},
 		{largeNodes, []scenario{{"huge", (*bench).huge}}},
+		{smallNodes, []scenario{{"groups", (*bench).groups}}},
+		{largeNodes, []scenario{{"groups-drift", (*bench).groupsDrift}}},
 	}
 }
 

@@ -31,6 +31,8 @@ type bench struct {
 	// services counts those that have been created, which all stay.
 	services int
 	template *template
+	// onGroups gives each Service endpoint groups, policy Local and a pod in each zone.
+	onGroups bool
 }
 
 // A cost is what a piece of work took.

@@ -30,13 +30,7 @@ const (
 // small measures creation, a restart and a new node.
 func (b *bench) small(ctx context.Context) error {
 	size := fmt.Sprintf(", %d x %d", smallServices, smallNodes)
-	b.progress.Printf("Creating %d load balancers", smallServices)
-	for ; b.services < smallServices; b.services++ {
-		if _, err := b.createService(ctx, serviceName(b.services)); err != nil {
-			return err
-		}
-	}
-	creation, err := b.timeStart(ctx)
+	creation, err := b.timeCreation(ctx)
 	if err != nil {
 		return err
 	}
@@ -56,6 +50,17 @@ func (b *bench) small(ctx context.Context) error {
 	}
 	b.results.add("New node"+size, node.figures(2, 120, 100)...)
 	return nil
+}
+
+// timeCreation measures a first start, which finds the Services without load balancers.
+func (b *bench) timeCreation(ctx context.Context) (cost, error) {
+	b.progress.Printf("Creating %d load balancers", smallServices)
+	for ; b.services < smallServices; b.services++ {
+		if _, err := b.createService(ctx, serviceName(b.services)); err != nil {
+			return cost{}, err
+		}
+	}
+	return b.timeStart(ctx)
 }
 
 // timeNewNode adds a node, and measures until it is in every pool.

@@ -33,6 +33,13 @@ func serviceName(i int) string { return fmt.Sprintf("%s%04d", servicePrefix, i) 
 func (b *bench) createService(ctx context.Context, name string, finalizers ...string) (*v1.Service, error) {
 	service := controlplane.NewService(name)
 	service.Finalizers, service.Spec.AllocateLoadBalancerNodePorts = finalizers, new(false)
+	if b.onGroups {
+		service.Annotations = map[string]string{gce.AnnotationBackend: gce.EndpointGroups}
+		service.Spec.ExternalTrafficPolicy = v1.ServiceExternalTrafficPolicyLocal
+		if err := b.SetPods(ctx, service, gce.PodsOn(0, 1, 2)...); err != nil {
+			return nil, err
+		}
+	}
 	created, err := b.Client.CoreV1().Services(service.Namespace).Create(ctx, service, metav1.CreateOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("create the Service %s: %w", name, err)
@@ -91,6 +98,15 @@ func (b *bench) makeTemplate(ctx context.Context) error {
 			return r.Name, &r.Id
 		}),
 		Firewalls: own(all.Firewalls, base, func(r *compute.Firewall) (string, *uint64) { return r.Name, &r.Id }),
+		HealthChecks: own(all.HealthChecks, base, func(r *compute.HealthCheck) (string, *uint64) {
+			return r.Name, &r.Id
+		}),
+		BackendServices: own(all.BackendServices, base, func(r *compute.BackendService) (string, *uint64) {
+			return r.Name, &r.Id
+		}),
+		NetworkEndpointGroups: own(all.NetworkEndpointGroups, base,
+			func(r *compute.NetworkEndpointGroup) (string, *uint64) { return r.Name, &r.Id }),
+		NetworkEndpoints: all.NetworkEndpoints,
 	})
 	if err != nil {
 		return fmt.Errorf("encode the first Service's resources: %w", err)
@@ -121,7 +137,10 @@ func (b *bench) clone(ctx context.Context, name string, ip netip.Addr) error {
 		return fmt.Errorf("set the status of %s: %w", name, err)
 	}
 
+	oldPort, newPort := original.Spec.HealthCheckNodePort, service.Spec.HealthCheckNodePort
 	rename := strings.NewReplacer(
+		fmt.Sprintf(`"port":%d`, oldPort), fmt.Sprintf(`"port":%d`, newPort),
+		fmt.Sprintf(`["%d"]`, oldPort), fmt.Sprintf(`["%d"]`, newPort),
 		cloudprovider.DefaultLoadBalancerName(original), cloudprovider.DefaultLoadBalancerName(service),
 		string(original.UID), string(service.UID),
 		original.Name, name,

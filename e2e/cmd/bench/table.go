@@ -12,6 +12,7 @@ type unit string
 
 const (
 	seconds   unit = "%.1f s"
+	minutes   unit = "%.0f min"
 	calls     unit = "%.0f"
 	mebibytes unit = "%.0f MiB"
 	times     unit = "%.1fx"
