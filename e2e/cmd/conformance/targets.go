@@ -3,10 +3,14 @@ package main
 import (
 	"context"
 	"fmt"
+	"log"
 	"time"
 
 	"golang.org/x/oauth2/google"
 	"google.golang.org/api/compute/v1"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
 	_ "k8s.io/client-go/plugin/pkg/client/auth" // The kubeconfigs that kubectl accepts.
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -52,15 +56,44 @@ func (f *flags) realTarget(ctx context.Context) (conformance.Target, error) {
 
 // fakeTarget starts the fake and an API server. Call stop when done, even after an error.
 func fakeTarget(ctx context.Context) (target conformance.Target, stop func() error, err error) {
-	cluster, err := gce.Start(ctx, gce.Options{Nodes: 3, Cloud: fake.Options{OperationLatency: 20 * time.Millisecond}})
+	cluster, err := gce.Start(ctx, gce.Options{
+		Nodes: 3, DualStack: true, Cloud: fake.Options{OperationLatency: 20 * time.Millisecond},
+	})
 	if err != nil {
 		return target, func() error { return nil }, err
 	}
 	cluster.Cloud.Listen()
 	conformance.PrepareFake(cluster.Cloud.Cloud)
+	// The API server waits for open watches when it stops.
+	watching, stopWatching := context.WithCancel(ctx)
+	go runPods(watching, cluster)
+	stop = func() error {
+		stopWatching()
+		return cluster.Close()
+	}
 	config, err := loadCluster(cluster.Kubeconfig, "")
 	return conformance.Target{
 		Name: "the fake", Project: gce.Project, Region: gce.Region, Endpoint: "http://127.0.0.1/compute/v1/",
 		Transport: cluster.Cloud.Client().Transport, Cluster: config,
-	}, cluster.Close, err
+	}, stop, err
+}
+
+// runPods gives each new Service a pod on every node, as the suite's DaemonSet does in a
+// real cluster. It returns when ctx ends.
+func runPods(ctx context.Context, cluster *gce.Cluster) {
+	watcher, err := cluster.Client.CoreV1().Services(metav1.NamespaceAll).Watch(ctx, metav1.ListOptions{})
+	if err != nil {
+		log.Printf("Watch the Services: %v", err)
+		return
+	}
+	defer watcher.Stop()
+	for change := range watcher.ResultChan() {
+		service, ok := change.Object.(*v1.Service)
+		if !ok || change.Type != watch.Added || len(service.Spec.Selector) == 0 {
+			continue
+		}
+		if err := cluster.SetPods(ctx, service, gce.PodsOn(0, 1, 2)...); err != nil {
+			log.Print(err)
+		}
+	}
 }

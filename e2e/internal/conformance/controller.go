@@ -113,6 +113,8 @@ func (c *controller) confine(request *url.URL) {
 	switch hidden := c.hiddenNode.Load(); {
 	case request.Path == "/api/v1/services":
 		request.Path = own + "/services"
+	case request.Path == "/apis/discovery.k8s.io/v1/endpointslices":
+		request.Path = "/apis/discovery.k8s.io/v1/namespaces/" + c.opts.Prefix + "/endpointslices"
 	case request.Path == "/api/v1/namespaces/kube-system/configmaps":
 		request.Path = own + "/configmaps"
 	case request.Path == "/api/v1/nodes" && hidden != nil:

@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -11,7 +12,6 @@ import (
 
 	"google.golang.org/api/compute/v1"
 	v1 "k8s.io/api/core/v1"
-	cloudprovider "k8s.io/cloud-provider"
 )
 
 // The rows of the table of edits in docs/gce.md.
@@ -28,6 +28,11 @@ const (
 	rowSharing      = "Backend sharing turned on or off; affinity or policy while it is on"
 	rowSwap         = "Two Services on one IP swap ports"
 	rowType         = "Another `type`"
+
+	rowToGroups      = "External, to endpoint groups"
+	rowOtherBackend  = "Internal, to endpoint groups; back to classic"
+	rowFamily        = "An IP family added or dropped"
+	rowGroupSettings = "Draining, logging"
 )
 
 // An edit is one case of a row of that table.
@@ -38,6 +43,8 @@ type edit struct {
 	apply        func(context.Context, *subject) error
 	// done reports whether the cloud shows the edit.
 	done func(snapshot) bool
+	// whyNot, unless nil, returns what the target lacks for the edit, or "".
+	whyNot func(context.Context, *subject) (string, error)
 }
 
 // A story is the edits of one Service, each starting from where the last left off.
@@ -77,6 +84,12 @@ func stories() []story {
 		}},
 		{name: "edit-shared-ip", begin: withNeighbour, edits: []edit{swapPorts()}},
 		{name: "edit-moves", begin: with(), edits: []edit{standardTier(), recreateByType()}},
+		{name: "edit-groups-external", begin: with(twoPorts), edits: slices.Concat(
+			[]edit{moveToGroups(rowToGroups, false)}, groupEdits(), ipv6Edits(), []edit{moveToClassic()},
+		)},
+		{name: "edit-groups-internal", internal: true, begin: with(twoPorts, internal()), edits: slices.Concat(
+			[]edit{moveToGroups(rowOtherBackend, true)}, groupEdits(), []edit{globalAccess(), moveToClassic()},
+		)},
 	}
 }
 
@@ -122,14 +135,12 @@ func admits(port int) func(snapshot) bool {
 	}
 }
 
-func (live snapshot) base() string { return cloudprovider.DefaultLoadBalancerName(live.service) }
-
 func affinityOn() edit {
 	return edit{
 		row: rowAffinity, name: "affinity on",
 		apply: update(func(s *v1.Service) { s.Spec.SessionAffinity = v1.ServiceAffinityClientIP }),
 		done: func(live snapshot) bool {
-			return live.target.Name == live.base() && live.target.SessionAffinity == "CLIENT_IP"
+			return !strings.HasSuffix(live.target.Name, "-swap") && live.target.SessionAffinity == "CLIENT_IP"
 		},
 	}
 }
@@ -142,7 +153,7 @@ func setPolicy(to v1.ServiceExternalTrafficPolicy) edit {
 	return edit{
 		row: rowPolicy, name: "policy " + string(to), apply: update(policy(to)),
 		done: func(live snapshot) bool {
-			return live.check.Name != "" && (live.check.Name == live.base()) == (to == v1.ServiceExternalTrafficPolicyLocal)
+			return live.checkPort() == int64(cmp.Or(live.service.Spec.HealthCheckNodePort, kubeProxyPort))
 		},
 	}
 }
@@ -159,7 +170,7 @@ func moveCheckPort() edit {
 			}
 			return s.update(ctx, unannotate(paused), policy(v1.ServiceExternalTrafficPolicyLocal))
 		},
-		done: func(live snapshot) bool { return live.check.Port == int64(live.service.Spec.HealthCheckNodePort) },
+		done: func(live snapshot) bool { return live.checkPort() == int64(live.service.Spec.HealthCheckNodePort) },
 	}
 }
 

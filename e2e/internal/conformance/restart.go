@@ -8,6 +8,9 @@ import (
 	"slices"
 	"syscall"
 
+	"golang.org/x/sync/errgroup"
+	v1 "k8s.io/api/core/v1"
+
 	"github.com/holdfast-lb/holdfast/e2e/internal/manager"
 )
 
@@ -15,13 +18,7 @@ const restartStory = "restart"
 
 // checkRestarts begins with a process from which one node is hidden, and ends with one that sees all.
 func (c *controller) checkRestarts(ctx context.Context) (results []result) {
-	subjects := make([]*subject, 1, 2)
-	var err error
-	subjects[0], err = c.serve(ctx, restartStory)
-	if err == nil && c.opts.Internal {
-		subjects = subjects[:2]
-		subjects[1], err = c.serve(ctx, restartStory+"-internal", internal())
-	}
+	subjects, err := c.serveEachShape(ctx)
 	record := func(res result, check func(result) (result, error)) {
 		if err == nil {
 			res, err = check(res)
@@ -38,6 +35,30 @@ func (c *controller) checkRestarts(ctx context.Context) (results []result) {
 	grow := c.addNodeAndTag()
 	record(grow.result(restartStory), func(res result) (result, error) { return subjects[0].check(ctx, grow, res) })
 	return results
+}
+
+// serveEachShape serves a Service of each shape. The first is on a target pool.
+func (c *controller) serveEachShape(ctx context.Context) ([]*subject, error) {
+	local := policy(v1.ServiceExternalTrafficPolicyLocal)
+	shapes := []story{
+		{name: restartStory, begin: with()},
+		{name: restartStory + "-moved", begin: movedToGroups},
+		{name: restartStory + "-groups", begin: with(onGroups(), local)},
+	}
+	if c.opts.Internal {
+		shapes = append(shapes,
+			story{name: restartStory + "-internal", begin: with(internal())},
+			story{name: restartStory + "-groups-internal", begin: with(internal(), onGroups())})
+	}
+	subjects := make([]*subject, len(shapes))
+	var group errgroup.Group
+	for i, shape := range shapes {
+		group.Go(func() (err error) {
+			subjects[i], err = shape.begin(ctx, c, shape.name)
+			return err
+		})
+	}
+	return subjects, group.Wait()
 }
 
 func (c *controller) checkRestart(

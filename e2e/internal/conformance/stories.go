@@ -93,6 +93,11 @@ func (c *controller) tell(ctx context.Context, st story) (results []result) {
 func (s *subject) check(ctx context.Context, e edit, res result) (result, error) {
 	ctx, cancel := context.WithTimeout(ctx, s.opts.Timeout)
 	defer cancel()
+	if e.whyNot != nil {
+		if why, err := e.whyNot(ctx, s); why != "" || err != nil {
+			return res.skip(why), err
+		}
+	}
 	before, err := s.awaitServed(ctx)
 	if err != nil {
 		return res, err

@@ -154,10 +154,19 @@ type snapshot struct {
 	target struct {
 		Name, SessionAffinity   string
 		HealthChecks, Instances []string
+		Backends                []compute.Backend
+		ConnectionDraining      compute.ConnectionDraining
+		LogConfig               compute.BackendServiceLogConfig
 	}
-	check    compute.HttpHealthCheck
+	// check is a legacy one with a Port, or a current one.
+	check struct {
+		Port            int64
+		HTTPHealthCheck compute.HTTPHealthCheck
+	}
 	firewall compute.Firewall
 }
+
+func (live snapshot) checkPort() int64 { return live.check.Port + live.check.HTTPHealthCheck.Port }
 
 func (s *subject) snapshot(ctx context.Context) (live snapshot, err error) {
 	live.service, err = s.get(ctx)
