@@ -58,7 +58,8 @@ func TestConformanceOfTheFake(t *testing.T) {
 	suite := startConformance(t, []string{"KUBEBUILDER_ASSETS=" + os.Getenv("KUBEBUILDER_ASSETS")})
 	wantExit(t, suite, 0, "The target is the fake", "0 differ, 0 have no answer, and 1 were not run",
 		"| rate-limits | not run |", "| restart: killed | agrees |", "| edit-internal: global access | agrees |",
-		"| edit-groups-external: to endpoint groups | agrees | Flows |", "| edit-groups-external: IPv6 added | agrees |")
+		"| edit-groups-external: to endpoint groups | agrees | Flows |",
+		"| edit-groups-external: IPv6 added | agrees |")
 }
 
 // A namedTarget is a fake that the suite is told about as it would be about a real project.

@@ -203,7 +203,7 @@ func TestRolloutDropsNothing(t *testing.T) {
 	r.start(t, fastDrift)
 	// The prober never closes its long-lived connections, so the first node must drain for the whole test.
 	local := []edit{
-		policy(v1.ServiceExternalTrafficPolicyLocal), annotation("holdfast-lb.io/draining-timeout", "1h"),
+		policy(v1.ServiceExternalTrafficPolicyLocal), annotation("holdfast-lb.io/connection-draining", "1h"),
 		ports(tcp(80), udp(53)),
 	}
 	for name, edits := range map[string][]edit{"external": local, "internal": append(local, internal())} {
@@ -243,7 +243,7 @@ func TestIPv6(t *testing.T) {
 	r := newRig(t, gce.Options{Nodes: 2, DualStack: true, Cloud: fake.Options{OperationLatency: operationLatency}})
 	l := newLaptop(t, r)
 	r.start(t)
-	elsewhere := annotation(gce.AnnotationSubnetwork, gce.InternalIPv6Subnetwork)
+	elsewhere := annotation(gce.AnnotationIPv6Subnet, gce.InternalIPv6Subnetwork)
 	r.create(t, "external", onEndpointGroups())
 	r.create(t, "internal", onEndpointGroups(), internal(), elsewhere)
 	r.create(t, "six", families(v1.IPv6Protocol), ports(tcp(80), udp(53)))
@@ -273,7 +273,7 @@ func TestIPv6(t *testing.T) {
 	}
 	t.Run("a subnetwork without that kind of IPv6", func(t *testing.T) {
 		r.create(t, "refused", internal(), families(v1.IPv6Protocol))
-		r.awaitEvent(t, "refused", v1.EventTypeWarning, loadbalancer.ReasonAddressUnavailable, gce.AnnotationSubnetwork)
+		r.awaitEvent(t, "refused", v1.EventTypeWarning, loadbalancer.ReasonAddressUnavailable, gce.AnnotationIPv6Subnet)
 		r.delete(t, "refused")
 		r.awaitGone(t, "refused")
 	})

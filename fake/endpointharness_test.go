@@ -49,8 +49,9 @@ func (h *harness) attach(group string, names ...string) write {
 	return h.attachEndpoints(group, endpoints(names...)...)
 }
 
-func (h *harness) detach(group string, names ...string) write {
-	return h.NetworkEndpointGroups.DetachNetworkEndpoints(project, zone, group,
+// detach takes VMs out of the group "nodes".
+func (h *harness) detach(names ...string) write {
+	return h.NetworkEndpointGroups.DetachNetworkEndpoints(project, zone, "nodes",
 		&compute.NetworkEndpointGroupsDetachEndpointsRequest{NetworkEndpoints: endpoints(names...)})
 }
 
@@ -59,8 +60,8 @@ func (h *harness) listEndpoints(group string) *compute.NetworkEndpointGroupsList
 		&compute.NetworkEndpointGroupsListEndpointsRequest{})
 }
 
-// attached returns the VMs on every page of a group's list.
-func (h *harness) attached(group string) []string {
+// attached returns the VMs on every page of the list of the group "nodes".
+func (h *harness) attached() []string {
 	h.t.Helper()
 	var names []string
 	collect := func(page *compute.NetworkEndpointGroupsListNetworkEndpoints) error {
@@ -69,7 +70,7 @@ func (h *harness) attached(group string) []string {
 		}
 		return nil
 	}
-	h.must(h.listEndpoints(group).Pages(h.t.Context(), collect))
+	h.must(h.listEndpoints("nodes").Pages(h.t.Context(), collect))
 	return names
 }
 

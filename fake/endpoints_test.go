@@ -33,7 +33,7 @@ func TestEndpointGroupValidation(t *testing.T) {
 		h.NetworkEndpointGroups.Delete(project, zone, "nodes"),
 		h.insertEndpointGroup(endpointGroup("nodes")),
 	)
-	equal(h, h.attached("nodes"), nil)
+	equal(h, h.attached(), nil)
 }
 
 func TestEndpointValidation(t *testing.T) {
@@ -53,7 +53,7 @@ func TestEndpointValidation(t *testing.T) {
 	}
 	for _, names := range [][]string{nil, numbered("vm-%d", 501)} {
 		h.refuse(h.attach("nodes", names...), "between 1 and 500")
-		h.refuse(h.detach("nodes", names...), "between 1 and 500")
+		h.refuse(h.detach(names...), "between 1 and 500")
 	}
 	h.do(h.attach("nodes", zoneURL+"instances/a"))
 	ip := get(h, h.Instances.Get(project, zone, "a")).NetworkInterfaces[0].NetworkIP
@@ -69,7 +69,7 @@ func TestEndpointsArePaged(t *testing.T) {
 	}
 	h.do(h.insertEndpointGroup(endpointGroup("nodes")), h.attach("nodes", names[1:]...), h.attach("nodes", names[0]))
 	equal(h, len(get(h, h.listEndpoints("nodes")).Items), 500)
-	equal(h, h.attached("nodes"), names)
+	equal(h, h.attached(), names)
 	equal(h, get(h, h.NetworkEndpointGroups.Get(project, zone, "nodes")).Size, 501)
 }
 
@@ -77,13 +77,13 @@ func TestRepeatedAttachAndDetach(t *testing.T) {
 	h := start(t, fake.Options{})
 	h.modern("EXTERNAL")
 	h.refuse(h.attach("nodes", "c", "a"), "400 memberAlreadyExists")
-	h.refuse(h.detach("nodes", "a", "c"), "400 invalid")
-	equal(h, h.attached("nodes"), []string{"a", "b"})
+	h.refuse(h.detach("a", "c"), "400 invalid")
+	equal(h, h.attached(), []string{"a", "b"})
 
 	h = start(t, fake.Options{IgnoreRepeatedAttach: true, IgnoreDetachOfNonMember: true})
 	h.modern("EXTERNAL")
-	h.do(h.detach("nodes", "a", "c"), h.attach("nodes", "b", "c"))
-	equal(h, h.attached("nodes"), []string{"b", "c"})
+	h.do(h.detach("a", "c"), h.attach("nodes", "b", "c"))
+	equal(h, h.attached(), []string{"b", "c"})
 }
 
 func TestEndpointOfADeletedVM(t *testing.T) {
@@ -91,16 +91,16 @@ func TestEndpointOfADeletedVM(t *testing.T) {
 	flow := h.modern("EXTERNAL")
 	h.cloud.RemoveInstance(zone, "a")
 	h.cloud.AddInstance(zone, "b", "node")
-	equal(h, h.attached("nodes"), []string{"a", "b"})
+	equal(h, h.attached(), []string{"a", "b"})
 	h.drops(flow, "is empty")
-	h.do(h.detach("nodes", "a"), h.attach("nodes", "b"))
-	equal(h, h.attached("nodes"), []string{"b", "b"})
+	h.do(h.detach("a"), h.attach("nodes", "b"))
+	equal(h, h.attached(), []string{"b", "b"})
 	h.reaches(flow, "b")
 
 	h = start(t, fake.Options{DropDeletedEndpoints: true})
 	h.modern("EXTERNAL")
 	h.do(h.Instances.Delete(project, zone, "a"))
-	equal(h, h.attached("nodes"), []string{"b"})
+	equal(h, h.attached(), []string{"b"})
 }
 
 func TestEndpointOperationsOverlap(t *testing.T) {
@@ -108,11 +108,11 @@ func TestEndpointOperationsOverlap(t *testing.T) {
 		inBubble(t, fake.Options{OperationLatency: time.Second, SerialEndpointOperations: serial}, func(h *harness) {
 			h.do(h.insertEndpointGroup(endpointGroup("nodes")))
 			get(h, h.attach("nodes", "a"))
-			h.refuse(h.detach("nodes", "a"), "400 resourceNotReady")
+			h.refuse(h.detach("a"), "400 resourceNotReady")
 			h.refuse(h.NetworkEndpointGroups.Delete(project, zone, "nodes"), "400 resourceNotReady")
 			h.contains(h.outcome(h.attach("nodes", "b")), want)
 			h.cloud.Settle()
-			equal(h, len(h.attached("nodes")) == 1, serial)
+			equal(h, len(h.attached()) == 1, serial)
 		})
 	}
 }

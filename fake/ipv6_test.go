@@ -187,7 +187,7 @@ func TestProbeRangesDependOnSchemeAndFamily(t *testing.T) {
 			h := start(t, fake.Options{})
 			ipv4, _ := h.dualStack(scheme)
 			h.do(
-				h.detach("nodes", "b"),
+				h.detach("b"),
 				h.Firewalls.Patch(project, "modern-probes", &compute.Firewall{SourceRanges: sources.ipv4}),
 				h.Firewalls.Insert(project, allowFrom("six-probes", "10256", sources.ipv6...)),
 			)
@@ -214,7 +214,7 @@ func TestIPv6OverLoopbackSockets(t *testing.T) {
 		datagrams, firewall := ipv6Rule("udp", scheme, ""), allowFrom("six", "80", client.String())
 		datagrams.IPProtocol = "UDP"
 		firewall.Allowed = append(firewall.Allowed, &compute.FirewallAllowed{IPProtocol: "udp", Ports: []string{"80"}})
-		h.do(h.detach("nodes", "b"), h.insertRule(datagrams), h.Firewalls.Insert(project, firewall))
+		h.do(h.detach("b"), h.insertRule(datagrams), h.Firewalls.Insert(project, firewall))
 		c := h.dialA(flow)
 		h.dialA(fake.Flow{IP: netip.MustParsePrefix(h.rule("udp").IPAddress).Addr(), Protocol: "UDP", Port: 80})
 

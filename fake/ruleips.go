@@ -83,7 +83,7 @@ func (c *Cloud) checkL3DefaultBesidePool(ip netip.Addr, rule *compute.Forwarding
 	}
 	for _, at := range c.live.rules.byIP[ip] {
 		other := c.live.rules.get(at)
-		if (rule.IPProtocol == l3Default && other.Target != "") || (other.IPProtocol == l3Default && rule.Target != "") {
+		if rule.IPProtocol == l3Default && other.Target != "" || other.IPProtocol == l3Default && rule.Target != "" {
 			return errInvalid(fieldRuleIP, ip,
 				"An L3_DEFAULT forwarding rule cannot share an IP address with one that has a target pool.")
 		}

@@ -117,7 +117,8 @@ func TestRefusesBadInput(t *testing.T) {
 }
 
 func TestIPv6AndSwitches(t *testing.T) {
-	cfg, err := parseFlags([]string{"--ipv6=default=EXTERNAL,other=INTERNAL", "--allow-backend-type-change"}, io.Discard)
+	args := []string{"--ipv6=default=EXTERNAL,other=INTERNAL", "--allow-backend-type-change"}
+	cfg, err := parseFlags(args, io.Discard)
 	if err != nil || !cfg.options.AllowBackendTypeChange || cfg.options.AllowSetTargetFromService {
 		t.Fatalf("got %+v, %v; want only one switch set", cfg.options, err)
 	}

@@ -54,9 +54,8 @@ func (b *bench) groups(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		worst = cost{
-			took: max(worst.took, move.took), reads: max(worst.reads, move.reads), writes: max(worst.writes, move.writes),
-		}
+		worst.took = max(worst.took, move.took)
+		worst.reads, worst.writes = max(worst.reads, move.reads), max(worst.writes, move.writes)
 	}
 	b.results.add("A pod's move"+size, worst.figures(podMoveSeconds, noTarget, 2)...)
 	return nil

@@ -39,7 +39,7 @@ func adaptService(saved *v1.Service, client netip.Addr) (*v1.Service, []string) 
 	}
 	for _, annotation := range []struct{ key, why string }{
 		{"networking.gke.io/internal-load-balancer-subnet", "the fake project has only its own subnetwork"},
-		{gce.AnnotationSubnetwork, "the fake project has only its own subnetwork"},
+		{gce.AnnotationIPv6Subnet, "the fake project has only its own subnetwork"},
 		{"networking.gke.io/load-balancer-ip-addresses", "the fake project has no reserved address"},
 		{"cloud.google.com/l4-rbs", "it would leave the Service to ingress-gce"},
 	} {
@@ -58,8 +58,8 @@ func adaptService(saved *v1.Service, client netip.Addr) (*v1.Service, []string) 
 	}
 	if hasIPv6 && isInternal(service) {
 		changes = append(changes, fmt.Sprintf("Setting annotation %s to %s, the subnetwork with internal IPv6.",
-			gce.AnnotationSubnetwork, gce.InternalIPv6Subnetwork))
-		service.Annotations[gce.AnnotationSubnetwork] = gce.InternalIPv6Subnetwork
+			gce.AnnotationIPv6Subnet, gce.InternalIPv6Subnetwork))
+		service.Annotations[gce.AnnotationIPv6Subnet] = gce.InternalIPv6Subnetwork
 	}
 	for _, client := range clients {
 		changes = append(changes, admit(service, client)...)

@@ -104,7 +104,7 @@ func TestAdaptServiceWithIPv6(t *testing.T) {
 	if want := []string{"0.0.0.0/0", "2001:db8::7f00:1/128"}; !slices.Equal(got.Spec.LoadBalancerSourceRanges, want) {
 		t.Errorf("source ranges are %q, want %q", got.Spec.LoadBalancerSourceRanges, want)
 	}
-	if subnetwork := got.Annotations["networking.gke.io/load-balancer-subnet"]; subnetwork != "other" {
+	if subnetwork := got.Annotations["holdfast-lb.io/ipv6-subnet"]; subnetwork != "other" {
 		t.Errorf("the subnetwork is %q, want the one with internal IPv6", subnetwork)
 	}
 }

@@ -50,7 +50,7 @@ func movedToGroups(ctx context.Context, c *controller, name string) (*subject, e
 func groupEdits() []edit {
 	settings := edit{
 		row: rowGroupSettings, name: "draining and logging",
-		apply: update(annotate("holdfast-lb.io/draining-timeout", "5"), annotate("holdfast-lb.io/logging", "true")),
+		apply: update(annotate("holdfast-lb.io/connection-draining", "5"), annotate("holdfast-lb.io/logging", "true")),
 		done: func(live snapshot) bool {
 			return live.target.ConnectionDraining.DrainingTimeoutSec == 5 && live.target.LogConfig.Enable
 		},
@@ -62,7 +62,9 @@ func groupEdits() []edit {
 // ipv6Edits probe the IPv4 address only, so this machine needs no IPv6.
 func ipv6Edits() []edit {
 	hasRule := func(live snapshot) bool {
-		return slices.ContainsFunc(live.rules, func(r compute.ForwardingRule) bool { return r.IpVersion == ipv6Version })
+		return slices.ContainsFunc(live.rules, func(r compute.ForwardingRule) bool {
+			return r.IpVersion == ipv6Version
+		})
 	}
 	return []edit{
 		{row: rowFamily, name: "IPv6 added", apply: update(addIPv6), done: hasRule, whyNot: whyNoIPv6},

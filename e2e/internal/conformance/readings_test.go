@@ -161,10 +161,11 @@ func flips() map[string]flip {
 
 		"endpoint-twice":                   {want: accepted, options: fake.Options{IgnoreRepeatedAttach: true}},
 		"endpoint-non-member":              {want: accepted, options: fake.Options{IgnoreDetachOfNonMember: true}},
-		"deleted-vm-in-endpoint-group":     {want: "Leaves the list", options: fake.Options{DropDeletedEndpoints: true}},
 		"attach-during-attach":             {want: notReady, options: fake.Options{SerialEndpointOperations: true}},
 		"detach-operation":                 {want: "Earlier", options: fake.Options{EarlyDetach: true}},
 		"connection-after-move-to-service": {want: cut, options: fake.Options{SetTargetCutsConnections: true}},
+
+		"deleted-vm-in-endpoint-group": {want: "Leaves the list", options: fake.Options{DropDeletedEndpoints: true}},
 
 		"attach-missing-vm":              by(accepted, accepting("/"+attachVerb, 0)),
 		"listed-endpoint":                by("Its URL", listingEndpoint("zones/z/instances/node-0")),

@@ -36,8 +36,8 @@ const (
 	Classic           = "classic"
 )
 
-// AnnotationSubnetwork names the subnetwork of a Service's internal IPs and of its IPv6 address.
-const AnnotationSubnetwork = "networking.gke.io/load-balancer-subnet"
+// AnnotationIPv6Subnet names the subnetwork of a Service's IPv6 address.
+const AnnotationIPv6Subnet = "holdfast-lb.io/ipv6-subnet"
 
 // Cloud is the fake Compute API, served over HTTP on loopback.
 type Cloud struct {
