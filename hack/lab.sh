@@ -148,7 +148,7 @@ run() {
 	local on_host=(true)
 	if [[ $mode == test && $EUID -eq 0 ]]; then
 		on_host=(unshare --net "${environment[@]}" "HOLDFAST_LAB_LOGS=$out/logs" "${command[@]}" -test.skip="$with_ipvs")
-		command+=(-test.skip=^TestVRRP)
+		command+=(-test.skip='^Test(VRRP|Nftables)')
 	fi
 	# The guest mostly waits, and leaves time for these.
 	{

@@ -1,4 +1,4 @@
-// Command holdfast-agent serves VIPs on a bare-metal node, with keepalived and IPVS.
+// Command holdfast-agent serves VIPs on a bare-metal node, with keepalived and nftables or IPVS.
 package main
 
 import (
@@ -36,7 +36,7 @@ func newCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "holdfast-agent",
 		Short: "Serve the VIPs of Services and of the control plane on this node",
-		Long: "holdfast-agent steers a keepalived that runs on its own, and the kernel's IPVS.\n" +
+		Long: "holdfast-agent steers a keepalived that runs on its own, and the kernel's nftables or IPVS.\n" +
 			"Both go on serving when the agent stops. It reads its file again when that changes.",
 		Args: cobra.NoArgs, Version: buildinfo.Version(), SilenceUsage: true, SilenceErrors: true,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -68,6 +68,11 @@ func newCommand() *cobra.Command {
 			"Empty turns that off.")
 	flags.StringVar(&opts.DaemonSet, "daemon-set", "", "The NAMESPACE/NAME of the agent's DaemonSet. "+
 		"When that is deleted, or leaves this node, the agent runs cleanup as it stops.")
+	flags.StringVar(&opts.ReplicationDir, "replication-credentials", "/etc/holdfast-replication",
+		"The folder with tls.crt, tls.key and optionally ca.crt, by which directors on the data plane nftables "+
+			"know each other.")
+	flags.Uint16Var(&opts.ReplicationPort, "replication-port", 10272,
+		"The TCP port on which other directors copy this one's connections, with the data plane nftables.")
 	logFlags := flag.NewFlagSet("log", flag.ContinueOnError)
 	klog.InitFlags(logFlags)
 	flags.AddGoFlag(logFlags.Lookup("v"))

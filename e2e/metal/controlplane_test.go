@@ -36,12 +36,14 @@ type plane struct {
 
 // TestControlPlane follows a cluster from before its first API server. Each
 // stage builds on the one before.
-func TestControlPlane(t *testing.T) {
+func TestControlPlane(t *testing.T) { followControlPlane(t, metal.IPVS) }
+
+func TestNftablesControlPlane(t *testing.T) { followControlPlane(t, metal.Nftables) }
+
+func followControlPlane(t *testing.T, dataPlane metal.Plane) {
 	p := &plane{Lab: newLab(t)}
-	for _, stage := range []struct {
-		name string
-		run  func(*testing.T)
-	}{
+	p.Plane = dataPlane
+	for _, stage := range []scenario{
 		{"VIPBeforeAnythingElse", p.vipFirst},
 		{"CertificateWithoutVIP", p.certificateWithoutVIP},
 		{"BackendsFollowEndpointSlice", p.backendsFollow},
@@ -82,7 +84,7 @@ func (p *plane) awaitBackends(t *testing.T, machines ...*netlab.Machine) {
 	t.Helper()
 	eventually(t, func() error {
 		return p.OnEach(func(d *metal.Director) error {
-			all, err := d.Destinations(netlab.TCP, metal.ControlPlaneAddress())
+			all, err := d.Destinations(bounded(t), netlab.TCP, metal.ControlPlaneAddress())
 			matches := 0
 			for _, m := range machines {
 				if all[metal.APIAddress(m)].Weight > 0 {
@@ -113,7 +115,7 @@ func (p *plane) vipFirst(t *testing.T) {
 	p.config.ControlPlane.VRRPInstances[0].AdvertInterval = advertInterval.String()
 	must(t, p.Configure(p.config))
 
-	run(t, first.Host, "ipvsadm --list --numeric") // This loads IPVS.
+	must(t, first.LoadModules(bounded(t)))
 	// Even with nothing that it waits for, the agent can be stopped.
 	must(t, first.StartAgent(t.Context()))
 	awaitProblem(t, first, "keepalived is not running")
@@ -323,7 +325,7 @@ func (p *plane) everyServerDown(t *testing.T) {
 
 	for _, d := range p.Directors {
 		d.Agent.Kill()
-		run(t, d.Host, "ipvsadm --clear")
+		run(t, d.Host, map[metal.Plane]string{metal.IPVS: "ipvsadm --clear", metal.Nftables: "nft flush ruleset"}[p.Plane])
 		must(t, d.StartAgent(t.Context()))
 	}
 	p.startServer(t, 1)

@@ -35,7 +35,7 @@ func (c *cluster) draining(t *testing.T) {
 	must(t, download.Send(traffic.Download))
 	must(t, download.CloseWrite())
 	eventually(t, func() error {
-		all, err := master[0].Destinations(netlab.TCP, service.Address())
+		all, err := master[0].Destinations(bounded(t), netlab.TCP, service.Address())
 		got := all[downloading.Address()]
 		if err == nil && (got.Active != 0 || got.Inactive != 1 || slow.Waiting() != 1) {
 			return fmt.Errorf("the download counts as %+v, and %d requests wait", got, slow.Waiting())
@@ -54,7 +54,7 @@ func (c *cluster) draining(t *testing.T) {
 	master[0].Agent.Kill()
 	must(t, master[0].StartAgent(t.Context()))
 	awaitReady(t, master...)
-	throughout(t, silence, hasDestinations(master, netlab.TCP, service.Address(), draining))
+	throughout(t, silence, hasDestinations(t, master, netlab.TCP, service.Address(), draining))
 
 	for pod, conn := range map[*metal.Pod]*traffic.Conn{slow: request, downloading: download} {
 		pod.Release()
@@ -149,7 +149,12 @@ func (c *cluster) deletedDestination(t *testing.T) {
 
 	must(t, master.Agent.Signal(syscall.SIGSTOP))
 	defer func() { must(t, master.Agent.Signal(syscall.SIGCONT)) }()
-	run(t, master.Host, fmt.Sprintf("ipvsadm -d -t %s -r %s", service.Address(), c.first.Address()))
+	if c.Plane == metal.IPVS {
+		run(t, master.Host, fmt.Sprintf("ipvsadm -d -t %s -r %s", service.Address(), c.first.Address()))
+	} else {
+		run(t, master.Host, "nft flush chain ip "+metal.Table+" "+netlab.Chain(netlab.TCP, service.Address()))
+		run(t, master.Host, "conntrack --delete --orig-dst "+service.VIP().String())
+	}
 	if lost := connGroup.Lost(); len(lost) != size {
 		t.Errorf("the connection group reports %d connections lost, want all %d", len(lost), size)
 	}

@@ -57,14 +57,20 @@ func (c *cluster) handover(t *testing.T) {
 }
 
 // awaitSync waits until directors have heard of a connection.
-func awaitSync(t *testing.T, conn net.Conn, directors ...*metal.Director) {
+func (c *cluster) awaitSync(t *testing.T, conn net.Conn, directors ...*metal.Director) {
 	t.Helper()
+	client, server := conn.LocalAddr().String(), netip.MustParseAddrPort(conn.RemoteAddr().String())
 	for _, d := range directors {
 		eventually(t, func() error {
-			if !strings.Contains(run(t, d.Host, "ipvsadm --list --connection --numeric"), conn.LocalAddr().String()) {
-				return fmt.Errorf("%s has not heard of the connection from %s", d, conn.LocalAddr())
+			var known string
+			if c.Plane == metal.IPVS {
+				known = run(t, d.Host, "ipvsadm --list --connection --numeric")
+			} else {
+				entries, err := d.Tracked(bounded(t), netlab.Protocol(conn.LocalAddr().Network()), server)
+				must(t, err)
+				known = fmt.Sprint(entries)
 			}
-			return nil
+			return errorIf(!strings.Contains(known, client), "%s has not heard of the connection from %s", d, client)
 		})
 	}
 }
@@ -82,7 +88,7 @@ func (c *cluster) waitingClients(t *testing.T) {
 		must(t, err)
 		defer conn.Close()
 		must(t, conn.Send(traffic.Slow))
-		awaitSync(t, conn, c.Others(old)...)
+		c.awaitSync(t, conn, c.Others(old)...)
 		waiting = append(waiting, conn)
 	}
 	must(t, old.Handover(bounded(t)))

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -18,22 +19,35 @@ import (
 	"github.com/holdfast-lb/holdfast/e2e/internal/traffic"
 )
 
+// listRules lists nftables objects, with the chains and sets in an order that does not depend on their history.
+func listRules(t *testing.T, d *metal.Director, what string) string {
+	var objects []string
+	for object := range strings.SplitSeq(run(t, d.Host, "nft list "+what), "\n\t}\n") {
+		_, object, _ = strings.Cut(object, "\t")
+		objects = append(objects, object)
+	}
+	slices.Sort(objects)
+	return strings.Join(objects, "\n")
+}
+
 func (c *cluster) damagedFilter(t *testing.T) {
 	service := c.serve(t, func(spec *v1.ServiceSpec) {
 		spec.LoadBalancerSourceRanges = []string{c.Client.IPv4.String() + "/32"}
 	}, c.first)
 	master := c.master(t)
-	const table = "inet holdfast-run"
-	whole := run(t, master.Host, "nft list table "+table)
+	table, closedSet := "inet "+metal.Table, "closed-ip"
+	if c.Plane == metal.Nftables {
+		table, closedSet = "ip "+metal.Table, "closed-vips"
+	}
+	whole := listRules(t, master, "table "+table)
 	for _, damage := range []string{
 		"flush chain " + table + " guard",
-		"flush set " + table + " closed-ip",
+		"flush set " + table + " " + closedSet,
 		"insert rule " + table + " guard accept",
 	} {
 		run(t, master.Host, "nft "+damage)
 		eventually(t, func() error {
-			return errorIf(run(t, master.Host, "nft list table "+table) != whole, "the table is not repaired after %s",
-				damage)
+			return errorIf(listRules(t, master, "table "+table) != whole, "the table is not repaired after %s", damage)
 		})
 	}
 	must(t, closed(t, c.Control, service.Address()))

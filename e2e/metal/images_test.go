@@ -53,6 +53,7 @@ func (c *cluster) chartContainers(t *testing.T) {
 	text, err := os.ReadFile(c.ConfigFile())
 	must(t, err)
 	must(t, node.Write(filepath.Join(image.ConfigMapDir("holdfast-config"), "holdfast.yaml"), text))
+	must(t, c.Authority.WriteReplicationCredentials(node.Path(image.SecretDir("holdfast-replication"))))
 	var programs []*metal.Program
 	for _, name := range []string{manifest.Keepalived, manifest.Agent, manifest.Controller} {
 		workload, err := objects.Workload(name)
@@ -83,6 +84,21 @@ func (c *cluster) chartContainers(t *testing.T) {
 		must(t, closed(t, c.Control, service.Address()))
 		eventually(t, func() error { return service.Serving(bounded(t), "Serving", "") })
 	}
+	if c.Plane == metal.Nftables {
+		c.chartPinsIPv6(t, d)
+	}
+}
+
+// chartPinsIPv6 needs the image's nft, because Debian 12's cannot write the rules for IPv6 pins.
+func (c *cluster) chartPinsIPv6(t *testing.T, d *metal.Director) {
+	awaitKubeProxies(t, []*metal.Program{c.startKubeProxy(t, c.Worker, "nftables")})
+	service := c.create(t, localDualStack, c.first)
+	to := netip.AddrPortFrom(service.VIPs[1], 80)
+	c.answer(t, c.Client, netlab.TCP, to)
+	group := c.dialGroup(t, to, 20, c.Client)
+	c.setEndpoints(t, service, c.first, c.pods[0])
+	awaitNodes(t, []*metal.Director{d}, to, c.Worker, d.Machine)
+	requireAll(t, group)
 }
 
 // TestControlPlaneInstalls runs the static pods and the systemd units as they ship.

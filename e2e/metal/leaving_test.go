@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -75,9 +76,26 @@ func (c *cluster) withdrawal(t *testing.T) {
 // leaving takes the label off the master, which then sees what the kubelet would do.
 func (c *cluster) leaving(t *testing.T) {
 	d := c.master(t)
+	ipvsadm := func(args string) string {
+		if c.Plane != metal.IPVS {
+			return ""
+		}
+		return run(t, d.Host, "ipvsadm "+args)
+	}
 	snapshot := func() string {
-		return run(t, d.Host, "nft list tables") + run(t, d.Host, "ipvsadm --save --numeric") + run(t, d.Host,
-			"ipvsadm --list --daemon") + fmt.Sprint(filesOf(d))
+		state := run(t, d.Host, "nft list tables") + ipvsadm("--save --numeric") + ipvsadm("--list --daemon")
+		if c.Plane == metal.Nftables {
+			entries, err := d.Tracked(bounded(t), netlab.TCP, c.web.Address())
+			must(t, err)
+			// The node's own clients leave entries in the default zone, which expire by themselves.
+			if slices.ContainsFunc(entries, func(e netlab.Tracked) bool {
+				return e.Client.Addr() == c.Client.IPv4 &&
+					e.Backend != c.web.Address()
+			}) {
+				state += "connections to " + c.web.Address().String()
+			}
+		}
+		return state + fmt.Sprint(filesOf(d))
 	}
 	stopBoth := func() {
 		must(t, errors.Join(d.Agent.Signal(syscall.SIGTERM), d.Keepalived.Signal(syscall.SIGTERM)))
@@ -95,18 +113,22 @@ func (c *cluster) leaving(t *testing.T) {
 	stopBoth()
 	c.successor(t, d)
 	left := snapshot()
-	if !strings.Contains(left, "inet holdfast") || !strings.Contains(left, c.web.Address().String()) {
+	if !strings.Contains(left, metal.Table) || !strings.Contains(left, c.web.Address().String()) {
 		t.Errorf("a restart has left only:\n%s", left)
 	}
 	must(t, d.Start(t.Context()))
 	awaitReady(t, d)
 
 	foreign := netip.MustParseAddrPort("192.0.2.199:80")
-	run(t, d.Host, fmt.Sprintf("ipvsadm -A -t %s -s rr", foreign))
+	ipvsadm(fmt.Sprintf("-A -t %s -s rr", foreign))
+	want := "table inet other\n[]"
+	if c.Plane == metal.IPVS {
+		want = fmt.Sprintf("table inet other\n-A -t %s -s rr\n[]", foreign)
+	}
 	run(t, d.Host, "nft add table inet other")
 	label("null")
 	stopBoth()
-	if got, want := snapshot(), fmt.Sprintf("table inet other\n-A -t %s -s rr\n[]", foreign); got != want {
+	if got := snapshot(); got != want {
 		t.Errorf("the node has:\n%s\nwant:\n%s", got, want)
 	}
 	leases, err := c.API.CoordinationV1().Leases("").
@@ -118,7 +140,7 @@ func (c *cluster) leaving(t *testing.T) {
 	// Its own clients now reach the VIP's holder.
 	c.answer(t, d, netlab.TCP, c.web.Address())
 
-	run(t, d.Host, "ipvsadm --clear")
+	ipvsadm("--clear")
 	run(t, d.Host, "nft delete table inet other")
 	label(`"true"`)
 	must(t, d.Start(t.Context()))

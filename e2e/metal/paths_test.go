@@ -65,17 +65,20 @@ func (c *cluster) reachesAll(t *testing.T, from traffic.Dialer, protocol netlab.
 // narrowPath has a client behind a link that the pod's full packets do not fit.
 // Only the router's ICMP error, which goes to the VIP, can tell the pod so.
 func (c *cluster) narrowPath(t *testing.T) {
+	c.narrowPathTo(t, func(spec *v1.ServiceSpec) { spec.IPFamilyPolicy = new(v1.IPFamilyPolicyRequireDualStack) })
+}
+
+func (c *cluster) narrowPathTo(t *testing.T, edit func(*v1.ServiceSpec)) {
 	far, err := c.Client.AddPod()
 	must(t, err)
 	must(t, errors.Join(c.Client.Sysctl("ipv4/ip_forward", "1"), c.Client.Sysctl("ipv6/conf/all/forwarding", "1")))
 	run(t, c.Client.Host, "ip link set pod1 mtu 1280")
-	must(t, c.OnEach(func(d *metal.Director) error {
-		return errors.Join(d.Route(netip.PrefixFrom(far.IPv4, 32), c.Client.IPv4),
-			d.Route(netip.PrefixFrom(far.IPv6, 128), c.Client.IPv6))
-	}))
-	service := c.serve(t, func(spec *v1.ServiceSpec) {
-		spec.IPFamilyPolicy = new(v1.IPFamilyPolicyRequireDualStack)
-	}, c.first)
+	route := func(m *netlab.Machine) error {
+		return errors.Join(m.Route(netip.PrefixFrom(far.IPv4, 32), c.Client.IPv4),
+			m.Route(netip.PrefixFrom(far.IPv6, 128), c.Client.IPv6))
+	}
+	must(t, errors.Join(route(c.Worker), c.OnEach(func(d *metal.Director) error { return route(d.Machine) })))
+	service := c.create(t, edit, c.first)
 	for _, vip := range service.VIPs {
 		to := netip.AddrPortFrom(vip, 80)
 		c.answer(t, far, netlab.TCP, to)
@@ -121,7 +124,7 @@ func (c *cluster) affinity(t *testing.T) {
 	}
 	c.setEndpoints(t, service, other)
 	eventually(t, func() error {
-		all, err := c.master(t).Destinations(netlab.TCP, service.Address())
+		all, err := c.master(t).Destinations(bounded(t), netlab.TCP, service.Address())
 		if err == nil && all[gone.Address()].Weight > 0 {
 			return fmt.Errorf("%s still has its weight", gone.Name)
 		}

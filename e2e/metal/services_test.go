@@ -38,11 +38,38 @@ type cluster struct {
 // TestServices shares one cluster, which is slow to start. Each scenario can be
 // run alone, and none may cost the connection group a connection unless it disperses it first.
 func TestServices(t *testing.T) {
-	c := startCluster(t)
-	for _, scenario := range []struct {
-		name string
-		run  func(*testing.T)
-	}{
+	c := startCluster(t, metal.IPVS)
+	c.play(t, slices.Concat(c.steadyScenarios(), c.movingScenarios(), []scenario{
+		{"LocalRollingUpdate", c.localRollingUpdate},
+		{"LocalHairpin", c.localHairpin},
+		{"SwitchOfPlanes", c.switchOfPlanes},
+	}, c.lastScenarios()))
+}
+
+// TestNftables runs the same scenarios on the other data plane, and those of what only it can do.
+// It needs no guest, and so has the time for a cluster for each group.
+func TestNftables(t *testing.T) {
+	for name, scenarios := range map[string]func(*cluster) []scenario{
+		"Steady":      (*cluster).steadyScenarios,
+		"Moving":      func(c *cluster) []scenario { return append(c.movingScenarios(), c.lastScenarios()...) },
+		"Replication": (*cluster).replicationScenarios,
+		"Local":       (*cluster).forwardingScenarios,
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := startCluster(t, metal.Nftables)
+			c.play(t, scenarios(c))
+		})
+	}
+}
+
+type scenario struct {
+	name string
+	run  func(*testing.T)
+}
+
+// steadyScenarios leave the VIPs where they are.
+func (c *cluster) steadyScenarios() []scenario {
+	return []scenario{
 		{"UnrelatedEdits", c.unrelatedEdits},
 		{"EndpointChange", c.endpointChange},
 		{"PortRename", c.portRename},
@@ -66,6 +93,11 @@ func TestServices(t *testing.T) {
 		{"SourceRanges", c.sourceRanges},
 		{"OtherPorts", c.otherPorts},
 		{"HostPort", c.hostPort},
+	}
+}
+
+func (c *cluster) movingScenarios() []scenario {
+	return []scenario{
 		{"Handover", c.handover},
 		{"Withdrawal", c.withdrawal},
 		{"WaitingClients", c.waitingClients},
@@ -73,14 +105,22 @@ func TestServices(t *testing.T) {
 		{"LinkDown", c.linkDown},
 		{"KeepalivedKilled", c.keepalivedKilled},
 		{"CannotServe", c.cannotServe},
-		{"LocalRollingUpdate", c.localRollingUpdate},
-		{"LocalHairpin", c.localHairpin},
+	}
+}
+
+// lastScenarios leave the cluster changed.
+func (c *cluster) lastScenarios() []scenario {
+	return []scenario{
 		{"Leaving", c.leaving},
 		{"KubeProxy", c.kubeProxy},
 		{"Unicast", c.unicast},
 		{"IPv6AndBothRoles", c.ipv6AndBothRoles},
 		{"TheChartsContainers", c.chartContainers},
-	} {
+	}
+}
+
+func (c *cluster) play(t *testing.T, scenarios []scenario) {
+	for _, scenario := range scenarios {
 		t.Run(scenario.name, func(t *testing.T) {
 			t.Cleanup(func() {
 				if t.Failed() {
@@ -96,8 +136,9 @@ func TestServices(t *testing.T) {
 	}
 }
 
-func startCluster(t *testing.T) *cluster {
+func startCluster(t *testing.T, plane metal.Plane) *cluster {
 	c := &cluster{Lab: newLab(t), config: metal.ServicesConfig()}
+	c.Plane = plane
 	c.config.VRRP.AdvertInterval, c.config.Traffic.UDPDrainTimeout = advertInterval.String(), "2s"
 	must(t, c.Configure(c.config))
 	must(t, c.StartCluster(t.Context()))

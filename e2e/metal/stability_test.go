@@ -18,10 +18,20 @@ import (
 
 // tap returns a function that reports each director's writes since the last call.
 func (c *cluster) tap(t *testing.T) func() map[string]netlab.Writes {
-	taps := map[string]*netlab.Tap{}
+	type recorder interface {
+		Writes() (netlab.Writes, error)
+		Close() error
+	}
+	taps := map[string]recorder{}
 	for _, d := range c.Directors {
 		awaitQuiet(t, d)
-		tap, err := d.Tap()
+		var tap recorder
+		var err error
+		if c.Plane == metal.IPVS {
+			tap, err = d.Tap()
+		} else {
+			tap, err = d.Monitor()
+		}
 		must(t, err)
 		t.Cleanup(func() { must(t, tap.Close()) })
 		taps[d.Name] = tap
@@ -78,7 +88,7 @@ func (c *cluster) portRename(t *testing.T) {
 		service.Patch(bounded(t),
 			`{"spec": {"ports": [{"name": "renamed", "port": 80}, {"name": "added", "port": 81}]}}`))
 	awaitDestinations(t, c.Directors, netlab.TCP, netip.AddrPortFrom(service.VIP(), 81), weights{})
-	throughout(t, silence, hasDestinations(c.Directors, netlab.TCP, service.Address(), serving(c.first)))
+	throughout(t, silence, hasDestinations(t, c.Directors, netlab.TCP, service.Address(), serving(c.first)))
 	c.setEndpoints(t, service, c.second)
 	awaitDestinations(t, c.Directors, netlab.TCP, service.Address(), serving(c.second))
 }
@@ -105,6 +115,10 @@ func (c *cluster) staggeredReloads(t *testing.T) {
 
 func (c *cluster) restarts(t *testing.T) {
 	defer noTransitions(t, c.Directors...)()
+	if c.Plane == metal.Nftables {
+		// Once this one is copied, so are all that were opened before it.
+		c.awaitSync(t, c.connect(t, netlab.TCP, c.web), c.Directors...)
+	}
 	master, writes, checkReloads := c.master(t), c.tap(t), noReloads(t, c.Directors...)
 
 	c.controller.Kill()
@@ -125,9 +139,16 @@ func (c *cluster) restarts(t *testing.T) {
 		}
 	}
 	// The same taps do see a real change.
-	c.serve(t, nil, c.first)
-	if got := writes()[master.Name]; got.IPVS == 0 || got.Nftables == 0 || got.Addresses == 0 {
+	service := c.serve(t, nil, c.first)
+	got := writes()[master.Name]
+	if got.IPVS == 0 && c.Plane == metal.IPVS || got.Nftables == 0 || got.Addresses == 0 {
 		t.Errorf("the tap missed the writes for a new Service: %+v", got)
+	}
+	if backup := c.Others(master)[0]; c.Plane == metal.Nftables {
+		c.awaitSync(t, c.connect(t, netlab.TCP, service), backup)
+		if writes()[backup.Name].Conntrack == 0 {
+			t.Error("the tap missed the copy of a new connection")
+		}
 	}
 }
 
@@ -140,7 +161,8 @@ func (c *cluster) apiServerAway(t *testing.T) {
 		awaitReady(t, c.Directors...)
 	}()
 	// An agent that starts now knows of no Service, and must not take that for none.
-	for _, corrupt := range [][]string{nil, {"services.json", "ipvs.json"}} {
+	planeFile := map[metal.Plane]string{metal.IPVS: "ipvs.json", metal.Nftables: "neighbours.json"}[c.Plane]
+	for _, corrupt := range [][]string{nil, {"services.json", planeFile}} {
 		master.Agent.Kill()
 		for _, file := range corrupt {
 			must(t, metal.WriteFile(filepath.Join(master.RunDir(), file), []byte(`{"version": 1, "sta`)))
@@ -149,7 +171,7 @@ func (c *cluster) apiServerAway(t *testing.T) {
 		awaitProblem(t, master, "has not listed")
 		throughout(t, election, func() error {
 			return errors.Join(heldBy(c.Lab, c.web.VIP(), master)(),
-				hasDestinations(c.Directors, netlab.TCP, c.web.Address(), serving(c.pods...))())
+				hasDestinations(t, c.Directors, netlab.TCP, c.web.Address(), serving(c.pods...))())
 		})
 	}
 	awaitNote(t, master, "services.json")
@@ -183,7 +205,11 @@ func (c *cluster) badFile(t *testing.T) {
 func (c *cluster) flush(t *testing.T) {
 	defer noTransitions(t, c.Directors...)()
 	master := c.master(t)
-	restored := hasDestinations(c.Directors, netlab.TCP, c.web.Address(), serving(c.pods...))
+	if c.Plane == metal.Nftables {
+		c.flushRuleset(t, master)
+		return
+	}
+	restored := hasDestinations(t, c.Directors, netlab.TCP, c.web.Address(), serving(c.pods...))
 
 	run(t, master.Host, "ipvsadm --clear")
 	eventually(t, restored)
@@ -195,8 +221,14 @@ func (c *cluster) flush(t *testing.T) {
 	defer run(t, master.Host, fmt.Sprintf("ipvsadm -D -t %s", foreign))
 	run(t, master.Host, fmt.Sprintf("ipvsadm -a -t %s -r %s -m -w 0", foreign, c.first.Address()))
 
+	c.flushRuleset(t, master)
+	throughout(t, time.Second,
+		hasDestinations(t, []*metal.Director{master}, netlab.TCP, foreign, weights{c.first.Address(): false}))
+}
+
+func (c *cluster) flushRuleset(t *testing.T, master *metal.Director) {
 	awaitQuiet(t, master)
-	rules := run(t, master.Host, "nft list ruleset")
+	rules := listRules(t, master, "ruleset")
 	if !strings.Contains(rules, c.web.VIP().String()) {
 		t.Fatalf("the ruleset lacks the VIP:\n%s", rules)
 	}
@@ -204,12 +236,10 @@ func (c *cluster) flush(t *testing.T) {
 	c.disperse()
 	run(t, master.Host, "nft flush ruleset")
 	eventually(t, func() error {
-		if now := run(t, master.Host, "nft list ruleset"); now != rules {
+		if now := listRules(t, master, "ruleset"); now != rules {
 			return fmt.Errorf("the ruleset is not back:\n%s", now)
 		}
 		return nil
 	})
 	c.servers(t, c.Client, c.web.Address(), 10)
-	throughout(t, time.Second,
-		hasDestinations([]*metal.Director{master}, netlab.TCP, foreign, weights{c.first.Address(): false}))
 }

@@ -207,15 +207,15 @@ func awaitDestinations(
 	t *testing.T, directors []*metal.Director, protocol netlab.Protocol, server netip.AddrPort, want weights,
 ) {
 	t.Helper()
-	eventually(t, hasDestinations(directors, protocol, server, want))
+	eventually(t, hasDestinations(t, directors, protocol, server, want))
 }
 
 func hasDestinations(
-	directors []*metal.Director, protocol netlab.Protocol, server netip.AddrPort, want weights,
+	t *testing.T, directors []*metal.Director, protocol netlab.Protocol, server netip.AddrPort, want weights,
 ) func() error {
 	return func() error {
 		for _, d := range directors {
-			got, err := d.Destinations(protocol, server)
+			got, err := d.Destinations(bounded(t), protocol, server)
 			if err != nil {
 				return err
 			}

@@ -92,7 +92,7 @@ func (c *cluster) ipv6AndBothRoles(t *testing.T) {
 	c.config.ControlPlane, c.config.VRRP.IPFamily, c.config.VRRP.UnicastPeers = plane, "IPv6", nil
 	old := c.changeTransport(t, "ip daddr 224.0.0.0/24")
 
-	awaitSync(t, c.connect(t, netlab.TCP, c.web), c.Others(old)...)
+	c.awaitSync(t, c.connect(t, netlab.TCP, c.web), c.Others(old)...)
 
 	reachesAPI := func() error {
 		config, err := c.AdminConfig(c.Client.Host, api)

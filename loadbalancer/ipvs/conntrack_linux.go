@@ -1,6 +1,7 @@
 package ipvs
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -9,6 +10,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"go4.org/netipx"
 	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-lb/holdfast/internal/metal/conntrack"
 )
 
 func (*linuxKernel) forgetFlows(key destinationKey) error {
@@ -36,26 +39,20 @@ func (f flowsOf) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
 		is(f.address, flow.Reverse.SrcIP, flow.Reverse.SrcPort)
 }
 
+// forgetVIPs spares the entries with DNAT, which are those of the nftables plane.
 func (*linuxKernel) forgetVIPs(vips []netip.Addr) error {
-	for family, has := range map[netlink.InetFamily]func(netip.Addr) bool{
-		unix.AF_INET: netip.Addr.Is4, unix.AF_INET6: netip.Addr.Is6,
-	} {
-		if !slices.ContainsFunc(vips, has) {
-			continue
-		}
-		if _, err := netlink.ConntrackDeleteFilters(netlink.ConntrackTable, family, heldFlows(vips)); err != nil {
-			return err
-		}
+	table, err := conntrack.Open()
+	if err != nil {
+		return err
 	}
-	return nil
-}
-
-// heldFlows selects what was sent to these VIPs while this host held them.
-type heldFlows []netip.Addr
-
-func (f heldFlows) MatchConntrackFlow(flow *netlink.ConntrackFlow) bool {
-	addr, _ := netipx.FromStdIP(flow.Forward.DstIP)
-	return flow.Zone == holderZone && slices.Contains(f, addr)
+	defer table.Close()
+	var held []conntrack.Entry
+	err = table.List(false, func(entry conntrack.Entry) {
+		if entry.Zone == holderZone && slices.Contains(vips, entry.Server.Addr()) {
+			held = append(held, entry)
+		}
+	})
+	return errors.Join(err, table.Delete(held))
 }
 
 func (*linuxKernel) localAddresses() (map[netip.Addr]bool, error) {

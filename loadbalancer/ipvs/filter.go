@@ -8,15 +8,13 @@ import (
 	"strings"
 
 	"go4.org/netipx"
+
+	"github.com/holdfast-lb/holdfast/internal/metal/conntrack"
 )
 
 // holderZone is the conntrack zone of the TCP traffic that a VIP's holder SNATs.
-//
-// A director that runs a pod sees a connection twice in its life: as the holder
-// that translates it, and as the node that it is sent to. In one zone the two
-// entries would clash after a failover, and conntrack would change the port.
-// UDP can bear that, but not an entry that IPVS, which knows no zones, leaves stale.
-const holderZone = 18502
+// UDP stays in the default zone, because IPVS, which knows no zones, would leave its entries stale.
+const holderZone = conntrack.HolderZone
 
 // portKey is the key of the set of open ports. In a rule, IP stands for a family's header.
 const portKey = "IP daddr . meta l4proto . th dport"

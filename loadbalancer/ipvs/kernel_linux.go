@@ -17,7 +17,7 @@ import (
 	"github.com/mdlayher/genetlink"
 	"golang.org/x/sys/unix"
 
-	"github.com/holdfast-lb/holdfast/loadbalancer/internal/nft"
+	"github.com/holdfast-lb/holdfast/internal/nft"
 )
 
 type linuxKernel struct {

@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 	"sigs.k8s.io/knftables"
 
-	"github.com/holdfast-lb/holdfast/loadbalancer/internal/nft"
+	"github.com/holdfast-lb/holdfast/internal/nft"
 )
 
 // revisionChain is never jumped to. The comment of its one rule holds the

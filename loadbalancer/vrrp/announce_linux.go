@@ -7,7 +7,7 @@ import (
 	"github.com/google/nftables"
 	"sigs.k8s.io/knftables"
 
-	"github.com/holdfast-lb/holdfast/loadbalancer/internal/nft"
+	"github.com/holdfast-lb/holdfast/internal/nft"
 )
 
 // muteAnnouncements needs nft, and Linux 5.16 or later. Answers to neighbours' questions still pass.

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/holdfast-lb/holdfast/loadbalancer/internal/nft"
+	"github.com/holdfast-lb/holdfast/internal/nft"
 )
 
 // Cleanup removes the addresses that the folder's keepalived has left, and its

@@ -18,7 +18,7 @@ import (
 	"github.com/google/renameio/v2/maybe"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/holdfast-lb/holdfast/loadbalancer/internal/nft"
+	"github.com/holdfast-lb/holdfast/internal/nft"
 )
 
 const (

@@ -27,6 +27,9 @@ import (
 // ConfigMapDir is where a Node has the files of a ConfigMap.
 func ConfigMapDir(name string) string { return filepath.Join("/configmaps", name) }
 
+// SecretDir is where a Node has the files of a Secret.
+func SecretDir(name string) string { return filepath.Join("/secrets", name) }
+
 // Pod returns the pod's first container, as a kubelet would start it.
 func (n Node) Pod(pod v1.PodSpec) (confine.Spec, error) {
 	container := pod.Containers[0]
@@ -69,6 +72,10 @@ func (n Node) Pod(pod v1.PodSpec) (confine.Spec, error) {
 }
 
 func (n Node) source(volume v1.Volume) (string, error) {
+	if volume.Secret != nil {
+		path := n.Path(SecretDir(volume.Secret.SecretName))
+		return path, os.MkdirAll(path, 0o755)
+	}
 	if volume.ConfigMap != nil {
 		return n.Path(ConfigMapDir(volume.ConfigMap.Name)), nil
 	}

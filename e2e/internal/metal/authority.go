@@ -9,8 +9,10 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"net/netip"
+	"path/filepath"
 	"time"
 
 	"k8s.io/client-go/tools/clientcmd"
@@ -54,14 +56,7 @@ func encodeCertificate(der []byte) []byte {
 
 // Issue returns credentials for a user, or with addresses for an API server.
 func (a *Authority) Issue(subject pkix.Name, addresses ...netip.Addr) (Credentials, error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return Credentials{}, fmt.Errorf("make the key of %s: %w", subject, err)
-	}
-	template := &x509.Certificate{
-		Subject: subject, NotBefore: a.certificate.NotBefore, NotAfter: a.certificate.NotAfter,
-		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
-	}
+	template := &x509.Certificate{Subject: subject, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}
 	if len(addresses) > 0 {
 		template.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
 		template.DNSNames = []string{"kubernetes", "kubernetes.default", "kubernetes.default.svc"}
@@ -69,6 +64,28 @@ func (a *Authority) Issue(subject pkix.Name, addresses ...netip.Addr) (Credentia
 	for _, address := range addresses {
 		template.IPAddresses = append(template.IPAddresses, address.AsSlice())
 	}
+	return a.sign(template)
+}
+
+// WriteReplicationCredentials fills a folder with the files by which directors know each other.
+func (a *Authority) WriteReplicationCredentials(dir string) error {
+	credentials, err := a.sign(&x509.Certificate{
+		DNSNames:    []string{"holdfast-replication"},
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
+	})
+	return errors.Join(err, WriteFile(filepath.Join(dir, "ca.crt"), a.PEM),
+		WriteFile(filepath.Join(dir, "tls.crt"), credentials.Certificate),
+		WriteFile(filepath.Join(dir, "tls.key"), credentials.Key))
+}
+
+func (a *Authority) sign(template *x509.Certificate) (Credentials, error) {
+	subject := template.Subject
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return Credentials{}, fmt.Errorf("make the key of %s: %w", subject, err)
+	}
+	template.NotBefore, template.NotAfter = a.certificate.NotBefore, a.certificate.NotAfter
+	template.KeyUsage = x509.KeyUsageDigitalSignature
 	der, err := x509.CreateCertificate(rand.Reader, template, a.certificate, key.Public(), a.key)
 	if err != nil {
 		return Credentials{}, fmt.Errorf("sign the certificate of %s: %w", subject, err)

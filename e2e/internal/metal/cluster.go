@@ -47,7 +47,9 @@ func (l *Lab) StartCluster(ctx context.Context) (err error) {
 				Name:   m.Name,
 				Labels: map[string]string{DirectorLabel: strconv.FormatBool(m != l.Worker && m != l.Overlaid)},
 			},
-			Status: v1.NodeStatus{Addresses: []v1.NodeAddress{{Type: v1.NodeInternalIP, Address: m.IPv4.String()}}},
+			Status: v1.NodeStatus{Addresses: []v1.NodeAddress{
+				{Type: v1.NodeInternalIP, Address: m.IPv4.String()}, {Type: v1.NodeInternalIP, Address: m.IPv6.String()},
+			}},
 		})
 	}
 	in, address := install(), APIAddress(l.Control)
@@ -114,11 +116,11 @@ func (l *Lab) StartController(ctx context.Context) (*Program, error) {
 // KubeProxy returns the path of kube-proxy, which not every control plane comes with.
 func (l *Lab) KubeProxy() string { return filepath.Join(l.env.Assets, "kube-proxy") }
 
-// StartKubeProxy starts kube-proxy on a director.
-func (d *Director) StartKubeProxy(ctx context.Context, mode string, flags ...string) (*Program, error) {
-	return d.lab.Start(ctx, d.Host, d.lab.KubeProxy(), append(flags,
-		"--proxy-mode="+mode, "--kubeconfig="+d.lab.Path("kube-proxy.conf"), "--hostname-override="+d.Name,
-		"--cluster-cidr=10.244.0.0/16",
+// StartKubeProxy starts kube-proxy on a node.
+func (l *Lab) StartKubeProxy(ctx context.Context, m *netlab.Machine, mode string, flags ...string) (*Program, error) {
+	return l.Start(ctx, m.Host, l.KubeProxy(), append(flags,
+		"--proxy-mode="+mode, "--kubeconfig="+l.Path("kube-proxy.conf"), "--hostname-override="+m.Name,
+		"--cluster-cidr=10.244.0.0/16,fd00:244::/32",
 		// The conntrack limits are global, not per network namespace, so kube-proxy must leave them alone.
 		"--conntrack-max-per-core=0", "--oom-score-adj=0", "--v=2", "--vmodule=proxier=4")...)
 }

@@ -34,8 +34,18 @@ type VRRP struct {
 	UnicastPeers   []netip.Addr `json:"unicastPeers,omitempty"`
 }
 
+// Plane is a value of traffic.dataPlane.
+type Plane string
+
+// The data planes. A file without the key gets IPVS.
+const (
+	IPVS     Plane = ""
+	Nftables Plane = "nftables"
+)
+
 // Traffic is the traffic section.
 type Traffic struct {
+	DataPlane       Plane  `json:"dataPlane,omitempty"`
 	SNAT            string `json:"snat,omitempty"`
 	TCPDrainTimeout string `json:"tcpDrainTimeout,omitempty"`
 	UDPDrainTimeout string `json:"udpDrainTimeout,omitempty"`
@@ -81,8 +91,11 @@ func (l *Lab) ControlPlaneConfig(backends ...netip.AddrPort) Config {
 // ConfigFile returns the path of the file that the controller and all agents read.
 func (l *Lab) ConfigFile() string { return l.Path("config", "holdfast.yaml") }
 
-// Configure writes the file.
-func (l *Lab) Configure(config Config) error { return config.Write(l.ConfigFile()) }
+// Configure writes the file, with the lab's data plane.
+func (l *Lab) Configure(config Config) error {
+	config.Traffic.DataPlane = l.Plane
+	return config.Write(l.ConfigFile())
+}
 
 // Write replaces a file.
 func (config Config) Write(path string) error {

@@ -33,6 +33,8 @@ type Director struct {
 	Agent, Keepalived *Program
 	// ConfigFile is the lab's, unless a test gives the director another.
 	ConfigFile string
+	// Credentials is the folder of those for replication.
+	Credentials string
 	// KeepalivedImage runs the chart's container in place of this machine's keepalived.
 	KeepalivedImage bool
 
@@ -44,10 +46,11 @@ type Director struct {
 func newDirector(l *Lab, m *netlab.Machine) *Director {
 	transport := &http.Transport{DialContext: m.DialContext, DisableKeepAlives: true, DisableCompression: true}
 	return &Director{
-		Machine:    m,
-		ConfigFile: l.ConfigFile(),
-		lab:        l,
-		client:     &http.Client{Transport: transport, Timeout: 10 * time.Second},
+		Machine:     m,
+		ConfigFile:  l.ConfigFile(),
+		Credentials: l.Path("replication"),
+		lab:         l,
+		client:      &http.Client{Transport: transport, Timeout: 10 * time.Second},
 	}
 }
 
@@ -64,16 +67,48 @@ func (l *Lab) AgentProgram() string { return filepath.Join(l.env.Programs, "hold
 
 // Start starts keepalived and the agent.
 func (d *Director) Start(ctx context.Context) error {
-	// ipvsadm loads IPVS if need be.
-	_, err := d.Run(ctx, "ipvsadm", "--list", "--numeric")
-	return errors.Join(err, d.StartKeepalived(ctx), d.StartAgent(ctx))
+	return errors.Join(d.LoadModules(ctx), d.StartKeepalived(ctx), d.StartAgent(ctx))
+}
+
+// LoadModules has the kernel load IPVS, if the lab uses that.
+func (d *Director) LoadModules(ctx context.Context) (err error) {
+	if d.lab.Plane == IPVS {
+		_, err = d.Run(ctx, "ipvsadm", "--list", "--numeric")
+	}
+	return err
+}
+
+// PowerOff stops the director as a loss of power would, and wipes what a reboot does not keep.
+func (d *Director) PowerOff(ctx context.Context) error {
+	err := d.Unplug()
+	d.Agent.Kill()
+	d.Keepalived.KillGroup()
+	_, wipeErr := d.Run(ctx, "sh", "-ec", `nft flush ruleset; conntrack --flush
+		ip -oneline address show eth0 | awk '$4 ~ /\/(32|128)$/ { print $4 }' | xargs -rI{} ip address delete {} dev eth0`)
+	return errors.Join(err, wipeErr, os.RemoveAll(d.RunDir()))
+}
+
+// PowerOn follows PowerOff.
+func (d *Director) PowerOn(ctx context.Context) error { return errors.Join(d.Attach(), d.Start(ctx)) }
+
+// Table is the name of the agent's nftables tables.
+const Table = "holdfast-run"
+
+// Destinations returns the back ends of a virtual server on the lab's data plane, or nil if there is no such server.
+func (d *Director) Destinations(
+	ctx context.Context, protocol netlab.Protocol, server netip.AddrPort,
+) (map[netip.AddrPort]netlab.Destination, error) {
+	if d.lab.Plane == Nftables {
+		return d.NATDestinations(ctx, Table, protocol, server)
+	}
+	return d.Host.Destinations(protocol, server)
 }
 
 // StartAgent starts the agent, through a wrapping command if one is given.
 func (d *Director) StartAgent(ctx context.Context, wrapper ...string) (err error) {
 	command := append(append(wrapper, d.lab.AgentProgram()), install().agentFlags...)
 	command = append(command, "--config="+d.ConfigFile, "--node-name="+d.Name, "--listen="+agentAddress,
-		"--run-dir="+d.RunDir(), "--state-dir="+d.StateDir())
+		"--run-dir="+d.RunDir(), "--state-dir="+d.StateDir(), "--replication-credentials="+d.Credentials)
 	if d.lab.server != nil {
 		command = append(command, "--kubeconfig="+d.lab.Path("agent.conf"))
 	}
@@ -146,6 +181,20 @@ func (d *Director) Get(ctx context.Context, path string) (int, string, error) {
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
 	return response.StatusCode, string(body), err
+}
+
+// Metric returns the value of one of the agent's metrics that has no labels.
+func (d *Director) Metric(ctx context.Context, name string) (float64, error) {
+	_, body, err := d.Get(ctx, "/metrics")
+	if err != nil {
+		return 0, err
+	}
+	for line := range strings.Lines(body) {
+		if value, found := strings.CutPrefix(line, name+" "); found {
+			return strconv.ParseFloat(strings.TrimSpace(value), 64)
+		}
+	}
+	return 0, fmt.Errorf("%s has no metric %s", d, name)
 }
 
 // Ready returns an error with the problems that the agent's /readyz lists, or nil.

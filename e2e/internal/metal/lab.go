@@ -56,6 +56,8 @@ type Lab struct {
 	// API has an administrator's rights, and is set by StartCluster.
 	API       kubernetes.Interface
 	Authority *Authority
+	// Plane is what Configure asks for, and where a director's destinations are looked for.
+	Plane Plane
 
 	env       Environment
 	name, dir string
@@ -99,7 +101,8 @@ func (l *Lab) build() (err error) {
 	if err != nil {
 		return err
 	}
-	return netlab.RoutePods(l.Overlaid, machines[:4]...)
+	return errors.Join(l.Authority.WriteReplicationCredentials(l.Path("replication")),
+		netlab.RoutePods(l.Overlaid, machines[:4]...))
 }
 
 // Switch returns the host whose bridge joins the machines.
@@ -140,8 +143,13 @@ type Program struct {
 // Start starts a program on a host. It runs until it is stopped or the lab closes.
 func (l *Lab) Start(ctx context.Context, host *netlab.Host, program string, args ...string) (*Program, error) {
 	cmd := exec.CommandContext(context.WithoutCancel(ctx), program, args...)
-	// Under emulation, processor time is scarcer than memory, and waking a thread is dear.
-	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + l.dir, "GOGC=400", "GOMAXPROCS=1"}
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + l.dir}
+	// hack/lab.sh sets these to spare the processor, and leaves them out where it measures the defaults.
+	for _, name := range []string{"GOGC", "GOMAXPROCS"} {
+		if value := os.Getenv(name); value != "" {
+			cmd.Env = append(cmd.Env, name+"="+value)
+		}
+	}
 	p := &Program{name: host.Name + "-" + filepath.Base(program), cmd: cmd}
 	if err := host.Do(func() (err error) {
 		p.Process, err = process.Start(cmd, l.dir)
@@ -180,6 +188,9 @@ func (p *Program) Ended() error {
 		return nil
 	}
 }
+
+// PID returns the process ID.
+func (p *Program) PID() int { return p.cmd.Process.Pid }
 
 // KillGroup kills the program and its children, and gives none a chance to tidy up.
 func (p *Program) KillGroup() {

@@ -193,10 +193,12 @@ func ipNet(prefix netip.Prefix) *net.IPNet {
 type Alias struct {
 	Host    *Host
 	Address netip.Addr
+	// Port is 0 for one that the kernel chooses.
+	Port uint16
 }
 
 // DialContext connects from the alias to a literal address.
 func (a Alias) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
-	return a.Host.dial(ctx, &net.Dialer{KeepAlive: -1, LocalAddr: &net.TCPAddr{IP: a.Address.AsSlice()}},
-		network, address)
+	from := net.TCPAddrFromAddrPort(netip.AddrPortFrom(a.Address, a.Port))
+	return a.Host.dial(ctx, &net.Dialer{KeepAlive: -1, LocalAddr: from}, network, address)
 }

@@ -15,7 +15,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 
-	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
+	"github.com/holdfast-lb/holdfast/internal/metal/dataplane"
 	"github.com/holdfast-lb/holdfast/loadbalancer/vrrp"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/config"
 )
@@ -37,6 +37,10 @@ type Options struct {
 	Listen string
 	// LeaseNamespace is where the agent publishes its status; if empty, it does not.
 	LeaseNamespace string
+	// ReplicationDir holds tls.crt, tls.key and optionally ca.crt, by which directors know each other.
+	ReplicationDir string
+	// ReplicationPort is where the data plane nftables serves the other directors.
+	ReplicationPort uint16
 	// DaemonSet is the "namespace/name" of the one that runs the agent, if any. When
 	// that takes the agent off the node for good, the agent cleans up as it stops.
 	DaemonSet string
@@ -53,8 +57,8 @@ type agent struct {
 	file       *config.File
 	status     *agentStatus
 	keepalived *vrrp.Keepalived
-	// director is nil while the file asks for VIPs only.
-	director *ipvs.Director
+	planes     *dataplane.Switch
+	replicas   *replicas
 
 	// lastGood is the configuration that was last in force, also before a reboot. It may be nil.
 	lastGood      *config.Config
@@ -66,6 +70,7 @@ type agent struct {
 	cluster      *clusterWatch
 	controlPlane *controlPlaneWatch
 	links        linkCache
+	neighbours   *neighbours
 	// withdrawingSince is zero while the Node gives no cause to withdraw.
 	started, withdrawingSince time.Time
 	// changed wakes the traffic loop. routers passes that loop's results to the VRRP loop.
@@ -81,7 +86,7 @@ func Run(ctx context.Context, opts Options) error {
 	if err != nil {
 		return err
 	}
-	defer a.closeDirector()
+	defer a.closePlanes()
 	if err := a.preflight(); err != nil {
 		return fmt.Errorf("this node cannot be a director: %w", err)
 	}
@@ -96,6 +101,7 @@ func Run(ctx context.Context, opts Options) error {
 	}
 	defer unlock()
 	a.services = newServiceWatch(opts, a.status, a.wake)
+	a.neighbours = newNeighbours(opts, a.status)
 	a.controlPlane = newControlPlaneWatch(opts.StateDir, a.status, a.wake)
 
 	// The watches outlive ctx, because their last events show whether the agent is being removed for good.
@@ -111,6 +117,7 @@ func Run(ctx context.Context, opts Options) error {
 	a.workers.Go(func() { a.runVRRPLoop(ctx) })
 	a.runTrafficLoop(ctx, startWatches)
 
+	a.replicas.stop()
 	leaveReason := a.cluster.leaveReason(afterwards)
 	stopWatches()
 	a.controlPlane.stop()
@@ -118,7 +125,7 @@ func Run(ctx context.Context, opts Options) error {
 	if leaveReason == "" {
 		return nil
 	}
-	a.closeDirector()
+	a.closePlanes()
 	return a.leave(afterwards, leaveReason)
 }
 
@@ -136,6 +143,8 @@ func newAgent(logger klog.Logger, opts Options) (*agent, error) {
 		lastGoodFile: lastGoodFile(opts), strandedFile: strandedFile(opts.RunDir),
 		changed: make(chan struct{}, 1), routers: make(chan []router, 1),
 	}
+	a.planes = newPlanes(opts, a.status.applied)
+	a.replicas = &replicas{opts: opts, status: a.status, changed: a.wake}
 	a.cluster = &clusterWatch{opts: opts, status: a.status, changed: a.wake}
 	var err error
 	a.lastGood, err = loadConfig(&a.lastGoodFile)
@@ -149,36 +158,19 @@ func newAgent(logger klog.Logger, opts Options) (*agent, error) {
 // config returns the latest configuration that parsed and validated.
 func (a *agent) config() *config.Config { return cmp.Or(a.file.Current(), a.lastGood) }
 
-func (a *agent) closeDirector() {
-	if a.director != nil {
-		_ = a.director.Close() // Only sockets are closed.
-		a.director = nil
-	}
+func (a *agent) closePlanes() {
+	_ = a.planes.Close() // Only sockets are closed.
 }
 
 func (a *agent) preflight() error {
 	var errs [3]error
-	a.keepalived, errs[0] = vrrp.Open(a.opts.RunDir, func(step vrrp.Step) {
-		a.status.applied(step.Kind, step.Verb, step.Interrupts, step)
-	})
+	a.keepalived, errs[0] = vrrp.Open(a.opts.RunDir, func(step vrrp.Step) { a.status.applied(summarise(step)) })
 	errs[1] = checkCapabilities()
-	if needsIPVS(a.config()) {
-		errs[2] = a.openDirector()
+	// A VIP alone needs no data plane.
+	if cfg := a.config(); len(cfg.Pools)+len(cfg.ControlPlane.VirtualServers) > 0 {
+		_, errs[2] = a.planes.Open(cfg.Traffic.DataPlane)
 	}
 	return errors.Join(errs[:]...)
-}
-
-// needsIPVS reports whether a file needs IPVS. A VIP alone does not.
-func needsIPVS(cfg *config.Config) bool {
-	return len(cfg.Pools)+len(cfg.ControlPlane.VirtualServers) > 0
-}
-
-func (a *agent) openDirector() (err error) {
-	a.director, err = ipvs.Open(ipvs.Options{
-		Dir: a.opts.RunDir, SysctlDir: a.opts.SysctlDir,
-		OnStep: func(step ipvs.Step) { a.status.applied(step.Kind, step.Verb, step.Interrupts, step) },
-	})
-	return err
 }
 
 func (a *agent) wake() {

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/holdfast-lb/holdfast/internal/metal/dataplane"
 	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
 )
 
@@ -43,7 +44,7 @@ func namesOf(services []service, match func(service) bool) []string {
 }
 
 // unansweredError names the destinations that take connections and send nothing back.
-func unansweredError(want ipvs.Desired, kernel ipvs.Report) error {
+func unansweredError(want dataplane.Desired, kernel ipvs.Report) error {
 	servers := slices.SortedFunc(maps.Keys(kernel.Unanswered), ipvs.Key.Compare)
 	var errs []error
 	for _, server := range servers[:min(len(servers), maxListed)] {
@@ -51,6 +52,9 @@ func unansweredError(want ipvs.Desired, kernel ipvs.Report) error {
 		if slices.Contains(want.VIPs, ipvs.VIP{Addr: server.Address.Addr(), SNAT: ipvs.ToVIP, Closed: true}) {
 			advice = "behind an overlay, a node with rp_filter=1 drops packets from the VIP: " +
 				"set net.ipv4.conf.all.rp_filter=2 on the pods' nodes, or traffic.snat: node. Otherwise " + advice
+		}
+		if kernel.Unanswered[server][0].Port() == 0 {
+			advice = "these nodes do not answer ARP or neighbour discovery"
 		}
 		errs = append(errs, fmt.Errorf("connections to %s get no answer from %s: %s",
 			server, listOf(kernel.Unanswered[server]), advice))

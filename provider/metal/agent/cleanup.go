@@ -18,7 +18,6 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"k8s.io/klog/v2"
 
-	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
 	"github.com/holdfast-lb/holdfast/loadbalancer/vrrp"
 )
 
@@ -46,16 +45,15 @@ func Cleanup(ctx context.Context, opts Options) error {
 // filter has to guard the VIPs until they are gone.
 func cleanupAfterVRRP(ctx context.Context, opts Options) error {
 	logger := klog.FromContext(ctx)
-	err := ipvs.Cleanup(ctx, ipvs.Options{
-		Dir:       opts.RunDir,
-		SysctlDir: opts.SysctlDir,
-		OnStep:    func(step ipvs.Step) { logger.Info("Applied a step", "step", step.String()) },
-	})
+	err := newPlanes(opts, func(step stepSummary) { logger.Info("Applied a step", "step", step.text) }).Cleanup(ctx)
 	if err != nil {
 		return err
 	}
 	lastGood := lastGoodFile(opts)
-	paths := []string{servicesFile(opts.RunDir).path, strandedFile(opts.RunDir).path, lastGood.path}
+	paths := []string{
+		servicesFile(opts.RunDir).path, strandedFile(opts.RunDir).path, neighboursFile(opts.RunDir).path,
+		flushSocket(opts.RunDir), lastGood.path,
+	}
 	// Two agents can share the state folder. Only the one that serves the control plane owns this file.
 	if cfg, _ := loadConfig(&lastGood); cfg != nil && len(cfg.ControlPlane.VirtualServers) > 0 {
 		paths = append(paths, apiServersFile(opts.StateDir).path)

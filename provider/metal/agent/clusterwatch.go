@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"reflect"
 	"slices"
 	"sync"
 
@@ -29,6 +30,8 @@ type clusterView struct {
 	nodeDeleted   bool
 	nodes         []*v1.Node
 	nodeAddresses map[netip.Addr]bool
+	// addressesOf has each Node's addresses by its name. It is nil until the Nodes have been listed.
+	addressesOf map[string][]netip.Addr
 	// self is this director's Lease, as the others see it.
 	self  record.Report
 	peers []record.Report
@@ -128,14 +131,31 @@ func (w *clusterWatch) watchNodes(ctx context.Context, client kubernetes.Interfa
 	update := func() {
 		all, _ := nodes.Lister().List(labels.Everything()) // A lister does not fail.
 		own, _ := nodes.Lister().Get(w.opts.NodeName)
+		byName := addressesByName(all)
+		// Most events are other nodes' heartbeats.
+		if old := w.current(); old.node == own && reflect.DeepEqual(old.addressesOf, byName) {
+			return
+		}
 		w.edit(func(v *clusterView) {
 			v.setNode(own)
-			v.nodesSynced, v.nodes = true, all
+			v.nodesSynced, v.nodes, v.addressesOf = true, all, byName
 		})
 	}
 	w.followOptional(ctx, componentNodes, factory, nodes.Informer(), update, func() {
 		w.edit(func(v *clusterView) { v.nodesSynced = true })
 	})
+}
+
+func addressesByName(nodes []*v1.Node) map[string][]netip.Addr {
+	byName := make(map[string][]netip.Addr, len(nodes))
+	for _, node := range nodes {
+		for _, address := range node.Status.Addresses {
+			if addr, err := netip.ParseAddr(address.Address); err == nil && addr.Zone() == "" {
+				byName[node.Name] = append(byName[node.Name], addr.Unmap())
+			}
+		}
+	}
+	return byName
 }
 
 // findNodeAddresses waits for the Leases, which say which of a Node's addresses are VIPs.
@@ -151,10 +171,7 @@ func (v *clusterView) setNode(node *v1.Node) {
 }
 
 func (w *clusterWatch) watchLeases(ctx context.Context, client kubernetes.Interface) {
-	factory := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithNamespace(w.opts.LeaseNamespace),
-		informers.WithTweakListOptions(func(options *metav1.ListOptions) {
-			options.LabelSelector = record.DirectorLabel
-		}))
+	factory := record.NewLeaseFactory(client, w.opts.LeaseNamespace)
 	leases := factory.Coordination().V1().Leases()
 	update := func() {
 		all, _ := leases.Lister().List(labels.Everything()) // A lister does not fail.

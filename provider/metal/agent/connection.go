@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
@@ -22,8 +23,8 @@ import (
 const (
 	// retryInterval is how often a credentials file is read again.
 	retryInterval = time.Second
-	// batchInterval gathers a burst of changes into one pass over all Services.
-	batchInterval = 20 * time.Millisecond
+	// batchInterval gathers a burst of changes into one update.
+	batchInterval = 10 * time.Millisecond
 )
 
 // runWithClient runs use with a client until ctx ends, and restarts it whenever the kubeconfig changes, as it
@@ -113,8 +114,27 @@ func sleep(ctx context.Context, delay time.Duration) bool {
 func follow(
 	ctx context.Context, factory informers.SharedInformerFactory, update func(), watched ...cache.SharedIndexInformer,
 ) error {
+	return followChanges(ctx, factory, func([]metav1.Object) { update() }, watched...)
+}
+
+// followChanges is like follow, but passes the objects that have changed: both versions of one that was updated.
+// The first update may lack some, and must go by the informers' caches.
+func followChanges(
+	ctx context.Context, factory informers.SharedInformerFactory, update func(changed []metav1.Object),
+	watched ...cache.SharedIndexInformer,
+) error {
+	var mu sync.Mutex
+	var changed []metav1.Object
 	dirty := make(chan struct{}, 1)
-	mark := func(any) {
+	mark := func(item any) {
+		if missed, ok := item.(cache.DeletedFinalStateUnknown); ok {
+			item = missed.Obj
+		}
+		if object, ok := item.(metav1.Object); ok {
+			mu.Lock()
+			changed = append(changed, object)
+			mu.Unlock()
+		}
 		select {
 		case dirty <- struct{}{}:
 		default:
@@ -122,7 +142,11 @@ func follow(
 	}
 	for _, informer := range watched {
 		handler := cache.ResourceEventHandlerFuncs{
-			AddFunc: mark, DeleteFunc: mark, UpdateFunc: func(_, object any) { mark(object) },
+			AddFunc: mark, DeleteFunc: mark,
+			UpdateFunc: func(old, object any) {
+				mark(old)
+				mark(object)
+			},
 		}
 		if _, err := informer.AddEventHandler(handler); err != nil {
 			return fmt.Errorf("watch the cluster: %w", err)
@@ -136,7 +160,11 @@ func follow(
 		select {
 		case <-ctx.Done():
 		case <-dirty:
-			update()
+			mu.Lock()
+			batch := changed
+			changed = nil
+			mu.Unlock()
+			update(batch)
 		}
 	}
 	return nil

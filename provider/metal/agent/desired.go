@@ -1,14 +1,15 @@
 package agent
 
 import (
-	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
 
+	"github.com/holdfast-lb/holdfast/internal/metal/dataplane"
 	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
 	"github.com/holdfast-lb/holdfast/loadbalancer/vrrp"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/config"
+	"github.com/holdfast-lb/holdfast/provider/metal/internal/record"
 )
 
 // The kinds of VRRP instance. An instance's name is its kind and its router ID.
@@ -25,6 +26,8 @@ type inputs struct {
 	// held is the VIPs that keepalived has been given so far.
 	held          []netip.Addr
 	nodeAddresses map[netip.Addr]bool
+	// findNode returns where packets of a VIP's family are forwarded to, for a node that can be reached.
+	findNode func(name string, vip netip.Addr) (dataplane.Node, bool)
 	// unconfirmed is true until the cluster has been read. The saved state may be stale,
 	// or from another install, so no new VIP or VRRP instance is started from it.
 	unconfirmed bool
@@ -33,14 +36,17 @@ type inputs struct {
 }
 
 type desired struct {
-	traffic ipvs.Desired
+	traffic dataplane.Desired
 	routers []router
 }
 
+// A router is a group of VIPs that move together: one VRRP instance on one segment.
 type router struct {
 	vrrp.Instance
-	// balanced says that the instance's VIPs are of no use without IPVS.
+	// balanced says that the instance's VIPs are of no use without the data plane.
 	balanced bool
+	// replicated says that other directors can take their connections over.
+	replicated bool
 	// setting is the key in the file that gives it its router ID.
 	setting string
 }
@@ -86,7 +92,10 @@ func (in inputs) mayServe(vip netip.Addr) bool {
 }
 
 func buildDesired(in inputs) desired {
-	d := desired{traffic: ipvs.Desired{Servers: slices.Clone(in.controlPlaneServers)}}
+	d := desired{traffic: dataplane.Desired{Interface: in.serviceLink.Name}}
+	for _, server := range in.controlPlaneServers {
+		d.traffic.Servers = append(d.traffic.Servers, dataplane.Server{Server: server, SNAT: ipvs.ToNode})
+	}
 	for i, instance := range in.cfg.ControlPlane.Instances {
 		r := newRouter(kindControlPlane, fmt.Sprintf("controlPlane.vrrpInstances[%d].routerID", i), instance.Router,
 			in.controlPlaneLinks[i])
@@ -114,67 +123,112 @@ func (d *desired) addServices(in inputs) {
 			Interface: in.serviceLink.Name, ID: cfg.VRRP.RouterID, IPv6: in.serviceLink.IPv6,
 		}
 	}
+	d.traffic.Servers = slices.Grow(d.traffic.Servers, len(in.services.Services))
 	// The shared instance runs even without a VIP, so that a master is already elected when the first VIP comes.
 	shared := in.serviceRouter(kindShared, "vrrp.routerID", cfg.VRRP)
-	routerOf, routerIDs := map[netip.Addr]uint8{}, map[uint8]bool{}
+	shared.replicated = true
+	type place struct {
+		group uint8
+		index int
+	}
+	places, groups := make(map[netip.Addr]place, len(in.services.Services)), map[uint8]bool{}
 	for _, service := range in.services.Services {
-		own, snat := &shared, cfg.Traffic.SNAT
+		group, policy := &shared, service.policyOn(cfg.Traffic.DataPlane)
 		if service.RouterID != 0 {
-			if routerIDs[service.RouterID] || cfg.ReservesRouterID(service.RouterID) {
+			if groups[service.RouterID] || cfg.ReservesRouterID(service.RouterID) {
 				continue // The controller will assign it another router ID.
 			}
-			settings := cfg.VRRP
-			settings.RouterID, routerIDs[service.RouterID] = service.RouterID, true
-			local := in.serviceRouter(kindLocal, "vrrp.localRouterIDs", settings)
-			local.Unfit = local.Unfit || !service.Served
-			own, snat = &local, ipvs.KeepClient
+			groups[service.RouterID], group = true, in.ownRouter(service, policy)
 		}
 		for _, vip := range service.VIPs {
-			id, seen := routerOf[vip]
-			if seen && id != service.RouterID || !in.mayServe(vip) {
+			at, seen := places[vip]
+			if seen && at.group != service.RouterID || !in.mayServe(vip) {
 				continue
 			}
 			if !seen {
-				routerOf[vip], own.VIPs = service.RouterID, append(own.VIPs, vip)
-				d.traffic.VIPs = append(d.traffic.VIPs, ipvs.VIP{Addr: vip, SNAT: snat, Closed: true})
+				at = place{service.RouterID, len(d.traffic.VIPs)}
+				places[vip], group.VIPs = at, append(group.VIPs, vip)
+				d.traffic.VIPs = append(d.traffic.VIPs, ipvs.VIP{Addr: vip, SNAT: ipvs.KeepClient, Closed: true})
 			}
-			d.traffic.Servers = append(d.traffic.Servers, service.servers(cfg.Traffic, vip)...)
+			if policy == record.PolicyCluster {
+				d.traffic.VIPs[at.index].SNAT = cfg.Traffic.SNAT
+			}
+			d.traffic.Servers = in.appendServers(d.traffic.Servers, service, policy, vip)
 		}
-		if own != &shared {
-			d.routers = append(d.routers, *own)
+		if group != &shared {
+			d.routers = append(d.routers, *group)
 		}
 	}
 	d.routers = append(d.routers, shared)
 
 	// A VIP stays closed until keepalived has let go of it.
 	for _, vip := range in.held {
-		if _, wanted := routerOf[vip]; !wanted && !cfg.ControlPlane.HasVIP(vip) {
+		if _, wanted := places[vip]; !wanted && !cfg.ControlPlane.HasVIP(vip) {
 			d.traffic.VIPs = append(d.traffic.VIPs, ipvs.VIP{Addr: vip, SNAT: ipvs.KeepClient, Closed: true})
 		}
 	}
 }
 
-// servers returns the Service's ports on one of its VIPs.
-func (s service) servers(traffic config.Traffic, vip netip.Addr) []ipvs.Server {
-	var servers []ipvs.Server
+// ownRouter returns the group of a Service that has one to itself.
+func (in inputs) ownRouter(s service, policy record.Policy) *router {
+	settings := in.cfg.VRRP
+	settings.RouterID = s.RouterID
+	r := in.serviceRouter(kindLocal, "vrrp.localRouterIDs", settings)
+	r.replicated = policy != record.PolicyLocalOnDirector
+	r.Unfit = r.Unfit || policy == record.PolicyLocalOnDirector && !s.Served
+	return &r
+}
+
+// appendServers adds the Service's ports on one of its VIPs.
+func (in inputs) appendServers(
+	servers []dataplane.Server, s service, policy record.Policy, vip netip.Addr,
+) []dataplane.Server {
+	traffic := in.cfg.Traffic
+	scheduler := traffic.Scheduler
+	// The controller refuses a scheduler that the plane lacks, but the Service keeps the address that it had.
+	if s.Scheduler != "" && slices.Contains(traffic.DataPlane.Schedulers(), s.Scheduler) {
+		scheduler = s.Scheduler
+	}
 	for _, port := range s.Ports {
 		if port.Address.Addr() != vip {
 			continue
 		}
-		server := ipvs.Server{
-			Key:              port.Key,
-			Backends:         port.Backends,
-			Scheduler:        cmp.Or(s.Scheduler, traffic.Scheduler),
-			Persistence:      s.Persistence,
-			Restricted:       s.Restricted,
-			Sources:          s.Sources,
-			OnlyWithBackends: s.RouterID != 0,
-			DrainTimeout:     traffic.TCPDrainTimeout,
-		}
+		server := dataplane.Server{SNAT: traffic.SNAT, Standby: port.Standby, Server: ipvs.Server{
+			Key:          port.Key,
+			Backends:     port.Backends,
+			Scheduler:    scheduler,
+			Persistence:  s.Persistence,
+			Restricted:   s.Restricted,
+			Sources:      s.Sources,
+			DrainTimeout: traffic.TCPDrainTimeout,
+		}}
 		if port.Protocol == ipvs.UDP {
 			server.DrainTimeout = traffic.UDPDrainTimeout
+		}
+		if policy != record.PolicyCluster {
+			server.SNAT, server.OnlyWithBackends = ipvs.KeepClient, true
+		}
+		if policy == record.PolicyLocal {
+			in.forward(&server, port)
 		}
 		servers = append(servers, server)
 	}
 	return servers
+}
+
+// forward makes a server send its packets to the nodes that have a port's pods.
+func (in inputs) forward(server *dataplane.Server, port servicePort) {
+	server.Forwarded, server.Backends, server.Standby = true, port.OwnBackends, nil
+	for _, name := range port.Nodes {
+		if node, reachable := in.findNode(name, port.Address.Addr()); reachable {
+			server.Nodes = append(server.Nodes, node)
+		}
+	}
+	for _, name := range port.StandbyNodes {
+		if node, reachable := in.findNode(name, port.Address.Addr()); reachable {
+			server.Standby = append(server.Standby, netip.AddrPortFrom(node.Addr, 0))
+		}
+	}
+	slices.SortFunc(server.Nodes, func(a, b dataplane.Node) int { return a.Addr.Compare(b.Addr) })
+	server.Nodes = slices.Compact(server.Nodes)
 }

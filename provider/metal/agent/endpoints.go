@@ -8,6 +8,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/record"
 )
 
@@ -55,4 +56,24 @@ func (e endpoints) backends(vip netip.Addr, portName string, former []netip.Addr
 	}
 	slices.SortFunc(backends, netip.AddrPort.Compare)
 	return slices.Compact(backends)
+}
+
+func (e endpoints) port(key ipvs.Key, name string, former servicePort) servicePort {
+	_, others := record.Endpoints(e.slices, key.Address.Addr(), name, e.onlyOn)
+	return servicePort{
+		Key: key, Backends: e.backends(key.Address.Addr(), name, former.Backends), Standby: record.Addresses(others),
+	}
+}
+
+// addNodes adds to a port what forwarding needs. While the slices lack its name, it keeps its former nodes.
+func (e endpoints) addNodes(port *servicePort, name, ownNode string, former servicePort) {
+	vip := port.Address.Addr()
+	e.onlyOn = ""
+	serving, others := record.Endpoints(e.slices, vip, name, "")
+	port.Nodes, port.StandbyNodes = record.Nodes(serving), record.Nodes(others)
+	if !slices.Contains(e.portNames(), name) && e.serve(vip) {
+		port.Nodes = former.Nodes
+	}
+	e.onlyOn = ownNode
+	port.OwnBackends = e.backends(vip, name, former.OwnBackends)
 }

@@ -34,5 +34,8 @@ func Handover(ctx context.Context, runDir string) ([]netip.Addr, error) {
 				listOf(stranded))
 		}
 	}
+	if err := requestFlush(ctx, runDir); err != nil {
+		return nil, fmt.Errorf("%w, so nothing was handed over: --force gives the VIPs up anyway", err)
+	}
 	return vrrp.TryHandover(ctx, runDir)
 }

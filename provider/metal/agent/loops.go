@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/holdfast-lb/holdfast/internal/metal/dataplane"
 	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
 	"github.com/holdfast-lb/holdfast/loadbalancer/vrrp"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/config"
@@ -98,12 +99,16 @@ func (a *agent) syncOnce(ctx context.Context, placed placement, held []netip.Add
 	a.status.setProblem(componentUnicast, missingAdverts)
 	a.controlPlane.follow(ctx, placed.cfg.ControlPlane)
 	unconfirmed := !services.Listed || !view.nodesSynced || !view.leasesSynced
+	a.neighbours.follow(view, placed, now)
 	want := buildDesired(inputs{
 		placement: placed, services: services, controlPlaneServers: a.controlPlane.servers(), held: held,
-		nodeAddresses: view.nodeAddresses, unconfirmed: unconfirmed, missingAdverts: missingAdverts != nil,
+		nodeAddresses: view.nodeAddresses, findNode: a.neighbours.find,
+		unconfirmed: unconfirmed, missingAdverts: missingAdverts != nil,
 	})
-	kernel := a.syncTraffic(ctx, want.traffic)
+	kernel := a.syncTraffic(ctx, placed.cfg.Traffic.DataPlane, want.traffic)
 	a.status.setWarning(componentBackends, unansweredError(want.traffic, kernel))
+	a.status.setWarning(componentForwarding, a.neighbours.unreachableError())
+	a.replicas.follow(ctx, a.planes.Plane(dataplane.Nftables), placed, a.neighbours.peers())
 
 	routers = want.allowedBy(kernel, held)
 	// After a restart, hold back the control plane's instances too until we know whether the Node
@@ -114,11 +119,16 @@ func (a *agent) syncOnce(ctx context.Context, placed placement, held []netip.Add
 		}
 	}
 	cause, handoverErr := a.withdraw(view, routers, own, now)
+	handoverErr = errors.Join(handoverErr, a.replicas.delayHandover(ctx, routers, own))
+	a.status.setWarning(componentCatchUp, a.replicas.keepOutUntilCaughtUp(routers))
 	a.status.setWarning(componentHandover, errors.Join(handoverErr, a.strandedFile.save(view.stranded(own, now))))
 	a.status.edit(func(status *record.Director) {
 		status.Withdrawing = cause
 		status.WithoutBackends = namesOf(services.Services, func(s service) bool { return s.withoutBackends(kernel) })
 		status.Unanswered = namesOf(services.Services, func(s service) bool { return s.unanswered(kernel) })
+		status.DataPlane, status.LeavingPlane = a.planes.Planes()
+		status.Replication = a.replicas.address()
+		status.UnreachableNodes = a.neighbours.unreachableNodes(services.Services, placed.cfg.Traffic.DataPlane, kernel)
 		status.UnicastSource, status.UnicastPeers = placed.serviceLink.Source, placed.serviceLink.Peers
 	})
 	return routers, kernel.Serving
@@ -148,23 +158,13 @@ func (a *agent) withdraw(
 	return w.cause, err
 }
 
-func (a *agent) syncTraffic(ctx context.Context, want ipvs.Desired) ipvs.Report {
-	if a.director == nil && len(want.Servers)+len(want.VIPs) == 0 {
-		a.status.setProblem(componentTraffic, nil)
-		return ipvs.Report{Serving: true, Filtered: true}
-	}
-	if a.director == nil {
-		if err := a.openDirector(); err != nil {
-			a.status.setProblem(componentTraffic, err)
-			return ipvs.Report{}
-		}
-	}
-	report, err := a.director.Sync(ctx, want)
+func (a *agent) syncTraffic(ctx context.Context, plane dataplane.Kind, want dataplane.Desired) ipvs.Report {
+	report, err := a.planes.Sync(ctx, plane, want)
 	if ctx.Err() == nil {
 		a.status.setProblem(componentTraffic, err)
 		a.status.observedTraffic(report)
 	}
-	return report
+	return report.Report
 }
 
 // sendRouters replaces whatever the VRRP loop has not picked up yet.

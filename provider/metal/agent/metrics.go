@@ -11,6 +11,10 @@ type agentMetrics struct {
 	restored    prometheus.Counter
 	backends    *prometheus.GaugeVec
 	ready       prometheus.Gauge
+
+	conntrackEntries, conntrackLimit, snatPorts prometheus.Gauge
+	lag, peers, connectedPeers, refusedFlows    prometheus.Gauge
+	snapshots                                   prometheus.Counter
 }
 
 func newAgentMetrics() *agentMetrics {
@@ -30,7 +34,7 @@ func newAgentMetrics() *agentMetrics {
 		}, []string{"router"}),
 		draining: prometheus.NewGauge(prometheus.GaugeOpts{
 			Name: "holdfast_ipvs_draining_destinations",
-			Help: "Destinations at weight 0 that wait for their connections to end.",
+			Help: "Destinations that get no new connection, and wait for theirs to end. It counts for either data plane.",
 		}),
 		restored: prometheus.NewCounter(prometheus.CounterOpts{
 			Name: "holdfast_ipvs_servers_vanished_total",
@@ -44,8 +48,41 @@ func newAgentMetrics() *agentMetrics {
 			Name: "holdfast_agent_ready",
 			Help: "1 if the agent's /readyz passes, else 0.",
 		}),
+		conntrackEntries: prometheus.NewGauge(prometheus.GaugeOpts{
+			Name: "holdfast_conntrack_entries",
+			Help: "Entries in the node's conntrack table, copies and other programs' included. 0 with IPVS.",
+		}),
+		conntrackLimit: prometheus.NewGauge(prometheus.GaugeOpts{
+			Name: "holdfast_conntrack_entries_limit",
+			Help: "The node's nf_conntrack_max. 0 with IPVS.",
+		}),
+		snatPorts: prometheus.NewGauge(prometheus.GaugeOpts{
+			Name: "holdfast_snat_ports_used_ratio",
+			Help: "The largest share of a VIP's source ports that is in use towards one endpoint. 0 with IPVS.",
+		}),
+		lag: prometheus.NewGauge(prometheus.GaugeOpts{
+			Name: "holdfast_replication_lag_seconds",
+			Help: "Age of the oldest change of a connection that a connected director may lack.",
+		}),
+		peers: prometheus.NewGauge(prometheus.GaugeOpts{
+			Name: "holdfast_replication_peers",
+			Help: "Other directors whose connections this one should copy.",
+		}),
+		connectedPeers: prometheus.NewGauge(prometheus.GaugeOpts{
+			Name: "holdfast_replication_connected_peers",
+			Help: "Other directors whose connections this one is copying.",
+		}),
+		refusedFlows: prometheus.NewGauge(prometheus.GaugeOpts{
+			Name: "holdfast_replication_refused_connections",
+			Help: "Other directors' connections that are not copied, because they lead to no known endpoint.",
+		}),
+		snapshots: prometheus.NewCounter(prometheus.CounterOpts{
+			Name: "holdfast_replication_snapshots_total",
+			Help: "Bulk transfers sent: one a minute, and one after a new peer, a move of VIPs or an overflow.",
+		}),
 	}
-	m.registry.MustRegister(m.steps, m.transitions, m.master, m.draining, m.restored, m.backends, m.ready)
+	m.registry.MustRegister(m.steps, m.transitions, m.master, m.draining, m.restored, m.backends, m.ready,
+		m.conntrackEntries, m.conntrackLimit, m.snatPorts, m.lag, m.peers, m.connectedPeers, m.refusedFlows, m.snapshots)
 	return m
 }
 

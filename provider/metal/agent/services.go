@@ -12,6 +12,7 @@ import (
 	netutils "k8s.io/utils/net"
 	"k8s.io/utils/ptr"
 
+	"github.com/holdfast-lb/holdfast/internal/metal/dataplane"
 	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/record"
 )
@@ -27,9 +28,11 @@ type serviceState struct {
 }
 
 type service struct {
-	Name        string         `json:"name"`
-	VIPs        []netip.Addr   `json:"vips"`
-	RouterID    uint8          `json:"routerID,omitempty"`
+	Name     string       `json:"name"`
+	VIPs     []netip.Addr `json:"vips"`
+	RouterID uint8        `json:"routerID,omitempty"`
+	// Policy is empty where the RouterID implies it.
+	Policy      record.Policy  `json:"policy,omitempty"`
 	Scheduler   ipvs.Scheduler `json:"scheduler,omitempty"`
 	Persistence time.Duration  `json:"persistenceNanoseconds,omitempty"`
 	Restricted  bool           `json:"restricted,omitempty"`
@@ -41,17 +44,37 @@ type service struct {
 
 type servicePort struct {
 	ipvs.Key
+	// Backends are all pods, or for a Service with a RouterID those on this node.
 	Backends []netip.AddrPort `json:"backends,omitempty"`
+	// Nodes have the pods of a Service with PolicyLocal, and OwnBackends are those on this node.
+	Nodes       []string         `json:"nodes,omitempty"`
+	OwnBackends []netip.AddrPort `json:"ownBackends,omitempty"`
+	// Standby and StandbyNodes get no new connection, but may have open ones.
+	Standby      []netip.AddrPort `json:"-"`
+	StandbyNodes []string         `json:"-"`
 }
+
+// policyOn returns the policy by which a data plane serves the Service. The directors
+// and the controller learn of a switch at different times, and IPVS cannot forward to nodes.
+func (s service) policyOn(plane dataplane.Kind) record.Policy {
+	if s.Policy == record.PolicyLocal && plane == dataplane.Nftables {
+		return record.PolicyLocal
+	}
+	return record.ImpliedPolicy(s.RouterID)
+}
+
+func byAge(a, b *v1.Service) int {
+	return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.UID, b.UID))
+}
+
+func nameOf(s *v1.Service) string { return s.Namespace + "/" + s.Name }
 
 // stateOf derives this node's state from the cluster's objects. All directors derive the same VIPs and ports.
 func stateOf(
 	node string, services []*v1.Service, slicesOf func(*v1.Service) []*discoveryv1.EndpointSlice, before serviceState,
 ) serviceState {
 	services = slices.DeleteFunc(slices.Clone(services), func(s *v1.Service) bool { return !record.IsAssigned(s) })
-	slices.SortFunc(services, func(a, b *v1.Service) int {
-		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.UID, b.UID))
-	})
+	slices.SortFunc(services, byAge)
 	// A port on a shared address belongs to the Service that the controller granted it to. If it has not
 	// been granted yet, the oldest Service gets it, so that port edits work while the controller is down.
 	owners := map[ipvs.Key]*v1.Service{}
@@ -67,17 +90,17 @@ func stateOf(
 		}
 	}
 
-	former := map[ipvs.Key][]netip.AddrPort{}
+	former := map[ipvs.Key]servicePort{}
 	for _, s := range before.Services {
 		for _, port := range s.Ports {
-			former[port.Key] = port.Backends
+			former[port.Key] = port
 		}
 	}
 	state := serviceState{Known: true, Listed: true}
 	for _, s := range services {
 		assignment, pods := record.Read(s), endpoints{service: s, slices: slicesOf(s)}
 		next := service{
-			Name:        s.Namespace + "/" + s.Name,
+			Name:        nameOf(s),
 			VIPs:        assignment.Addresses,
 			RouterID:    assignment.RouterID,
 			Persistence: persistenceOf(s),
@@ -89,12 +112,17 @@ func stateOf(
 		if assignment.RouterID != 0 {
 			pods.onlyOn = node
 		}
+		if assignment.Policy == record.PolicyLocal {
+			next.Policy = assignment.Policy
+		}
 		next.Served = slices.ContainsFunc(assignment.Addresses, pods.serve)
 		eachPort(s, assignment, func(key ipvs.Key, port v1.ServicePort) {
 			if owners[key] == s {
-				next.Ports = append(next.Ports, servicePort{
-					Key: key, Backends: pods.backends(key.Address.Addr(), port.Name, former[key]),
-				})
+				served := pods.port(key, port.Name, former[key])
+				if next.Policy == record.PolicyLocal {
+					pods.addNodes(&served, port.Name, node, former[key])
+				}
+				next.Ports = append(next.Ports, served)
 			}
 		})
 		state.Services = append(state.Services, next)

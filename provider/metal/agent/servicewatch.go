@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -19,7 +20,11 @@ import (
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/record"
 )
 
-const indexByService = "service"
+const (
+	indexByService = "service"
+	// savingShare keeps saving the Services to one part in this many of the time.
+	savingShare = 20
+)
 
 // serviceWatch follows Services and their endpoints. Without the API server it
 // keeps the last state, also across a restart.
@@ -29,6 +34,7 @@ type serviceWatch struct {
 	changed func()
 	file    stateFile[serviceState]
 	state   atomic.Pointer[serviceState]
+	unsaved chan struct{}
 	started bool
 }
 
@@ -37,7 +43,9 @@ func servicesFile(runDir string) stateFile[serviceState] {
 }
 
 func newServiceWatch(opts Options, status *agentStatus, changed func()) *serviceWatch {
-	w := &serviceWatch{opts: opts, status: status, changed: changed, file: servicesFile(opts.RunDir)}
+	w := &serviceWatch{
+		opts: opts, status: status, changed: changed, file: servicesFile(opts.RunDir), unsaved: make(chan struct{}, 1),
+	}
 	state, found, err := w.file.load()
 	status.lostState(err)
 	state.Known = found
@@ -53,6 +61,7 @@ func (w *serviceWatch) active() bool { return w.started || w.current().Known }
 func (w *serviceWatch) start(ctx context.Context, workers *sync.WaitGroup) {
 	w.started = true
 	w.status.setProblem(componentServices, errors.New("the API server has not listed the Services yet"))
+	workers.Go(func() { w.keepSaved(ctx) })
 	workers.Go(func() {
 		runWithClient(ctx, w.opts.Kubeconfig, func(err error) { w.status.setProblem(componentAPI, err) },
 			func(ctx context.Context, client kubernetes.Interface) {
@@ -88,11 +97,53 @@ func (w *serviceWatch) watch(ctx context.Context, client kubernetes.Interface) e
 		}
 		return found
 	}
-	return follow(ctx, factory, func() {
-		all, _ := services.Lister().List(labels.Everything()) // A lister does not fail.
-		state := stateOf(w.opts.NodeName, all, slicesOf, w.current())
-		w.status.setProblem(componentServices, w.file.save(state))
-		w.state.Store(&state)
-		w.changed()
+	index := newServiceIndex(w.opts.NodeName, slicesOf, w.current())
+	listed := false
+	return followChanges(ctx, factory, func(changed []metav1.Object) {
+		names := map[string]*v1.Service{}
+		if !listed {
+			all, _ := services.Lister().List(labels.Everything()) // A lister does not fail.
+			for _, service := range all {
+				names[nameOf(service)] = service
+			}
+		}
+		for _, object := range changed {
+			name := object.GetName()
+			if _, isSlice := object.(*discoveryv1.EndpointSlice); isSlice {
+				name = object.GetLabels()[discoveryv1.LabelServiceName]
+			}
+			// A Service that is gone is nil.
+			names[object.GetNamespace()+"/"+name], _ = services.Lister().Services(object.GetNamespace()).Get(name)
+		}
+		if index.update(names) || !listed {
+			listed = true
+			w.state.Store(new(index.state()))
+			w.changed()
+			w.requestSave()
+		}
 	}, services.Informer(), endpointSlices)
+}
+
+func (w *serviceWatch) requestSave() {
+	select {
+	case w.unsaved <- struct{}{}:
+	default:
+	}
+}
+
+// keepSaved writes the file apart from the watch, because that takes longer the more Services there are.
+func (w *serviceWatch) keepSaved(ctx context.Context) {
+	for {
+		select {
+		case <-w.unsaved:
+		case <-ctx.Done():
+			if len(w.unsaved) == 0 {
+				return
+			}
+			<-w.unsaved
+		}
+		start := time.Now()
+		w.status.setProblem(componentServices, w.file.save(w.current()))
+		sleep(ctx, savingShare*time.Since(start))
+	}
 }

@@ -13,8 +13,7 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/holdfast-lb/holdfast/loadbalancer"
-	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
+	"github.com/holdfast-lb/holdfast/internal/metal/dataplane"
 	"github.com/holdfast-lb/holdfast/loadbalancer/vrrp"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/probe"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/record"
@@ -33,7 +32,7 @@ type component string
 const (
 	componentConfig          component = "configuration"
 	componentNetwork         component = "network"
-	componentTraffic         component = "IPVS"
+	componentTraffic         component = "data plane"
 	componentVRRP            component = "VRRP"
 	componentServices        component = "Services"
 	componentAPI             component = "API server"
@@ -53,6 +52,12 @@ const (
 	componentHandover        component = "handover"
 	componentTakenBack       component = "handover undone"
 	componentBackends        component = "back ends"
+	componentLimitation      component = "nftables"
+	componentForwarding      component = "forwarding"
+	componentNeighbours      component = "saving nodes"
+	componentReplication     component = "replication"
+	componentCopies          component = "copies of connections"
+	componentCatchUp         component = "catching up"
 )
 
 type problem struct {
@@ -133,12 +138,16 @@ func (s *agentStatus) instances() []vrrp.Status {
 	return s.director.Instances
 }
 
-func (s *agentStatus) applied(kind string, verb loadbalancer.Verb, interrupts bool, step fmt.Stringer) {
-	s.logger.Info("Applied a step", "step", step.String())
-	s.metrics.steps.WithLabelValues(kind, string(verb), strconv.FormatBool(interrupts)).Inc()
+func (s *agentStatus) applied(step stepSummary) {
+	s.logger.Info("Applied a step", "step", step.text)
+	s.metrics.steps.WithLabelValues(step.kind, string(step.verb), strconv.FormatBool(step.interrupts)).Inc()
 }
 
-func (s *agentStatus) observedTraffic(report ipvs.Report) {
+func (s *agentStatus) observedTraffic(report dataplane.Report) {
+	s.metrics.conntrackEntries.Set(float64(report.Usage.ConntrackEntries))
+	s.metrics.conntrackLimit.Set(float64(report.Usage.ConntrackLimit))
+	s.metrics.snatPorts.Set(report.Usage.SNATPorts)
+	s.setWarning(componentLimitation, report.Limitation)
 	s.lostState(report.Unreadable)
 	s.metrics.draining.Set(float64(len(report.Draining)))
 	if len(report.Vanished) > 0 {

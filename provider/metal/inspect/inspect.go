@@ -20,6 +20,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/holdfast-lb/holdfast/internal/lbclass"
+	"github.com/holdfast-lb/holdfast/internal/metal/dataplane"
 	"github.com/holdfast-lb/holdfast/loadbalancer"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/allocator"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/config"
@@ -40,6 +41,7 @@ type Cluster struct {
 
 	slices map[string][]*discoveryv1.EndpointSlice
 	dryRun *allocator.DryRun
+	plane  dataplane.Kind
 }
 
 func reports(ctx context.Context, client kubernetes.Interface) ([]record.Report, error) {
@@ -128,6 +130,7 @@ func Open(
 	for _, director := range directors {
 		reports = append(reports, record.Report{Director: director})
 	}
+	c.plane = file.Current().Traffic.DataPlane
 	c.Pools = allocator.UsageOf(file.Current().Pools, maps.Keys(used))
 	c.dryRun = allocator.NewDryRun(file.Current(), services, record.NodeAddresses(nodes, reports))
 	return c, nil
@@ -149,12 +152,17 @@ func (c *Cluster) Preview(service *v1.Service) (Change, error) {
 	before := record.Read(service)
 	after, notices, err := c.dryRun.Assign(service)
 	type fields struct {
-		Addresses []netip.Addr  `diff:"addresses"`
-		Ports     []record.Port `diff:"ports"`
-		RouterID  int           `diff:"routerID"`
+		Addresses []netip.Addr   `diff:"addresses"`
+		Ports     []record.Port  `diff:"ports"`
+		RouterID  int            `diff:"routerID"`
+		Policy    record.Policy  `diff:"policy"`
+		DataPlane dataplane.Kind `diff:"dataPlane"`
 	}
-	old := fields{before.Addresses, before.Ports, int(before.RouterID)}
-	wanted := fields{after.Addresses, after.Ports, int(after.RouterID)}
+	old := fields{before.Addresses, before.Ports, int(before.RouterID), before.Policy, c.planeOf(before)}
+	wanted := fields{after.Addresses, after.Ports, int(after.RouterID), after.Policy, c.plane}
+	if old.DataPlane == "" || len(after.Addresses) == 0 {
+		old.DataPlane, wanted.DataPlane = "", ""
+	}
 	step := &loadbalancer.Step[struct{}]{
 		Verb:        loadbalancer.Update,
 		Kind:        "assignment",
@@ -173,9 +181,35 @@ func (c *Cluster) Preview(service *v1.Service) (Change, error) {
 		change.ChangesIP = slices.ContainsFunc(before.Addresses, func(a netip.Addr) bool {
 			return !slices.Contains(after.Addresses, a)
 		})
-		step.Interrupts = change.ChangesIP || before.RouterID != after.RouterID
+		if old.DataPlane != wanted.DataPlane {
+			step.Why = lostInSwitch(before, c.plane)
+		}
+		keepsClients := (before.Policy == record.PolicyCluster) == (after.Policy == record.PolicyCluster)
+		step.Interrupts = change.ChangesIP || before.RouterID != after.RouterID || !keepsClients || step.Why != ""
 	}
 	return change, err
+}
+
+// planeOf returns the data plane of the director that holds an assignment's first address, or "" if none does.
+func (c *Cluster) planeOf(assignment record.Assignment) dataplane.Kind {
+	for _, director := range c.Directors {
+		if len(assignment.Addresses) > 0 && slices.Contains(director.Held(), assignment.Addresses[0]) {
+			return cmp.Or(director.DataPlane, dataplane.IPVS)
+		}
+	}
+	return ""
+}
+
+// lostInSwitch says which of a Service's traffic does not outlast a switch to a data plane, or is empty.
+func lostInSwitch(assignment record.Assignment, to dataplane.Kind) string {
+	switch {
+	case assignment.Policy == record.PolicyLocal && to == dataplane.IPVS:
+		return "IPVS reaches only pods on directors, so open connections are lost"
+	case slices.ContainsFunc(assignment.Ports, func(p record.Port) bool { return p.Protocol == v1.ProtocolUDP }):
+		return "UDP flows are balanced anew, and may reach another pod"
+	default:
+		return ""
+	}
 }
 
 // Holders returns the directors that hold an address. More than one is a fault.
@@ -233,7 +267,7 @@ func (c *Cluster) backends(
 	service *v1.Service, assignment record.Assignment, vip netip.Addr, port string, holders []string,
 ) []netip.AddrPort {
 	onlyOn := ""
-	if assignment.RouterID != 0 {
+	if assignment.Policy == record.PolicyLocalOnDirector {
 		if len(holders) == 0 {
 			return nil
 		}

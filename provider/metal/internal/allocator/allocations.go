@@ -90,6 +90,11 @@ func (as *allocations) dropNodeIPs(pc poolConfig, uid types.UID) {
 
 // assign chooses a Service's addresses and router ID. If it refuses, the old allocation is unchanged.
 func (as *allocations) assign(pc poolConfig, r request) error {
+	plane := pc.cfg.Traffic.DataPlane
+	if r.scheduler != "" && !slices.Contains(plane.Schedulers(), r.scheduler) {
+		return invalid("annotation %s is %s, a scheduler that the data plane %s lacks: write one of %s",
+			record.AnnotationScheduler, r.scheduler, plane, plane.Schedulers())
+	}
 	old := as.byService[r.uid]
 	next := allocation{
 		name: r.name, sharingKey: r.sharingKey, former: old.former, Assignment: record.Assignment{Ports: r.ports},
@@ -108,7 +113,13 @@ func (as *allocations) assign(pc poolConfig, r request) error {
 		// Keep the pool name that the address was assigned under, so that renaming a pool moves no Service.
 		next.Pool = cmp.Or(r.pool, old.Pool, next.Pool)
 	}
-	if r.local {
+	next.Policy = r.policy(pc.cfg)
+	// A Service that got an instance under IPVS keeps it, because a VIP cannot change its instance without a gap.
+	if next.Policy == record.PolicyLocal && !pc.cfg.ReservesRouterID(old.RouterID) &&
+		slices.Equal(old.Addresses, next.Addresses) {
+		next.RouterID = old.RouterID
+	}
+	if next.Policy == record.PolicyLocalOnDirector {
 		var found bool
 		next.RouterID, found = as.routerID(pc.cfg, r.uid)
 		if !found {
@@ -139,7 +150,7 @@ func (as *allocations) kept(pc poolConfig, r request, family v1.IPFamily) netip.
 
 func (as *allocations) choose(pc poolConfig, r request, family v1.IPFamily, chosen []netip.Addr) (netip.Addr, error) {
 	if addr := as.kept(pc, r, family); addr.IsValid() {
-		return addr, as.checkSharing(r, addr)
+		return addr, as.checkSharing(pc.cfg, r, addr)
 	}
 	pools, err := poolsFor(pc.cfg, r)
 	if err != nil {
@@ -157,7 +168,7 @@ func (as *allocations) choose(pc poolConfig, r request, family v1.IPFamily, chos
 				"Service %s/%s has %s, as an external IP, a cluster IP or from another class: ask for another",
 				users[0].Namespace, users[0].Name, addr)
 		}
-		return addr, as.checkSharing(r, addr)
+		return addr, as.checkSharing(pc.cfg, r, addr)
 	}
 	// Both addresses of a Service come from one pool if they can.
 	if len(chosen) > 0 {
@@ -249,7 +260,7 @@ func (as *allocations) shareable(pc poolConfig, r request, family v1.IPFamily, p
 	}
 	for _, addr := range slices.SortedFunc(maps.Keys(as.byAddress), netip.Addr.Compare) {
 		inPool := slices.ContainsFunc(pools, func(p config.Pool) bool { return p.Contains(addr) })
-		if familyOf(addr) == family && inPool && !pc.hostIPs[addr] && as.checkSharing(r, addr) == nil {
+		if familyOf(addr) == family && inPool && !pc.hostIPs[addr] && as.checkSharing(pc.cfg, r, addr) == nil {
 			return addr, true
 		}
 	}
@@ -258,7 +269,7 @@ func (as *allocations) shareable(pc poolConfig, r request, family v1.IPFamily, p
 
 // checkSharing returns a refusal if a Service may not share an address with the Services that have it.
 // It checks only what the request changes, so that editing one Service never gets the other refused.
-func (as *allocations) checkSharing(r request, addr netip.Addr) error {
+func (as *allocations) checkSharing(cfg *config.Config, r request, addr netip.Addr) error {
 	own := as.byService[r.uid]
 	stays := slices.Contains(own.Addresses, addr)
 	for _, uid := range as.byAddress[addr] {
@@ -273,9 +284,9 @@ func (as *allocations) checkSharing(r request, addr netip.Addr) error {
 			return refuse(loadbalancer.ReasonAddressUnavailable,
 				"sharing needs the same annotation "+record.AnnotationSharingKey+" on both")
 		}
-		if r.local || other.RouterID != 0 {
-			return refuse(loadbalancer.ReasonAddressUnavailable,
-				"an address with externalTrafficPolicy Local cannot be shared")
+		if r.policy(cfg) == record.PolicyLocalOnDirector || other.RouterID != 0 {
+			return refuse(loadbalancer.ReasonAddressUnavailable, "an address with externalTrafficPolicy Local "+
+				"cannot be shared if it was assigned under the data plane IPVS")
 		}
 		for _, port := range r.ports {
 			if slices.Contains(other.Ports, port) && (!stays || !slices.Contains(own.Ports, port)) {

@@ -86,11 +86,16 @@ func (b *Balancers) Start(
 	if err := errors.Join(servicesErr, nodesErr, services.Informer().AddIndexers(otherUseIndex(b.selector))); err != nil {
 		return fmt.Errorf("watch Services and Nodes: %w", err)
 	}
+	plane := b.file.Current().Traffic.DataPlane
 	go b.file.Watch(ctx, func() {
 		if !equality.Semantic.DeepEqual(b.file.Current().Services, b.selector) {
 			klog.FromContext(ctx).Info("The change under services takes effect when the controller is restarted")
 		}
 		b.allocator.poolsChanged()
+		if next := b.file.Current().Traffic.DataPlane; next != plane {
+			plane = next
+			b.enqueueAssigned()
+		}
 	})
 	go func() {
 		// If ctx ends first, Run only shuts the queue down.
@@ -151,6 +156,16 @@ func (b *Balancers) nodeChanged(before, after any) {
 		}
 	}
 	b.allocator.poolsChanged()
+}
+
+// enqueueAssigned follows a switch of the data plane, which decides how policy Local is served.
+func (b *Balancers) enqueueAssigned() {
+	services, _ := b.services.List(labels.Everything()) // A lister does not fail.
+	for _, service := range services {
+		if record.IsAssigned(service) {
+			b.enqueue(service)
+		}
+	}
 }
 
 func (b *Balancers) enqueue(service *v1.Service) {

@@ -64,13 +64,16 @@ func (as *allocations) load(pc poolConfig, service *v1.Service, existing bool) {
 		}
 		for _, uid := range as.byAddress[addr] {
 			if !sharedBefore(as.byService[uid]) {
-				return as.checkSharing(r, addr) != nil
+				return as.checkSharing(pc.cfg, r, addr) != nil
 			}
 		}
 		return false
 	})
 	if as.routerIDTaken(alloc.RouterID) {
 		alloc.RouterID = 0
+		if alloc.Policy == record.PolicyLocalOnDirector {
+			alloc.Policy = record.PolicyCluster
+		}
 	}
 	as.put(service.UID, alloc)
 }

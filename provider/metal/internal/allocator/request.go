@@ -11,8 +11,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
+	"github.com/holdfast-lb/holdfast/internal/metal/dataplane"
 	"github.com/holdfast-lb/holdfast/loadbalancer"
 	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
+	"github.com/holdfast-lb/holdfast/provider/metal/internal/config"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/record"
 )
 
@@ -28,7 +30,19 @@ type request struct {
 	sharingKey string
 	ports      []record.Port
 	local      bool
+	scheduler  ipvs.Scheduler
 	notices    []loadbalancer.Notice
+}
+
+func (r request) policy(cfg *config.Config) record.Policy {
+	switch {
+	case !r.local:
+		return record.PolicyCluster
+	case cfg.Traffic.DataPlane == dataplane.Nftables:
+		return record.PolicyLocal
+	default:
+		return record.PolicyLocalOnDirector
+	}
 }
 
 func familyOf(addr netip.Addr) v1.IPFamily {
@@ -63,6 +77,7 @@ func requestOf(service *v1.Service) (request, error) {
 	slices.SortFunc(r.ports, func(a, b record.Port) int {
 		return cmp.Or(cmp.Compare(a.Number, b.Number), cmp.Compare(a.Protocol, b.Protocol))
 	})
+	r.scheduler, _ = record.Scheduler(service)
 	r.noteIgnored(service)
 
 	if at := slices.IndexFunc(r.ports, func(p record.Port) bool { return p.Protocol == v1.ProtocolSCTP }); at >= 0 {

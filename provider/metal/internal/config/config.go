@@ -16,6 +16,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/holdfast-lb/holdfast/internal/lbclass"
+	"github.com/holdfast-lb/holdfast/internal/metal/dataplane"
 	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
 )
 
@@ -105,6 +106,8 @@ type Router struct {
 
 // Traffic is how Services are balanced.
 type Traffic struct {
+	// DataPlane is that of the control plane's virtual servers too.
+	DataPlane                        dataplane.Kind
 	SNAT                             ipvs.SNAT
 	Scheduler                        ipvs.Scheduler
 	TCPDrainTimeout, UDPDrainTimeout time.Duration
@@ -160,7 +163,8 @@ func Parse(name, text string) (*Config, error) {
 		VRRP:           Router{RouterID: defaultRouterID, AdvertInterval: defaultAdvertInterval},
 		LocalRouterIDs: IDRange{firstLocalRouterID, lastLocalRouterID},
 		Traffic: Traffic{
-			SNAT: ipvs.ToVIP, Scheduler: ipvs.Maglev, UDPDrainTimeout: defaultUDPDrain, ConnectionSync: true,
+			DataPlane: dataplane.IPVS, SNAT: ipvs.ToVIP, Scheduler: ipvs.Maglev,
+			UDPDrainTimeout: defaultUDPDrain, ConnectionSync: true,
 		},
 		ControlPlane: ControlPlane{CAFile: defaultCAFile, Kubeconfig: defaultKubeconfig},
 	}

@@ -74,7 +74,7 @@ func (c *ControlPlane) readVirtualServer(f field) {
 		"persistenceTimeout": func(f field) {
 			server.PersistenceTimeout = f.duration(31 * day)
 			if server.PersistenceTimeout%time.Second != 0 {
-				f.fail("IPVS counts in whole seconds")
+				f.fail("the kernel counts in whole seconds")
 			}
 		},
 		"checkInterval": func(f field) {

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+
+	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
 )
 
 // checkCrossField finds the faults that involve more than one field. It
@@ -16,6 +18,20 @@ func (c *Config) checkCrossField(d *document) {
 	c.checkRouterIDs(d)
 	c.checkVIPs(d)
 	c.checkVirtualServers(d)
+	c.checkSchedulers(d)
+}
+
+func (c *Config) checkSchedulers(d *document) {
+	plane := c.Traffic.DataPlane
+	check := func(path string, scheduler ipvs.Scheduler) {
+		if scheduler != "" && !slices.Contains(plane.Schedulers(), scheduler) {
+			d.failAt(path, "the data plane %s has no scheduler %s: write one of %s", plane, scheduler, plane.Schedulers())
+		}
+	}
+	check("traffic.scheduler", c.Traffic.Scheduler)
+	for i, server := range c.ControlPlane.VirtualServers {
+		check(fmt.Sprintf("controlPlane.virtualServers[%d].scheduler", i), server.Scheduler)
+	}
 }
 
 func (c *Config) checkPools(d *document) {

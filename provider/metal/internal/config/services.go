@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/holdfast-lb/holdfast/internal/lbclass"
+	"github.com/holdfast-lb/holdfast/internal/metal/dataplane"
 	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
 	"github.com/holdfast-lb/holdfast/loadbalancer/vrrp"
 )
@@ -150,6 +151,7 @@ func (c *Config) readVRRP(f field) {
 
 func (t *Traffic) read(f field) {
 	f.object(keys{
+		"dataPlane":       func(f field) { t.DataPlane = choice(f, dataplane.IPVS, dataplane.Nftables) },
 		"snat":            func(f field) { t.SNAT = choice(f, ipvs.ToVIP, ipvs.ToNode) },
 		"scheduler":       func(f field) { t.Scheduler = choice(f, ipvs.Schedulers()...) },
 		"tcpDrainTimeout": func(f field) { t.TCPDrainTimeout = f.duration(day) },

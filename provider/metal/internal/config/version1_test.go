@@ -35,7 +35,8 @@ func TestKeysAndDefaultsOfVersion1(t *testing.T) {
 		VRRP:           Router{"eth1", 7, time.Second, "IPv6", addr("2001:db8::1"), []netip.Addr{addr("2001:db8::2")}},
 		LocalRouterIDs: IDRange{10, 20},
 		Traffic: Traffic{
-			SNAT: "node", Scheduler: "rr", TCPDrainTimeout: time.Minute, UDPDrainTimeout: 2 * time.Second,
+			DataPlane: "ipvs",
+			SNAT:      "node", Scheduler: "rr", TCPDrainTimeout: time.Minute, UDPDrainTimeout: 2 * time.Second,
 		},
 		ControlPlane: ControlPlane{
 			Instances: []Instance{
@@ -54,7 +55,9 @@ controlPlane: {vrrpInstances: [{virtualIPs: [192.0.2.5]}], virtualServers: [{add
 		Pools:          []Pool{{Name: "any", Ranges: pool, AutoAssign: true}},
 		VRRP:           Router{RouterID: 100, AdvertInterval: advert, IPFamily: "IPv4"},
 		LocalRouterIDs: IDRange{101, 200},
-		Traffic:        Traffic{SNAT: "vip", Scheduler: "mh", UDPDrainTimeout: 10 * time.Second, ConnectionSync: true},
+		Traffic: Traffic{
+			DataPlane: "ipvs", SNAT: "vip", Scheduler: "mh", UDPDrainTimeout: 10 * time.Second, ConnectionSync: true,
+		},
 		ControlPlane: ControlPlane{
 			Instances: []Instance{{Router{RouterID: 51, AdvertInterval: advert, IPFamily: "IPv4"}, vips}},
 			VirtualServers: []VirtualServer{

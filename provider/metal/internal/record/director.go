@@ -9,8 +9,11 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes"
 	"k8s.io/utils/ptr"
 
+	"github.com/holdfast-lb/holdfast/internal/metal/dataplane"
 	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
 	"github.com/holdfast-lb/holdfast/loadbalancer/vrrp"
 )
@@ -37,6 +40,13 @@ type Director struct {
 	// UnicastSource and UnicastPeers are the source and destinations of the VRRP adverts for Services.
 	UnicastSource netip.Addr   `json:"unicastSource,omitzero"`
 	UnicastPeers  []netip.Addr `json:"unicastPeers,omitempty"`
+	// DataPlane takes new connections; if it is empty, that is IPVS. LeavingPlane is still finishing its own.
+	DataPlane    dataplane.Kind `json:"dataPlane,omitempty"`
+	LeavingPlane dataplane.Kind `json:"leavingPlane,omitempty"`
+	// Replication is where the other directors get this one's connections.
+	Replication netip.AddrPort `json:"replication,omitzero"`
+	// UnreachableNodes names, for each Service with PolicyLocal, the nodes with pods that get no packets from here.
+	UnreachableNodes map[string][]string `json:"unreachableNodes,omitempty"`
 }
 
 // Held returns the VIPs of the instances that the node is master of.
@@ -59,15 +69,30 @@ type Report struct {
 // Silent reports whether the agent has stopped renewing the Lease. Its node may be serving still.
 func (r Report) Silent(now time.Time) bool { return now.After(r.Expires) }
 
-// ReadLease parses a director's Lease. If that fails, the error is in the report's Problems.
-func ReadLease(lease *coordinationv1.Lease) Report {
+// NewLeaseFactory returns a factory whose informer of Leases has only those of directors.
+func NewLeaseFactory(client kubernetes.Interface, namespace string) informers.SharedInformerFactory {
+	return informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithNamespace(namespace),
+		informers.WithTweakListOptions(func(options *metav1.ListOptions) { options.LabelSelector = DirectorLabel }))
+}
+
+// ReadLeaseSpec returns a report with only the node's name and the Lease's times.
+func ReadLeaseSpec(lease *coordinationv1.Lease) Report {
 	var r Report
-	if err := json.Unmarshal([]byte(lease.Annotations[DirectorAnnotation]), &r.Director); err != nil {
-		r.Director = Director{Problems: []string{"its status cannot be read: " + err.Error()}}
-	}
 	r.Node = ptr.Deref(lease.Spec.HolderIdentity, lease.Name)
 	r.Renewed = ptr.Deref(lease.Spec.RenewTime, metav1.MicroTime{}).Time
 	r.Expires = r.Renewed.Add(time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 0)) * time.Second)
+	return r
+}
+
+// ReadLease parses a director's Lease. If that fails, the error is in the report's Problems.
+func ReadLease(lease *coordinationv1.Lease) Report {
+	var director Director
+	if err := json.Unmarshal([]byte(lease.Annotations[DirectorAnnotation]), &director); err != nil {
+		director = Director{Problems: []string{"its status cannot be read: " + err.Error()}}
+	}
+	r := ReadLeaseSpec(lease)
+	director.Node = r.Node
+	r.Director = director
 	return r
 }
 

@@ -3,6 +3,7 @@
 package record
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -24,18 +25,39 @@ const (
 	// AnnotationAddresses asks for certain addresses, one of each IP family,
 	// separated by a comma. For one address, `spec.loadBalancerIP` does the same.
 	AnnotationAddresses = "holdfast-lb.io/addresses"
-	// AnnotationSharingKey lets Services that have the same value, different
-	// ports and policy Cluster share an address.
+	// AnnotationSharingKey lets Services that have the same value and different ports
+	// share an address. With the data plane IPVS, they must have policy Cluster.
 	AnnotationSharingKey = "holdfast-lb.io/sharing-key"
-	// AnnotationScheduler chooses the IPVS scheduler: `mh`, `rr`, `wrr`, `lc`,
-	// `wlc`, `sh`, `sed` or `nq`.
+	// AnnotationScheduler chooses the scheduler: `mh`, `rr`, `wrr` or `sh`, and
+	// with the data plane IPVS also `lc`, `wlc`, `sed` or `nq`.
 	AnnotationScheduler = "holdfast-lb.io/scheduler"
 )
 
 // ConditionAssigned holds the part of an Assignment that the ingress list has
-// no field for. Its message is "pool=NAME", then " routerID=N" for policy Local,
-// and " class=CLASS" for a Service with a class.
+// no field for. Its message is "pool=NAME", then " routerID=N" for a VRRP instance of its own,
+// " policy=Local" for PolicyLocal, and " class=CLASS" for a Service with a class.
 const ConditionAssigned = "holdfast-lb.io/Assigned"
+
+// Policy is which pods a Service's traffic reaches, and how.
+type Policy string
+
+// The policies.
+const (
+	// PolicyCluster reaches all pods, by DNAT and SNAT.
+	PolicyCluster Policy = ""
+	// PolicyLocal forwards packets unchanged to the nodes that have pods, whose kube-proxy translates them.
+	PolicyLocal Policy = "Local"
+	// PolicyLocalOnDirector reaches only the pods on the VIP's holder. That takes a VRRP instance for the Service.
+	PolicyLocalOnDirector Policy = "LocalOnDirector"
+)
+
+// ImpliedPolicy returns the policy of a record that names none, as those of the first release do not.
+func ImpliedPolicy(routerID uint8) Policy {
+	if routerID != 0 {
+		return PolicyLocalOnDirector
+	}
+	return PolicyCluster
+}
 
 // Port is one port of a Service.
 type Port struct {
@@ -51,8 +73,9 @@ type Assignment struct {
 	// Ports are those that were granted. They decide which Service keeps a port that two want on one address.
 	Ports []Port
 	Pool  string
-	// RouterID is that of the Service's own VRRP instance, or 0 for the shared one.
+	// RouterID is the group of the addresses: a VRRP instance of the Service's own, or 0 for the shared one.
 	RouterID uint8
+	Policy   Policy
 	// Class is the Service's when it got the addresses. It lets agents tell our Services from others'.
 	Class string
 }
@@ -79,6 +102,10 @@ func Read(service *v1.Service) Assignment {
 				a.Pool = value
 			case "class":
 				a.Class = value
+			case "policy":
+				if Policy(value) == PolicyLocal {
+					a.Policy = PolicyLocal
+				}
 			case "routerID":
 				if id, err := strconv.ParseUint(value, 10, 8); err == nil {
 					a.RouterID = uint8(id)
@@ -86,6 +113,7 @@ func Read(service *v1.Service) Assignment {
 			}
 		}
 	}
+	a.Policy = cmp.Or(a.Policy, ImpliedPolicy(a.RouterID))
 	return a
 }
 
@@ -101,17 +129,24 @@ func (a Assignment) Message() string {
 	if a.RouterID != 0 {
 		message += fmt.Sprintf(" routerID=%d", a.RouterID)
 	}
+	if a.Policy == PolicyLocal {
+		message += " policy=" + string(a.Policy)
+	}
 	if a.Class != "" {
 		message += " class=" + a.Class
 	}
 	return message
 }
 
-// Status returns the ingress list. Mode Proxy keeps kube-proxy off the addresses.
+// Status returns the ingress list. Mode Proxy keeps kube-proxy off the addresses,
+// and mode VIP has it translate the packets that a director forwards.
 func (a Assignment) Status() *v1.LoadBalancerStatus {
-	status := &v1.LoadBalancerStatus{}
+	status, mode := &v1.LoadBalancerStatus{}, v1.LoadBalancerIPModeProxy
+	if a.Policy == PolicyLocal {
+		mode = v1.LoadBalancerIPModeVIP
+	}
 	for _, addr := range a.Addresses {
-		ingress := v1.LoadBalancerIngress{IP: addr.String(), IPMode: ptr.To(v1.LoadBalancerIPModeProxy)}
+		ingress := v1.LoadBalancerIngress{IP: addr.String(), IPMode: ptr.To(mode)}
 		for _, port := range a.Ports {
 			ingress.Ports = append(ingress.Ports, v1.PortStatus{Port: port.Number, Protocol: port.Protocol})
 		}

@@ -60,10 +60,7 @@ func Start(
 		client: client, recorder: report.NewRecorder(ctx, client), services: services.Lister(), nodes: nodes.Lister(),
 		selector: selector,
 	}
-	leaseFactory := informers.NewSharedInformerFactoryWithOptions(client, 0, informers.WithNamespace(namespace),
-		informers.WithTweakListOptions(func(options *metav1.ListOptions) {
-			options.LabelSelector = record.DirectorLabel
-		}))
+	leaseFactory := record.NewLeaseFactory(client, namespace)
 	leases := leaseFactory.Coordination().V1().Leases()
 	synced := []cache.InformerSynced{
 		services.Informer().HasSynced, nodes.Informer().HasSynced, leases.Informer().HasSynced,
@@ -149,7 +146,7 @@ func (r *reporter) write(ctx context.Context, service *v1.Service, last, conditi
 func (r *reporter) forgetGoneNodes(ctx context.Context, leases []*coordinationv1.Lease) error {
 	var errs []error
 	for _, lease := range leases {
-		director := record.ReadLease(lease)
+		director := record.ReadLeaseSpec(lease)
 		if _, err := r.nodes.Get(director.Node); !apierrors.IsNotFound(err) || !director.Silent(time.Now()) {
 			continue
 		}

@@ -55,20 +55,36 @@ func (all Directors) StateOf(service *v1.Service) loadbalancer.Notice {
 		return loadbalancer.Noticef(loadbalancer.ReasonNoDirector,
 			"The Service has no address: its condition %s says why", loadbalancer.ConditionInSync)
 	}
+	name := service.Namespace + "/" + service.Name
 	for _, vip := range assignment.Addresses {
-		if state, served := all.stateOn(vip, service.Namespace+"/"+service.Name, assignment.RouterID != 0); !served {
+		if state, served := all.stateOn(vip, name, assignment.Policy == record.PolicyLocalOnDirector); !served {
 			return state
 		}
 	}
-	return loadbalancer.Notice{
+	state := loadbalancer.Notice{
 		Reason: loadbalancer.ReasonServing, Message: "A director holds each address, and has a back end for it",
 	}
+	for _, d := range all {
+		if nodes := d.UnreachableNodes[name]; len(nodes) > 0 && d.holds(assignment.Addresses[0]) {
+			state.Message += ". " + unreachable(nodes)
+			break
+		}
+	}
+	return state
+}
+
+func unreachable(nodes []string) string {
+	return "The pods on " + strings.Join(nodes[:min(len(nodes), maxExplained)], ", ") + " get no traffic: " +
+		"with externalTrafficPolicy Local, a node must answer at an address on the directors' segment"
 }
 
 func (all Directors) stateOn(vip netip.Addr, service string, local bool) (state loadbalancer.Notice, served bool) {
 	for _, d := range all {
 		switch {
 		case !d.holds(vip):
+		case d.lacksBackends(service) && len(d.UnreachableNodes[service]) > 0:
+			state = loadbalancer.Noticef(loadbalancer.ReasonNoBackends, "%s holds %s. %s",
+				d.Node, vip, unreachable(d.UnreachableNodes[service]))
 		case d.lacksBackends(service):
 			state = loadbalancer.Noticef(loadbalancer.ReasonNoBackends,
 				"%s holds %s, but has no back end for it: see whether a pod is ready%s", d.Node, vip, d.problems())

@@ -1,0 +1,52 @@
+package nftplane
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/holdfast-lb/holdfast/internal/metal/nlsock"
+)
+
+// localAddresses lists the host's addresses again only after the kernel has announced a change.
+type localAddresses struct {
+	mu      sync.Mutex
+	changes *nlsock.Socket
+	// latest is nil if it is out of date. It is never changed in place.
+	latest map[netip.Addr]bool
+}
+
+func watchAddresses() (*localAddresses, error) {
+	socket, err := nlsock.Open(unix.NETLINK_ROUTE, unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV6_IFADDR)
+	if err != nil {
+		return nil, fmt.Errorf("watch the host's addresses: %w", err)
+	}
+	return &localAddresses{changes: socket}, nil
+}
+
+func (l *localAddresses) close() error { return l.changes.Close() }
+
+func (l *localAddresses) current() (map[netip.Addr]bool, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	overflowed, err := l.changes.Drain(func(nlsock.Message) { l.latest = nil })
+	if l.latest != nil && !overflowed && err == nil {
+		return l.latest, nil
+	}
+	l.latest = nil
+	addresses, err := net.InterfaceAddrs()
+	if err != nil {
+		return nil, fmt.Errorf("list the host's addresses: %w", err)
+	}
+	l.latest = make(map[netip.Addr]bool, len(addresses))
+	for _, address := range addresses {
+		if network, ok := address.(*net.IPNet); ok {
+			addr, _ := netip.AddrFromSlice(network.IP)
+			l.latest[addr.Unmap()] = true
+		}
+	}
+	return l.latest, nil
+}

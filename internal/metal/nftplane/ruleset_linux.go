@@ -1,0 +1,155 @@
+package nftplane
+
+import (
+	"cmp"
+	"maps"
+	"net/netip"
+	"slices"
+
+	"github.com/holdfast-lb/holdfast/internal/metal/dataplane"
+	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
+)
+
+type partKind int
+
+const (
+	partBase partKind = iota
+	partForwarding
+	partVIP
+	partServer
+	partHairpin
+)
+
+type partID struct {
+	kind partKind
+	key  ipvs.Key
+}
+
+func addressID(kind partKind, addr netip.Addr) partID {
+	return partID{kind, ipvs.Key{Address: netip.AddrPortFrom(addr, 0)}}
+}
+
+// partInput is all that a part is built from.
+type partInput struct {
+	phase  dataplane.Phase
+	link   string
+	vip    ipvs.VIP
+	nodes  []netip.Addr
+	server *dataplane.Server
+}
+
+func (in partInput) equal(other partInput) bool {
+	return in.phase == other.phase && in.link == other.link && in.vip == other.vip &&
+		slices.Equal(in.nodes, other.nodes) && (in.server == nil || sameRules(in.server, other.server))
+}
+
+// sameRules reports whether two versions of a server need the same rules.
+func sameRules(a, b *dataplane.Server) bool {
+	return a.Scheduler == b.Scheduler && a.Persistence == b.Persistence && a.SNAT == b.SNAT &&
+		a.Restricted == b.Restricted && a.Forwarded == b.Forwarded &&
+		slices.Equal(a.Backends, b.Backends) && slices.Equal(a.Sources, b.Sources) && slices.Equal(a.Nodes, b.Nodes)
+}
+
+type builtPart struct {
+	*part
+	input partInput
+}
+
+// ruleset is the contents of one family's table. It is empty if the family has no VIP.
+type ruleset map[partID]builtPart
+
+// build returns the wanted ruleset. It takes from the former one every part whose input is the same.
+func (f family) build(want dataplane.Desired, canPin bool, former ruleset) ruleset {
+	rules := make(ruleset, len(former))
+	add := func(id partID, input partInput, build func() *part) {
+		if old, found := former[id]; found && old.input.equal(input) {
+			rules[id] = builtPart{old.part, input}
+		} else {
+			rules[id] = builtPart{build(), input}
+		}
+	}
+	nodesOf := map[netip.Addr][]netip.Addr{}
+	for i := range want.Servers {
+		server := &want.Servers[i]
+		vip := server.Address.Addr()
+		if !f.has(vip) {
+			continue
+		}
+		add(partID{partServer, server.Key}, partInput{server: server},
+			func() *part { return f.serverPart(*server, canPin) })
+		if server.SNAT == ipvs.KeepClient {
+			for _, pod := range server.Backends {
+				add(addressID(partHairpin, pod.Addr()), partInput{}, func() *part { return hairpinPart(pod.Addr()) })
+			}
+		}
+		if server.Forwarded {
+			nodesOf[vip] = withOtherNodes(nodesOf[vip], server.Nodes)
+		}
+	}
+	for _, vip := range want.VIPs {
+		if f.has(vip.Addr) {
+			add(addressID(partVIP, vip.Addr), partInput{vip: vip, nodes: nodesOf[vip.Addr]},
+				func() *part { return f.vipPart(vip, nodesOf[vip.Addr]) })
+		}
+	}
+	if len(nodesOf) > 0 {
+		add(partID{kind: partForwarding}, partInput{link: want.Interface},
+			func() *part { return f.forwardingPart(want.Interface, canPin) })
+	}
+	if len(rules) > 0 {
+		add(partID{kind: partBase}, partInput{phase: want.Phase}, func() *part { return f.basePart(want.Phase) })
+	}
+	return rules
+}
+
+func withOtherNodes(addresses []netip.Addr, nodes []dataplane.Node) []netip.Addr {
+	for _, node := range nodes {
+		if !node.Self && !slices.Contains(addresses, node.Addr) {
+			addresses = append(addresses, node.Addr)
+		}
+	}
+	return addresses
+}
+
+func (r ruleset) revision() revision {
+	var sum revision
+	for _, p := range r {
+		sum = sum.plus(p.revision)
+	}
+	return sum
+}
+
+// changesTo returns the parts that differ, in a fixed order.
+func (r ruleset) changesTo(next ruleset) []change {
+	differing := map[partID]change{}
+	for id, wanted := range next {
+		if old := r[id].part; old == nil || old.revision != wanted.revision {
+			differing[id] = change{cmp.Or(old, &part{}), wanted.part}
+		}
+	}
+	for id, old := range r {
+		if _, wanted := next[id]; !wanted {
+			differing[id] = change{old.part, &part{}}
+		}
+	}
+	changes := make([]change, 0, len(differing))
+	for _, id := range slices.SortedFunc(maps.Keys(differing), func(a, b partID) int {
+		return cmp.Or(cmp.Compare(a.kind, b.kind), a.key.Compare(b.key))
+	}) {
+		changes = append(changes, differing[id])
+	}
+	return changes
+}
+
+// timedSets returns the names of the sets that packets fill.
+func (r ruleset) timedSets() map[string]bool {
+	names := map[string]bool{}
+	for _, p := range r {
+		for _, s := range p.sets {
+			if s.timed {
+				names[s.name] = true
+			}
+		}
+	}
+	return names
+}
