@@ -108,3 +108,27 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The API server {{ $labels.backend }} fails its probe.
+      - alert: HoldfastReplicationBroken
+        expr: holdfast_replication_connected_peers < holdfast_replication_peers
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The agent on {{ $labels.node }} does not copy the connections of every other director.
+      - alert: HoldfastReplicationLagging
+        expr: holdfast_replication_lag_seconds > 2
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: Other directors are {{ $value | humanizeDuration }} behind the connections of {{ $labels.node }}.
+      - alert: HoldfastConntrackNearlyFull
+        expr: holdfast_conntrack_entries / holdfast_conntrack_entries_limit > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The conntrack table of {{ $labels.node }} is {{ $value | humanizePercentage }} full.
+      - alert: HoldfastSNATPortsNearlyUsedUp
+        expr: holdfast_snat_ports_used_ratio > 0.7
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: On {{ $labels.node }}, a VIP uses {{ $value | humanizePercentage }} of its ports towards one pod.

@@ -301,6 +301,7 @@ spec:
           volumeMounts:
             # A whole folder, so that an edit arrives without a restart.
             - {name: config, mountPath: /etc/holdfast, readOnly: true}
+            - {name: replication, mountPath: /etc/holdfast-replication, readOnly: true}
             - {name: run, mountPath: /run/holdfast}
             - {name: state, mountPath: /var/lib/holdfast}
             # A container's own /proc/sys is read-only.
@@ -308,6 +309,12 @@ spec:
       volumes:
         - name: config
           configMap: {name: holdfast-config}
+        - name: replication
+          secret:
+            secretName: "holdfast-replication"
+            defaultMode: 256
+            # IPVS needs none, and the agent says if the data plane nftables lacks it.
+            optional: true
         - name: run
           hostPath: {path: /run/holdfast, type: DirectoryOrCreate}
         - name: state

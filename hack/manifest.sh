@@ -8,6 +8,8 @@ shift
 values=(--set "provider=$provider")
 if [[ $provider == metal ]]; then
 	values+=(--set 'metal.config.pools[0].name=default' --set 'metal.config.pools[0].addresses={192.0.2.10-192.0.2.20}')
+	# A published manifest must hold no key.
+	values+=(--set metal.replication.existingSecret=holdfast-replication)
 fi
 helm=${HELM:-$(hack/helm.sh)}
 objects=$("$helm" template holdfast deploy/chart --namespace holdfast-system "${values[@]}" "$@")

@@ -53,6 +53,10 @@ metal:
   # The file that the controller and the agents share. It needs a pool.
   config:
     pools: []
+  replication:
+    # A Secret of the release's namespace, with tls.crt, tls.key and optionally ca.crt, by which
+    # directors know each other. Empty makes one, which helm keeps across upgrades but helm template does not.
+    existingSecret: ""
   directors:
     # Empty means the nodes with the label holdfast-lb.io/director=true.
     nodeSelector: {}

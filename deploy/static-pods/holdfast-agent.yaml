@@ -1,4 +1,4 @@
-# Steers keepalived and IPVS for the control plane's address. A restart moves nothing.
+# Steers keepalived and the data plane for the control plane's address. A restart moves nothing.
 apiVersion: v1
 kind: Pod
 metadata:

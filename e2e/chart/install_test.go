@@ -3,6 +3,8 @@ package chart_test
 import (
 	"context"
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -17,6 +19,7 @@ import (
 	"github.com/holdfast-lb/holdfast/e2e/internal/manifest"
 	"github.com/holdfast-lb/holdfast/e2e/internal/poll"
 	"github.com/holdfast-lb/holdfast/e2e/internal/process"
+	"github.com/holdfast-lb/holdfast/internal/metal/replication"
 )
 
 func eventually(t *testing.T, check func() error) {
@@ -151,5 +154,26 @@ func TestAnUpgradeOfTheAgentLeavesKeepalivedRunning(t *testing.T) {
 	onlyPod("agent", "localhost/agent:new")
 	if diff := cmp.Diff(before, onlyPod("keepalived", "localhost/agent:old")); diff != "" {
 		t.Errorf("the upgrade touched keepalived's pod:\n%s", diff)
+	}
+}
+
+func TestAnUpgradeKeepsTheCredentialsOfReplication(t *testing.T) {
+	program, cluster := helm(t), startCluster(t)
+	install := func(values string) map[string][]byte {
+		run(t, program, "--kubeconfig="+cluster.Kubeconfig, "upgrade", "--install", "holdfast", chart,
+			"--namespace="+namespace, "--create-namespace", "--set=provider=metal,"+values, onePool)
+		secret, err := cluster.Client.CoreV1().Secrets(namespace).
+			Get(t.Context(), "holdfast-replication", metav1.GetOptions{})
+		must(t, err)
+		return secret.Data
+	}
+	first := install("metal.config.traffic.dataPlane=ipvs")
+	credentials := replication.Credentials{Dir: t.TempDir()}
+	for name, content := range first {
+		must(t, os.WriteFile(filepath.Join(credentials.Dir, name), content, 0o600))
+	}
+	must(t, credentials.Check())
+	if !cmp.Equal(first, install("metal.config.traffic.dataPlane=nftables")) {
+		t.Error("the upgrade has replaced the credentials")
 	}
 }

@@ -93,6 +93,18 @@ func TestTagAndDigestReplaceTheImagesOwn(t *testing.T) {
 	}
 }
 
+// withoutKeys blanks the values of Secrets, which each rendering makes anew.
+func withoutKeys(objects manifest.Manifest) manifest.Manifest {
+	for _, object := range objects {
+		if secret, ok := object.(*v1.Secret); ok {
+			for name := range secret.Data {
+				secret.Data[name] = nil
+			}
+		}
+	}
+	return objects
+}
+
 // helm upgrade --reuse-values takes the old release's values in place of the new chart's defaults.
 func TestChartNeedsNoValueThatVersion1Lacks(t *testing.T) {
 	bare := filepath.Join(t.TempDir(), "chart")
@@ -104,7 +116,7 @@ func TestChartNeedsNoValueThatVersion1Lacks(t *testing.T) {
 			"--set=metal.keepalived.resources.requests=null"}
 		objects, err := manifest.Parse(run(t, helm(t), append([]string{"template", bare}, values...)...))
 		must(t, err)
-		equal(t, provider, objects, render(t, values...))
+		equal(t, provider, withoutKeys(objects), withoutKeys(render(t, values...)))
 	}
 }
 

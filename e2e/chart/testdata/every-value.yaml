@@ -26,8 +26,9 @@ metal:
   config:
     pools: [{name: public, addresses: ["2001:db8::/120"], namespaces: [web], autoAssign: false}]
     vrrp: {routerID: 7}
-    traffic: {snat: node}
+    traffic: {snat: node, dataPlane: nftables}
     services: {classes: [example.com/lb], withoutClass: false}
+  replication: {existingSecret: directors}
   directors:
     nodeSelector: {rack: edge}
     tolerations: []

@@ -92,7 +92,7 @@ func (h *Host) NATDestinations(
 	for _, entry := range entries {
 		destination := found[entry.Backend]
 		switch {
-		case entry.Backend == service, entry.State == "CLOSE", entry.State == "TIME_WAIT":
+		case entry.Backend == service, entry.State == "CLOSE":
 			continue
 		case entry.State == "ESTABLISHED":
 			destination.Active++

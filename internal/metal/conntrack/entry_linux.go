@@ -38,6 +38,7 @@ const (
 	tcpEstablished = 3
 	tcpFinWait     = 4
 	tcpCloseWait   = 5
+	tcpTimeWait = 7
 )
 
 // Entry is a TCP or UDP entry.
@@ -86,8 +87,10 @@ func decode(message nlsock.Message) (e Entry, ok bool) {
 
 func stateOf(protocol flow.Protocol, status uint32, tcpState uint8) flow.State {
 	switch isTCP := protocol == flow.TCP; {
-	case isTCP && tcpState > tcpCloseWait:
+	case isTCP && tcpState > tcpTimeWait:
 		return flow.Closed
+	case isTCP && tcpState > tcpCloseWait:
+		return flow.TimeWait
 	case status&statusSeenReply == 0 || isTCP && tcpState == tcpSynSent:
 		return flow.Unanswered
 	case isTCP && tcpState == tcpSynReceived, !isTCP && status&statusAssured == 0:

@@ -32,6 +32,8 @@ const (
 	HalfClosed
 	// Closed needs no more packets forwarded, or is gone.
 	Closed
+	// TimeWait has seen two FINs. It is closed, unless those were one FIN and its retransmission.
+	TimeWait
 )
 
 // ID is a flow as its client sends it.

@@ -24,7 +24,9 @@ func (b *backlog) add(f flow.Flow) {
 		b.due[f.ID] = f
 	case f.Lasting():
 		b.fresh[f.ID] = f
-	case f.State == flow.Closed:
+	case f.State == flow.Closed || f.State == flow.TimeWait:
+		// Copies of every connection in TIME_WAIT would outnumber the others many times over.
+		f.State = flow.Closed
 		delete(b.fresh, f.ID)
 		delete(b.due, f.ID)
 		if b.sent[f.ID] {

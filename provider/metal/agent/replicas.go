@@ -32,8 +32,9 @@ type replicas struct {
 	cancel     context.CancelFunc
 	running    sync.WaitGroup
 
-	// flush is nil unless the Node asks for a handover.
-	flush *flushAttempt
+	// flush is nil unless a handover waits for it. yielded holds the instances that are past that.
+	flush   *flushAttempt
+	yielded map[string]bool
 }
 
 // flushAttempt asks the peers to acknowledge all connections, until they do.
@@ -163,25 +164,27 @@ func (r *replicas) keepOutUntilCaughtUp(routers []router) error {
 
 // delayHandover keeps the instances that this node is master of from yielding until the peers have their connections.
 func (r *replicas) delayHandover(ctx context.Context, routers []router, own []vrrp.Status) error {
-	if r.replicator == nil || !slices.ContainsFunc(routers, func(group router) bool { return group.Yielding }) {
-		r.endFlush()
-		return nil
-	}
-	var err error
+	yielded, waiting := map[string]bool{}, false
 	for i := range routers {
 		group := &routers[i]
-		if !group.Yielding || !group.replicated || statusOf(own, group.Name).State != vrrp.Master {
-			continue
+		// One that has yielded before is master only because nobody else served.
+		if r.replicator != nil && group.Yielding && group.replicated && !r.yielded[group.Name] &&
+			statusOf(own, group.Name).State == vrrp.Master {
+			if r.flush == nil {
+				r.startFlush(ctx)
+			}
+			group.Yielding = r.flush.done.Load()
+			waiting = waiting || !group.Yielding
 		}
-		if r.flush == nil {
-			r.startFlush(ctx)
-		}
-		group.Yielding = r.flush.done.Load()
-		if failure := r.flush.failure.Load(); failure != nil && !group.Yielding {
-			err = fmt.Errorf("this node keeps its VIPs: %w", *failure)
-		}
+		yielded[group.Name] = group.Yielding
 	}
-	return err
+	r.yielded = yielded
+	if !waiting {
+		r.endFlush()
+	} else if failure := r.flush.failure.Load(); failure != nil {
+		return fmt.Errorf("this node keeps its VIPs: %w", *failure)
+	}
+	return nil
 }
 
 func (r *replicas) startFlush(ctx context.Context) {

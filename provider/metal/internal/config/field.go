@@ -20,7 +20,8 @@ const (
 	maxValues = 100_000
 )
 
-// document collects faults, so that one reading reports them all.
+// document collects faults, so that one reading reports them all. Decoding into tagged structs
+// would not: the YAML library's errors name no field, and a repeated key hides the rest of its mapping.
 type document struct {
 	name   string
 	faults []error
