@@ -34,20 +34,25 @@ test: ## Run every test. With CI=true a skip is a failure.
 		status=0; hack/lab.sh test || status=$$?; wait $$!; exit $$status
 
 .PHONY: e2e-metal
-e2e-metal: ## Test Services on real keepalived and IPVS, under QEMU if this kernel will not do.
-	@hack/lab.sh test -test.run='TestAgent|TestServices|TestVRRP'
+e2e-metal: ## Test Services on real keepalived and both data planes, under QEMU if this kernel will not do.
+	@hack/lab.sh test -test.run='TestAgent|TestServices|TestNftables$$|TestVRRP'
 
 .PHONY: e2e-control-plane
 e2e-control-plane: ## Test the control plane's VIP in the same lab.
-	@hack/lab.sh test -test.run=TestControlPlane
+	@hack/lab.sh test -test.run='Test(Nftables)?ControlPlane'
 
 .PHONY: e2e-cluster
 e2e-cluster: ## Install the images on real kubelets, under QEMU. It needs root.
 	@hack/cluster.sh
 
 .PHONY: bench-metal
-bench-metal: ## Measure handovers and failovers in the same lab.
-	@hack/lab.sh bench
+bench-metal: ## Measure moves, speed and scale in the same lab. MEASURE=moves,speed runs a part.
+	@hack/lab.sh bench $${MEASURE:+-measure "$$MEASURE"}
+	@[[ -n $${MEASURE:-} ]] || hack/lab.sh bench-ipvs
+
+.PHONY: demo-metal
+demo-metal: ## Pull the plug on a director under traffic, in network namespaces. It needs root.
+	@hack/lab.sh demo
 
 .PHONY: soak
 soak: ## Run the crash sweeps under the race detector, and the property test on 10,000 histories.

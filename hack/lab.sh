@@ -2,16 +2,18 @@
 # Runs the bare-metal lab, on this kernel if it can and otherwise in a guest.
 #
 #   hack/lab.sh test [-test.run=PATTERN ...]
-#   hack/lab.sh bench [-rounds=N] [-clients=N]
+#   hack/lab.sh bench [-measure=LIST] [-rounds=N] [-clients=N] [-connections=N] [-rate=N]
+#   hack/lab.sh bench-ipvs [the same flags]
+#   hack/lab.sh demo
 #
-# The tests that need no IPVS run on this kernel in any case, if the user is root.
+# Whatever needs no IPVS runs on this kernel in any case, if the user is root.
 # The programs' logs are left in bin/lab/logs.
 set -euo pipefail
 source "$(dirname "$0")/lib.sh"
 cd "$(dirname "$0")/.."
 PATH="$PATH:/usr/sbin:/sbin"
 
-mode=${1:?usage: hack/lab.sh test|bench [flags]}
+mode=${1:?usage: hack/lab.sh test|bench|bench-ipvs|demo [flags]}
 shift
 out="${LAB_DIR:-$PWD/bin/lab}"
 
@@ -111,6 +113,17 @@ bench)
 	go build -o "$out/" ./e2e/cmd/bench-metal
 	command=("$out/bench-metal" "$@")
 	;;
+bench-ipvs)
+	go build -o "$out/" ./e2e/cmd/bench-metal
+	# An emulated guest cannot carry the full load.
+	lighter=(-connections=1000 -rate=50 -rounds=3)
+	! host_will_do || lighter=()
+	command=("$out/bench-metal" -plane=ipvs '-measure=moves,control-plane' "${lighter[@]}" "$@")
+	;;
+demo)
+	go build -o "$out/" ./e2e/cmd/demo-metal
+	command=("$out/demo-metal" "$@")
+	;;
 *)
 	say "There is no mode $mode."
 	exit 2
@@ -132,6 +145,11 @@ controller_image() {
 }
 
 run() {
+	if [[ $mode == bench || $mode == demo ]]; then
+		[[ $EUID -eq 0 ]] || skip "it needs root"
+		unshare --net "${environment[@]}" GOMAXPROCS= GOGC= "HOLDFAST_LAB_LOGS=$out/logs" "${command[@]}"
+		return
+	fi
 	if host_will_do; then
 		say "Running the lab on this kernel, $(uname -r)"
 		unshare --net "${environment[@]}" "HOLDFAST_LAB_LOGS=$out/logs" "${command[@]}"

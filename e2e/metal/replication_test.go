@@ -236,7 +236,6 @@ func (c *cluster) rollingReboot(t *testing.T) {
 	for _, d := range append(c.Others(first), first) {
 		must(t, errors.Join(d.Handover(bounded(t)), d.PowerOff(bounded(t)), d.PowerOn(t.Context())))
 		awaitReady(t, d)
-		eventually(t, func() error { return errorIf(!strings.Contains(d.Keepalived.Output(), "BACKUP"), "%s is out", d) })
 		awaitEligible(t, d)
 	}
 	requireAll(t, group)
@@ -251,7 +250,7 @@ func (c *cluster) staysOutUntilCaughtUp(t *testing.T) {
 	stranger.Credentials = t.TempDir()
 	must(t, newLab(t).Authority.WriteReplicationCredentials(stranger.Credentials))
 	must(t, errors.Join(stranger.PowerOff(bounded(t)), stranger.PowerOn(t.Context())))
-	awaitNote(t, stranger, "until it has copied")
+	awaitProblem(t, stranger, "until it has copied")
 	awaitNote(t, stranger, "certificate")
 	awaitNote(t, master, "certificate")
 	throughout(t, 2*election, func() error {

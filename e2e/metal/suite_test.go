@@ -235,7 +235,8 @@ func awaitEligible(t *testing.T, directors ...*metal.Director) {
 	t.Helper()
 	for _, d := range directors {
 		eventually(t, func() error {
-			if all := d.Transitions(); len(all) == 0 || all[len(all)-1].State == "FAULT" {
+			if all := d.Transitions(); len(all) == 0 || all[len(all)-1].State == "FAULT" ||
+				!strings.Contains(d.Keepalived.Output(), "BACKUP STATE") {
 				return fmt.Errorf("%s is not eligible: %v", d, all)
 			}
 			return nil

@@ -72,6 +72,8 @@ type Director struct {
 	retakeAt map[netip.Addr]time.Time
 	// unreadable is the error from reading the state file. It is cleared once it has been reported.
 	unreadable error
+	// atRest is nil in a director that reads every server in every sync.
+	atRest *restingServers
 }
 
 // Open checks that this host can be a director, and changes nothing.
@@ -80,7 +82,9 @@ func Open(opts Options) (*Director, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newDirector(opts, host), nil
+	d := newDirector(opts, host)
+	d.atRest = &restingServers{}
+	return d, nil
 }
 
 func newDirector(opts Options, host kernel) *Director {
@@ -114,6 +118,7 @@ func (d *Director) Sync(ctx context.Context, want Desired) (Report, error) {
 
 	var mu sync.Mutex
 	steps := plan(want, live)
+	d.atRest.remember(want, live, steps)
 	pending := map[op]int{}
 	for _, step := range steps {
 		pending[step.Action.op]++
@@ -166,10 +171,15 @@ func (d *Director) claim(want Desired, live observed) error {
 func (d *Director) observe(want Desired, wanted map[Key]bool) (live observed, err error) {
 	ours := d.state.current()
 	live = observed{now: time.Now(), sysctls: map[string]string{}, ownDaemons: ours.SyncDaemons}
-	live.servers, err = d.kernel.servers(func(key Key) bool { return wanted[key] || ours.has(key) })
+	known := d.atRest.unchanged(want, live.now)
+	live.servers, err = d.kernel.servers(func(key Key) bool {
+		_, isKnown := known[key]
+		return !isKnown && (wanted[key] || ours.has(key))
+	})
 	if err != nil {
 		return live, fmt.Errorf("read the IPVS table: %w", err)
 	}
+	maps.Copy(live.servers, known)
 	live.daemons, err = d.kernel.syncDaemons()
 	if err != nil {
 		return live, fmt.Errorf("read the IPVS sync daemons: %w", err)

@@ -6,11 +6,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/holdfast-lb/holdfast/e2e/internal/drill"
 	"github.com/holdfast-lb/holdfast/e2e/internal/metal"
 )
 
@@ -18,38 +18,38 @@ const (
 	requestInterval = 200 * time.Millisecond
 	requestTimeout  = 3 * time.Second
 	requestsPerCut  = 25
+	maxCuts         = 5
+	recoveryTarget  = 2 * time.Second
 )
 
-func measureControlPlane(
-	ctx context.Context, env metal.Environment, rounds int, out io.Writer,
-) (recoveries []time.Duration, err error) {
-	lab, err := metal.New(env, "control-plane")
+func (b *bench) measureControlPlane(ctx context.Context) (err error) {
+	lab, err := metal.New(b.env, "control-plane")
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer func() { err = errors.Join(err, lab.Close()) }()
+	lab.Plane = b.plane
 	if err := startControlPlane(ctx, lab); err != nil {
-		return nil, err
+		return err
 	}
-	for range rounds {
-		old, err := restedHolder(ctx, lab, metal.ControlPlaneAddress().Addr())
+	var recoveries []time.Duration
+	for range min(b.rounds, maxCuts) {
+		old, err := drill.RestedHolder(ctx, lab, metal.ControlPlaneAddress().Addr(), drill.PriorityHold)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		if err := old.Detach(); err != nil {
-			return nil, err
+			return err
 		}
 		recovery, err := timeRecovery(ctx, lab)
-		if err := errors.Join(err, old.Attach()); err != nil {
-			return nil, err
+		if err := errors.Join(err, old.Attach(), awaitBothServers(ctx, lab)); err != nil {
+			return err
 		}
-		fmt.Fprintf(out, "control plane without %s: requests succeed after %.2f s\n", old, recovery.Seconds())
+		fmt.Fprintf(b.out, "control plane without %s: requests succeed after %.2f s\n", old, recovery.Seconds())
 		recoveries = append(recoveries, recovery)
-		if err := awaitBothServers(ctx, lab); err != nil {
-			return nil, err
-		}
 	}
-	return recoveries, nil
+	b.results.addTimes("Recovery of the control plane", recoveries, recoveryTarget)
+	return nil
 }
 
 // startControlPlane arranges the worst case: whoever holds the VIP runs an API server too.
@@ -82,7 +82,7 @@ func startControlPlane(ctx context.Context, lab *metal.Lab) error {
 
 func awaitBothServers(ctx context.Context, lab *metal.Lab) error {
 	seen := map[string]bool{}
-	return await(ctx, func() error {
+	return drill.Await(ctx, func() error {
 		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 		defer cancel()
 		server, err := lab.ListAfresh(ctx, lab.Client.Host)
@@ -110,7 +110,7 @@ func timeRecovery(ctx context.Context, lab *metal.Lab) (time.Duration, error) {
 			_, errs[i] = lab.ListAfresh(ctx, lab.Client.Host)
 			answered[i] = time.Since(start)
 		})
-		sleep(ctx, requestInterval)
+		drill.Sleep(ctx, requestInterval)
 	}
 	asking.Wait()
 

@@ -118,6 +118,19 @@ func (l *Lab) CreateService(ctx context.Context, object *v1.Service, endpoints .
 	return nil, fmt.Errorf("the Service %s got no address", object.Name)
 }
 
+// PublishService creates a Service with endpoints, and gives it an address as another controller would.
+func (l *Lab) PublishService(ctx context.Context, object *v1.Service, vip netip.Addr, endpoints ...Endpoint) error {
+	created, err := l.services().Create(ctx, object, metav1.CreateOptions{})
+	if err == nil {
+		created.Status.LoadBalancer.Ingress = []v1.LoadBalancerIngress{{IP: vip.String()}}
+		_, err = l.services().UpdateStatus(ctx, created, metav1.UpdateOptions{})
+	}
+	if err != nil {
+		return fmt.Errorf("create the Service %s: %w", object.Name, err)
+	}
+	return (&Service{lab: l, object: created}).SetEndpoints(ctx, endpoints...)
+}
+
 func (s *Service) readAddresses(object *v1.Service) error {
 	for _, ingress := range object.Status.LoadBalancer.Ingress {
 		vip, err := netip.ParseAddr(ingress.IP)

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"os/exec"
 	"regexp"
 	"strings"
 )
@@ -35,10 +36,15 @@ func parseEndpoint(address, port string) netip.AddrPort {
 
 // Tracked returns the host's conntrack entries for connections to an address.
 func (h *Host) Tracked(ctx context.Context, protocol Protocol, service netip.AddrPort) ([]Tracked, error) {
-	output, err := h.Run(ctx, "conntrack", "--dump", "--proto", string(protocol),
-		"--orig-dst", service.Addr().String(), "--orig-port-dst", fmt.Sprint(service.Port()))
+	var output []byte
+	// Not Run, whose output would have the summary on standard error in the middle of some entry.
+	err := h.Do(func() (err error) {
+		output, err = exec.CommandContext(ctx, "conntrack", "--dump", "--proto", string(protocol),
+			"--orig-dst", service.Addr().String(), "--orig-port-dst", fmt.Sprint(service.Port())).Output()
+		return err
+	})
 	var entries []Tracked
-	for _, match := range trackedLine.FindAllStringSubmatch(output, -1) {
+	for _, match := range trackedLine.FindAllStringSubmatch(string(output), -1) {
 		entries = append(entries, Tracked{
 			State: match[1], Client: parseEndpoint(match[2], match[3]), Backend: parseEndpoint(match[4], match[5]),
 		})

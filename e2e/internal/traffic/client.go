@@ -72,6 +72,14 @@ func (c *Conn) Send(request Request) error {
 	return err
 }
 
+// Finish closes a TCP connection with a FIN, as most clients do.
+func (c *Conn) Finish() error {
+	if stream, ok := c.Conn.(*net.TCPConn); ok {
+		return errors.Join(stream.SetLinger(-1), c.Close())
+	}
+	return c.Close()
+}
+
 // CloseWrite half-closes a TCP connection.
 func (c *Conn) CloseWrite() error {
 	stream, ok := c.Conn.(*net.TCPConn)

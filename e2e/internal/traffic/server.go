@@ -26,6 +26,10 @@ const (
 	Slow Request = "slow"
 	// Download is like Slow, but empty lines keep coming meanwhile.
 	Download Request = "download"
+	// Wait is answered at the next Wake.
+	Wait Request = "wait"
+	// Stream is never answered: data keeps coming until the client closes.
+	Stream Request = "stream"
 )
 
 // Server answers over TCP and UDP.
@@ -35,12 +39,14 @@ type Server struct {
 	running  sync.WaitGroup
 	released chan struct{}
 	waiting  atomic.Int64
+	woken    atomic.Pointer[chan struct{}]
 }
 
 // Serve answers under a name until Close, which closes both sockets.
 func Serve(ctx context.Context, name string, listener net.Listener, packets net.PacketConn) *Server {
 	ctx, stop := context.WithCancel(ctx)
 	s := &Server{name: name, stop: stop, released: make(chan struct{})}
+	s.woken.Store(new(make(chan struct{})))
 	s.running.Go(func() {
 		<-ctx.Done()
 		_, _ = listener.Close(), packets.Close()
@@ -77,6 +83,15 @@ func (s *Server) converse(ctx context.Context, conn net.Conn) {
 		case Hello:
 		case Bulk:
 			_, _ = conn.Write(bytes.Repeat([]byte("\n"), 16<<10)) // The answer's write fails too.
+		case Wait:
+			select {
+			case <-ctx.Done():
+			case <-*s.woken.Load():
+			}
+		case Stream:
+			for data, err := make([]byte, 256<<10), error(nil); err == nil; {
+				_, err = conn.Write(data)
+			}
 		default:
 			s.awaitRelease(ctx, conn, request)
 		}
@@ -111,6 +126,9 @@ func (s *Server) Waiting() int { return int(s.waiting.Load()) }
 
 // Release lets slow requests and downloads finish. Call it once.
 func (s *Server) Release() { close(s.released) }
+
+// Wake answers the Wait requests that have arrived.
+func (s *Server) Wake() { close(*s.woken.Swap(new(make(chan struct{})))) }
 
 // Close ends the server and its connections.
 func (s *Server) Close() {

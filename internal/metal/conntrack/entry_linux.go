@@ -38,7 +38,7 @@ const (
 	tcpEstablished = 3
 	tcpFinWait     = 4
 	tcpCloseWait   = 5
-	tcpTimeWait = 7
+	tcpTimeWait    = 7
 )
 
 // Entry is a TCP or UDP entry.

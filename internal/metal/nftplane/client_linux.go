@@ -125,13 +125,13 @@ func (c *client) shape(f family) (shape uint64, err error) {
 }
 
 // objects returns the names of the table's chains, and of its sets and maps.
-func (c *client) objects(f family) (chains, sets []string, err error) {
+func (c *client) objects(f family) (chains []string, sets []set, err error) {
 	chainsErr := c.ask(f, unix.NFT_MSG_GETCHAIN, unix.NLM_F_DUMP, func(attributes []byte) {
 		chains = append(chains, stringOf(attributes, unix.NFTA_CHAIN_NAME))
 	})
 	setsErr := c.ask(f, unix.NFT_MSG_GETSET, unix.NLM_F_DUMP, func(attributes []byte) {
-		if nlsock.Number[uint32](nlsock.Find(attributes, unix.NFTA_SET_FLAGS))&unix.NFT_SET_ANONYMOUS == 0 {
-			sets = append(sets, stringOf(attributes, unix.NFTA_SET_NAME))
+		if flags := nlsock.Number[uint32](nlsock.Find(attributes, unix.NFTA_SET_FLAGS)); flags&unix.NFT_SET_ANONYMOUS == 0 {
+			sets = append(sets, set{name: stringOf(attributes, unix.NFTA_SET_NAME), isMap: flags&unix.NFT_SET_MAP != 0})
 		}
 	})
 	return chains, sets, errors.Join(chainsErr, setsErr)

@@ -70,7 +70,7 @@ func (f family) forwardingPart(link string, canPin bool) *part {
 	if canPin {
 		p.chains = append(p.chains, chain{
 			name: "find-pin", hook: knftables.PreroutingHook, kind: knftables.FilterType, priority: "-160",
-			rules: []string{toServer + " meta l4proto vmap { tcp : goto pinned-tcp, udp : goto pinned-udp }"},
+			rules: []string{toServer + " goto pinned"},
 		})
 		f.addPins(p)
 	}
@@ -91,6 +91,7 @@ func (f family) addPins(p *part) {
 
 	// A statement on a map needs a value, even where the kernel does not use it.
 	unused := f.destination()
+	p.addChain("pinned", "meta l4proto tcp goto pinned-tcp", "goto pinned-udp")
 	p.addChain("pinned-tcp",
 		// A client may use the ports of a closed connection again.
 		fmt.Sprintf("%s delete @%s { %s : %s } delete @%s { %[3]s : %[4]s } delete @%[6]s { %[3]s } "+

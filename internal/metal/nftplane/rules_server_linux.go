@@ -122,5 +122,5 @@ func (f family) dispatch(p *part, server dataplane.Server, targets []target) []s
 		p.addChain(name, t.rules...)
 		choices = append(choices, fmt.Sprintf("%d : goto %s", i, name))
 	}
-	return append(rules, fmt.Sprintf("%s vmap { %s }", f.scheduler(server, len(targets)), strings.Join(choices, ", ")))
+	return append(rules, fmt.Sprintf("%s vmap { %s }", f.scheduler(server, len(targets)), strings.Join(choices, " , ")))
 }

@@ -21,7 +21,7 @@ type tableReader interface {
 	generation(family) (uint32, error)
 	header(family) (header, error)
 	shape(family) (uint64, error)
-	objects(family) (chains, sets []string, err error)
+	objects(family) (chains []string, sets []set, err error)
 }
 
 // table keeps one family's table. It writes through the nft program, which knows the syntax.
@@ -74,6 +74,7 @@ func (t *table) sync(ctx context.Context, want dataplane.Desired, hold bool) (ta
 	default:
 		// This also follows a failed amendment, which may have met damage that was not noticed yet.
 		if err := t.rewrite(ctx); err != nil {
+			t.applied = nil // The next sync inspects the table first.
 			return tableState{whole: whole || len(t.wanted) == 0}, fmt.Errorf("write the nftables table: %w", err)
 		}
 	}
@@ -144,9 +145,9 @@ func (t *table) rewrite(ctx context.Context) error {
 			tx.Flush(&knftables.Chain{Name: name})
 		}
 		kept := t.wanted.timedSets()
-		for _, name := range sets {
-			if !kept[name] {
-				tx.Delete(&knftables.Set{Name: name})
+		for _, s := range sets {
+			if !kept[s.name] {
+				tx.Delete(s.object())
 			}
 		}
 		for _, name := range chains {

@@ -57,10 +57,16 @@ func (b *backlog) take(all bool) []flow.Flow {
 	return changes
 }
 
-// reset starts again from a snapshot.
+// reset starts again from a snapshot, and drops the changes that it has made needless.
 func (b *backlog) reset(snapshot []flow.Flow) {
 	b.sent = make(map[flow.ID]bool, len(snapshot))
 	for _, f := range snapshot {
 		b.sent[f.ID] = true
+		for _, waiting := range []map[flow.ID]flow.Flow{b.fresh, b.due} {
+			if change := waiting[f.ID]; change.Backend == f.Backend && change.SourcePort == f.SourcePort &&
+				change.State == f.State {
+				delete(waiting, f.ID)
+			}
+		}
 	}
 }

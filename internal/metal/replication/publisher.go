@@ -125,6 +125,10 @@ func (p *publisher) snapshotIsDue(now time.Time, moved bool) bool {
 		p.backlog.reset(nil)
 		return false
 	}
+	// A former holder's last changes must arrive first, or the snapshot would delete those flows everywhere.
+	if settled := now.Add(2 * round); moved && !p.wantSnapshot && settled.After(p.earliestSnapshot) {
+		p.earliestSnapshot = settled
+	}
 	p.wantSnapshot = p.wantSnapshot || moved || p.changesWereMissed || now.Sub(p.lastSnapshot) >= snapshotInterval
 	due := p.wantSnapshot && !now.Before(p.earliestSnapshot)
 	p.wantSnapshot = p.wantSnapshot && !due
@@ -186,7 +190,7 @@ func (p *publisher) flush(ctx context.Context, hasPeers bool) error {
 		connected := len(p.subscribers)
 		var behind []string
 		for s := range p.subscribers {
-			if s.acknowledged < wanted {
+			if s.acknowledged <= wanted {
 				behind = append(behind, s.name)
 			}
 		}

@@ -10,6 +10,7 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/holdfast-lb/holdfast/internal/metal/dataplane"
 	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
 	"github.com/holdfast-lb/holdfast/loadbalancer/vrrp"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/config"
@@ -131,6 +132,34 @@ func TestWhichAPIServersGetConnections(t *testing.T) {
 			func(b netip.AddrPort) probe.State { return states[b.Addr().As4()[3]-1] })
 		if got := fmt.Sprint(server.Backends, server.Unreachable, server.Undecided); got != want {
 			t.Errorf("%q gives %s, want %s", states, got, want)
+		}
+	}
+}
+
+// The controller and the directors learn of a switch of planes at different times.
+func TestHowEachPlaneServesEachAssignment(t *testing.T) {
+	for c, want := range map[[2]string]string{
+		{"nftables", "pool=p policy=Local"}:              "services_100 unfit=false none [] [{192.0.2.1 false}]",
+		{"nftables", "pool=p routerID=101 policy=Local"}: "local_101 unfit=false none [] [{192.0.2.1 false}]",
+		{"nftables", "pool=p routerID=101"}:              "local_101 unfit=true none [] []",
+		{"ipvs", "pool=p routerID=101 policy=Local"}:     "local_101 unfit=true none [] []",
+		{"ipvs", "pool=p policy=Local"}:                  "services_100 unfit=false vip [10.0.0.1:8080] []",
+	} {
+		cfg, err := config.Parse("file", "pools: {name: p, addresses: 192.0.2.10}\ntraffic: {dataPlane: "+c[0]+"}")
+		if err != nil {
+			t.Fatal(err)
+		}
+		d := buildDesired(inputs{
+			placement: placement{cfg: cfg, serviceLink: vrrp.Link{Name: "eth0"}},
+			services:  stateOf("b", []*v1.Service{assigned(t, "web", "192.0.2.10", c[1], 80, 80)}, podsOnNodeA, serviceState{}),
+			findNode: func(name string, _ netip.Addr) (dataplane.Node, bool) {
+				return dataplane.Node{Addr: vip(1)}, name == "a"
+			},
+		})
+		group, server := d.routers[0], d.traffic.Servers[0]
+		got := fmt.Sprintf("%s unfit=%t %s %v %v", group.Name, group.Unfit, server.SNAT, server.Backends, server.Nodes)
+		if got != want {
+			t.Errorf("%v gives %q, want %q", c, got, want)
 		}
 	}
 }

@@ -120,7 +120,7 @@ func (a *agent) syncOnce(ctx context.Context, placed placement, held []netip.Add
 	}
 	cause, handoverErr := a.withdraw(view, routers, own, now)
 	handoverErr = errors.Join(handoverErr, a.replicas.delayHandover(ctx, routers, own))
-	a.status.setWarning(componentCatchUp, a.replicas.keepOutUntilCaughtUp(routers))
+	a.status.setProblem(componentCatchUp, a.replicas.keepOutUntilCaughtUp(routers))
 	a.status.setWarning(componentHandover, errors.Join(handoverErr, a.strandedFile.save(view.stranded(own, now))))
 	a.status.edit(func(status *record.Director) {
 		status.Withdrawing = cause

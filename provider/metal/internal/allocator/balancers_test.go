@@ -168,7 +168,7 @@ func (r *rig) want(key, want string) {
 		r.Errorf("%s has %s, want %s", key, got, want)
 	}
 	for _, ingress := range service.Status.LoadBalancer.Ingress {
-		if *ingress.IPMode != v1.LoadBalancerIPModeProxy {
+		if (*ingress.IPMode == v1.LoadBalancerIPModeProxy) == (a.Policy == record.PolicyLocal) {
 			r.Errorf("%s has mode %s", key, *ingress.IPMode)
 		}
 	}
