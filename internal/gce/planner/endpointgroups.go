@@ -134,7 +134,8 @@ func (in Input) planEndpoints(groups model.Resources) map[model.Key][]model.VM {
 	for _, place := range in.Nodes.places {
 		keys[place] = in.Spec.Base.EndpointGroup(place.zone, place.subnetwork.Name)
 	}
-	for _, vm := range in.candidates() {
+	candidates := in.candidates()
+	for _, vm := range candidates {
 		key := keys[place{vm.Zone(), in.Nodes.nodes[vm].Subnetwork}]
 		if model.Contains(live, vm) {
 			eligible = append(eligible, vm)
@@ -143,8 +144,8 @@ func (in Input) planEndpoints(groups model.Resources) map[model.Key][]model.VM {
 		}
 	}
 	chosen := subset(eligible, live, in.memberLimit()-min(len(held), in.memberLimit()/2), in.Spec.Base)
-	noneUsable := len(chosen) == 0 && (!in.FollowsPods() || len(in.Nodes.Members) == 0)
-	if noneUsable || len(live) > 0 && in.firewallAdmitsNoNode() {
+	noPods := in.FollowsPods() && len(candidates) == 0 && len(in.Nodes.Members) > 0
+	if len(chosen) == 0 && !noPods || len(live) > 0 && in.firewallAdmitsNoNode() {
 		// The last members stay: having no usable node is more likely a fault than a wish.
 		chosen = live
 	}

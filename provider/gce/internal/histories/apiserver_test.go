@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	v1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -24,6 +25,7 @@ import (
 const (
 	servicesResource = "services"
 	nodesResource    = "nodes"
+	slicesResource   = "endpointslices"
 )
 
 // apiServer stores the cluster's objects, with those of the real server's rules
@@ -32,6 +34,7 @@ type apiServer struct {
 	h         *history
 	services  map[string]*v1.Service
 	nodes     map[string]*v1.Node
+	slices    map[string]*discoveryv1.EndpointSlice
 	events    map[string]*v1.Event
 	clusterID *v1.ConfigMap
 	// changes are what watches deliver. An object's resource version is its place in here, from 1.
@@ -43,6 +46,7 @@ type apiServer struct {
 func newAPIServer(h *history) *apiServer {
 	return &apiServer{
 		h: h, services: map[string]*v1.Service{}, nodes: map[string]*v1.Node{}, events: map[string]*v1.Event{},
+		slices: map[string]*discoveryv1.EndpointSlice{},
 	}
 }
 
@@ -103,6 +107,8 @@ func (s *apiServer) list(resource string) (runtime.Object, error) {
 		return &v1.ServiceList{ListMeta: version, Items: itemsOf(s.services)}, nil
 	case nodesResource:
 		return &v1.NodeList{ListMeta: version, Items: itemsOf(s.nodes)}, nil
+	case slicesResource:
+		return &discoveryv1.EndpointSliceList{ListMeta: version, Items: itemsOf(s.slices)}, nil
 	case "configmaps":
 		list := &v1.ConfigMapList{}
 		if s.clusterID != nil {
@@ -222,7 +228,7 @@ func store[T object](s *apiServer, resource string, objects map[string]T, next T
 }
 
 func describeStatus(service *v1.Service) string {
-	text := fmt.Sprintf("publishes %q, %d finalizers", publishedIP(service), len(service.Finalizers))
+	text := fmt.Sprintf("publishes %q, %d finalizers", publishedIPs(service), len(service.Finalizers))
 	if condition := conditionOf(service); condition != nil {
 		text += ", " + condition.Reason
 	}

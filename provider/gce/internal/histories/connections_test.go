@@ -2,10 +2,11 @@ package histories
 
 import (
 	"maps"
-	"path"
 	"slices"
 	"strings"
 	"time"
+
+	"google.golang.org/api/compute/v1"
 
 	"github.com/holdfast-lb/holdfast/fake"
 )
@@ -55,19 +56,28 @@ func (h *history) checkConnections(rec *record, w *write) {
 
 // noteDraining judges the removal of a VM whose connections get time to end.
 func (h *history) noteDraining(rec *record, c *connection, w *write) {
-	isVM := func(link string) bool { return path.Base(link) == c.VM() }
-	isIn := func(v view) bool { return slices.ContainsFunc(v.GroupMembers[w.Resource], isVM) }
-	if w == nil || rec.promises[c.flow].rule.BackendService == "" || !isIn(w.before) || isIn(h.view) {
+	isIn := func(v view) bool { return slices.Contains(v.groupMembers(w.Resource), c.VM()) }
+	backend := h.view.backend(rec.promises[c.flow].rule.BackendService)
+	if w == nil || backend == nil || !isIn(w.before) || isIn(h.view) {
 		return
 	}
-	c.drainedAt = time.Now().Add(h.draining)
-	if !h.hasLeft(c.VM()) {
+	if !slices.ContainsFunc(backend.Backends, func(b *compute.Backend) bool {
+		return strings.HasSuffix(b.Group, w.Resource)
+	}) {
+		return
+	}
+	c.drainedAt = time.Now().Add(time.Duration(backend.ConnectionDraining.DrainingTimeoutSec) * time.Second)
+	if !h.isSpare(rec, c.VM(), w) {
 		h.failf("a node was drained without need", "%s: %s removed %s", rec, w, c.VM())
 	}
 }
 
-func (h *history) hasLeft(vm string) bool {
-	return !find(h.nodes, func(n *node) bool { return n.vm == vm }).leftAt.IsZero()
+// isSpare reports whether a VM has left the cluster, or lacks a pod where the members follow those.
+func (h *history) isSpare(rec *record, vm string, w *write) bool {
+	n := find(h.nodes, func(n *node) bool { return n.vm == vm })
+	// A refused edit leaves the balancer with an earlier wish's policy.
+	followedPods := slices.ContainsFunc(rec.wishes, func(w *wish) bool { return w.membership(rec).podsOf != "" })
+	return !n.leftAt.IsZero() || followedPods && n.lackedPodSince(rec.name, w.cachedAt)
 }
 
 func (h *history) mayCut(rec *record, c *connection, w *write) bool {
@@ -75,10 +85,14 @@ func (h *history) mayCut(rec *record, c *connection, w *write) bool {
 	if hasDrained || time.Now().Before(rec.repairedBy) {
 		return true
 	}
+	// Nothing is promised for open connections in a move between backends.
+	if rec.changedBackend && (w.Method == "forwardingRules.setTarget" || w.Method == "regionBackendServices.patch") {
+		return true
+	}
 	if w.Method == "forwardingRules.setTarget" && h.settings.cloud.SetTargetCutsConnections {
 		return rec.changedAffinity || rec.tampered
 	}
-	if !h.hasLeft(c.VM()) {
+	if !h.isSpare(rec, c.VM(), w) {
 		return false
 	}
 	// A member drains only if it leaves its group before the group leaves the backend service.

@@ -30,12 +30,14 @@ func (h *history) checkDueServices() {
 func (h *history) checkService(rec *record) {
 	w := rec.wish()
 	if !w.wanted {
-		if len(rec.service.Finalizers) > 0 {
+		// A failing zone may hold one of its endpoint groups.
+		waitsForZone := rec.everGroups && slices.ContainsFunc(slices.Collect(maps.Keys(h.zonesBack)), h.isUnreadable)
+		if len(rec.service.Finalizers) > 0 && !waitsForZone {
 			h.failf("a deletion is stuck", "%s: %s", rec, describeStatus(rec.service))
 		}
 		return
 	}
-	if !slices.ContainsFunc(h.nodes, func(n *node) bool { return h.mustServe(n, w.internal) }) {
+	if !slices.ContainsFunc(h.nodes, func(n *node) bool { return h.mustServe(n, w.membership(rec)) }) {
 		return
 	}
 	condition := conditionOf(rec.service)
@@ -46,7 +48,8 @@ func (h *history) checkService(rec *record) {
 		h.failf("the condition is missing or wrong", "%s: %+v", rec, condition)
 	case condition.Reason == inSync:
 		h.checkServed(rec)
-		rec.edited, rec.announced, rec.changedAffinity, rec.tampered = false, false, false, false
+		rec.edited, rec.announced, rec.tampered = false, false, false
+		rec.changedAffinity, rec.changedBackend = false, false
 		clear(rec.recentRules)
 	case slices.Contains(obstacles, condition.Reason):
 		h.checkRefused(rec)
@@ -58,7 +61,23 @@ func (h *history) checkService(rec *record) {
 
 // checkServed checks that exactly the wanted traffic reaches exactly the nodes.
 func (h *history) checkServed(rec *record) {
-	w, ip := rec.wish(), publishedIP(rec.service)
+	w, ips := rec.wish(), publishedIPs(rec.service)
+	if slices.ContainsFunc(ips, isIPv6) != w.ipv6 || (publishedIP(rec.service) != "") != w.ipv4 {
+		h.failf("in sync with the wrong families", "%s publishes %q", rec, ips)
+	}
+	for _, ip := range ips {
+		h.checkIP(rec, ip)
+	}
+	for _, r := range h.view.rulesOf(rec) {
+		h.checkRule(rec, r)
+	}
+	if rec.previousIP != "" && !rec.wasWarned("PreviousIP", rec.previousIP) {
+		h.failf("no Warning names the predecessor's IP", "%s: %s", rec, rec.previousIP)
+	}
+}
+
+func (h *history) checkIP(rec *record, ip string) {
+	w := rec.wish()
 	if s, _ := h.view.held(ip); h.view.addressOn(ip) == nil || !w.fits(s) {
 		h.failf("in sync on the wrong IP", "%s publishes %q, which is %+v", rec, ip, s)
 		return
@@ -73,12 +92,6 @@ func (h *history) checkServed(rec *record) {
 		default:
 			h.checkMembers(rec, flow)
 		}
-	}
-	for _, r := range h.view.rulesOf(rec) {
-		h.checkRule(rec, r)
-	}
-	if rec.previousIP != "" && !rec.wasWarned("PreviousIP", rec.previousIP) {
-		h.failf("no Warning names the predecessor's IP", "%s: %s", rec, rec.previousIP)
 	}
 }
 
@@ -127,30 +140,44 @@ func (h *history) checkRefused(rec *record) {
 
 func (h *history) checkMembers(rec *record, flow fake.Flow) {
 	vms, _ := h.cloud.Route(flow)
-	internal := siteOf(h.view.ruleFor(rec, flow)).internal
+	m := h.view.membership(rec, h.view.ruleFor(rec, flow))
 	for _, n := range h.nodes {
 		switch serves := slices.Contains(vms, n.vm); {
-		case !serves && h.mustServe(n, internal):
+		case !serves && h.mustServe(n, m):
 			h.failf("a node gets no traffic", "%s: %s goes to %v, not %s", rec, describeFlow(flow), vms, n)
-		case serves && !h.mayServe(n):
+		case serves && !h.mayServe(n, m):
 			h.failf("traffic goes to a node that should get none", "%s: %s goes to %s", rec, describeFlow(flow), n)
-		case internal && n.inUsersGroup && h.mustServe(n, false) && !rec.wasWarned("", n.name):
+		case m.instanceGroups && n.inUsersGroup && h.mustServe(n, membership{}) && !rec.wasWarned("", n.name):
 			h.failf("no Warning names a node that is left out", "%s: %s", rec, n)
 		}
 	}
 }
 
+// membership goes by the live balancer, which is not the wish's while that is refused.
+func (v view) membership(rec *record, r *rule) membership {
+	if !v.usesEndpointGroups(r) {
+		return membership{instanceGroups: siteOf(r).internal}
+	}
+	if v.checkPort(v.backend(r.BackendService).HealthChecks) != nodeCheckPort {
+		return membership{podsOf: rec.name}
+	}
+	return membership{}
+}
+
 // checkRule checks what traffic does not show.
 func (h *history) checkRule(rec *record, r *rule) {
 	type shape struct {
-		ip                            string
-		needed, sticky, global, share bool
-		checkPort                     int64
+		ip                                    string
+		needed, sticky, global, share, groups bool
+		checkPort                             int64
 	}
 	w := rec.wish()
-	want := shape{publishedIP(rec.service), true, w.sticky, w.global, w.sharesBackend, w.checkPort}
+	want := shape{
+		publishedLike(rec.service, r.IPAddress), true, w.sticky, w.global, w.sharesBackend, w.groups, w.checkPort,
+	}
 	got := shape{
 		ip: r.IPAddress, needed: forwardsAny(r, w.ports), global: r.AllowGlobalAccess, share: usesSharedBackend(r),
+		groups: h.view.usesEndpointGroups(r),
 	}
 	var checks []string
 	if pool := h.view.pool(r.Target); pool != nil {
@@ -160,17 +187,23 @@ func (h *history) checkRule(rec *record, r *rule) {
 	if backend := h.view.backend(r.BackendService); backend != nil {
 		got.sticky, checks = isSticky(backend.SessionAffinity), backend.HealthChecks
 	}
-	for _, c := range h.view.HTTPHealthChecks {
-		if slices.Contains(checks, c.SelfLink) {
-			got.checkPort = c.Port
-		}
-	}
-	for _, c := range h.view.HealthChecks {
-		if slices.Contains(checks, c.SelfLink) {
-			got.checkPort = c.HttpHealthCheck.Port
-		}
-	}
+	got.checkPort = h.view.checkPort(checks)
 	if got != want {
 		h.failf("in sync, but a rule differs", "%s: %s has %+v, want %+v", rec, r.Name, got, want)
 	}
+}
+
+// checkPort returns the port that a pool or backend service with those checks probes, or 0.
+func (v view) checkPort(checks []string) int64 {
+	for _, c := range v.HTTPHealthChecks {
+		if slices.Contains(checks, c.SelfLink) {
+			return c.Port
+		}
+	}
+	for _, c := range v.HealthChecks {
+		if slices.Contains(checks, c.SelfLink) {
+			return c.HttpHealthCheck.Port
+		}
+	}
+	return 0
 }

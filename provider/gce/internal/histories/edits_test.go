@@ -23,6 +23,9 @@ func (h *history) drawEdit() func(*v1.Service) {
 			s.Spec.SessionAffinity = v1.ServiceAffinityNone
 		}
 	}
+	if !h.settings.onlyClassic && h.oneIn(3) {
+		return pick(h, flipBackend, flipBackend, h.editFamilies, h.editFamilies, h.editPolicy, h.editSettings)
+	}
 	return pick(h,
 		func(s *v1.Service) { setPorts(s, h.drawPorts()...) },
 		func(s *v1.Service) { setPorts(s, append(wishOf(s).ports, pick(h, allPorts()...))...) },
@@ -85,7 +88,7 @@ func (h *history) drawPorts() []port {
 
 func (h *history) drawSources() []string {
 	return pick(h, nil, []string{"192.0.2.0/24"}, []string{"198.51.100.0/24"},
-		[]string{"192.0.2.0/24", "198.51.100.0/24"})
+		[]string{"192.0.2.0/24", "198.51.100.0/24"}, []string{"192.0.2.0/24", ipv6Clients})
 }
 
 func setPorts(s *v1.Service, ports ...port) {

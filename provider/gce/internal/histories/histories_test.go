@@ -99,6 +99,7 @@ func (h *history) drawMove() func(*history) {
 		{3, (*history).addNode},
 		{3, (*history).removeNode},
 		{2, (*history).taintNode},
+		{3, (*history).movePod},
 		{1, (*history).churnNodes},
 		{3, (*history).tamper},
 		{1, (*history).setDraining},
@@ -122,10 +123,12 @@ func (h *history) drawMove() func(*history) {
 type settings struct {
 	cloud         fake.Options
 	denyFirewalls bool
+	// onlyClassic keeps to the upstream provider's shapes, as most clusters do.
+	onlyClassic bool
 }
 
 func (h *history) drawSettings(seed uint64) settings {
-	s := settings{denyFirewalls: h.oneIn(3), cloud: fake.Options{
+	s := settings{denyFirewalls: h.oneIn(3), onlyClassic: h.oneIn(3), cloud: fake.Options{
 		Seed:             seed,
 		NetworkProject:   pick(h, project, project, project, "host"),
 		DefaultTier:      pick(h, "PREMIUM", "PREMIUM", "STANDARD"),
@@ -140,6 +143,14 @@ func (h *history) drawSettings(seed uint64) settings {
 		EarlyWait:                h.oneIn(2),
 		ProbeIdlePools:           h.oneIn(2),
 		SetTargetCutsConnections: h.oneIn(2),
+
+		AllowSetTargetFromService: h.oneIn(2),
+		AllowBackendTypeChange:    h.oneIn(2),
+		IgnoreRepeatedAttach:      h.oneIn(2),
+		IgnoreDetachOfNonMember:   h.oneIn(2),
+		DropDeletedEndpoints:      h.oneIn(2),
+		EarlyDetach:               h.oneIn(2),
+		SerialEndpointOperations:  h.oneIn(4),
 	}}
 	s.cloud.DenyHostOperations = h.oneIn(3) && s.sharedVPC()
 	return s

@@ -25,6 +25,8 @@ const (
 
 	probeDelay    = 5 * time.Second
 	driftInterval = time.Minute
+	// defaultDraining is that of endpoint groups.
+	defaultDraining = 30 * time.Second
 	// retryTime is how long after a fault the controller may take to try again.
 	retryTime = 6 * time.Minute
 )
@@ -70,6 +72,8 @@ func newHistory(seed uint64) *history {
 	h.settings = h.drawSettings(seed)
 	h.zonesBack = map[string]time.Time{}
 	h.cloud = fake.New(h.settings.cloud)
+	must(h.cloud.EnableSubnetworkIPv6("default", "EXTERNAL"))
+	must(h.cloud.EnableSubnetworkIPv6("other", schemeInternal))
 	h.api = newAPIServer(h)
 	h.logf("%s", h.settings)
 	var err error

@@ -15,10 +15,12 @@ func (h *history) checkIPs(rec *record, w *write) {
 		_, is := h.view.held(ip)
 		return was && !is
 	}
-	published, named := publishedIP(rec.service), rec.wish().ip
-	if isReleased(published) && !h.mayLeave(rec, published, w) {
-		h.failf("a published IP was released", "%s: %s released %s", rec, w, published)
+	for _, published := range publishedIPs(rec.service) {
+		if isReleased(published) && !h.mayLeave(rec, published, w) {
+			h.failf("a published IP was released", "%s: %s released %s", rec, w, published)
+		}
 	}
+	named := rec.wish().ip
 	namedOther := func(wish *wish) bool { return wish.ip != named }
 	if isReleased(named) && !slices.ContainsFunc(rec.wishesSince(w.cachedAt), namedOther) {
 		h.failf("a named IP was released", "%s: %s released %s", rec, w, named)
@@ -30,6 +32,7 @@ func (h *history) checkIPs(rec *record, w *write) {
 		return
 	}
 	added := find(h.view.ForwardingRules, func(r *rule) bool { return r.Name == path.Base(w.Resource) })
+	published := publishedLike(rec.service, added.IPAddress)
 	if added.IPAddress != published && !h.mayLeave(rec, published, w) && !h.isTaken(rec, published, w.before) {
 		h.failf("a Service was moved to another IP", "%s: %s is on %s, not %s", rec, w, added.IPAddress, published)
 	}
@@ -43,7 +46,7 @@ func (h *history) mayLeave(rec *record, ip string, w *write) bool {
 	// After an undo, a rule that is already on the new IP may fit as well.
 	hasMoved := func(wish *wish) bool {
 		return slices.ContainsFunc(w.before.rulesOf(rec), func(r *rule) bool {
-			return r.IPAddress != ip && wish.fits(siteOf(r))
+			return r.IPAddress != ip && isIPv6(r.IPAddress) == isIPv6(ip) && wish.fits(siteOf(r))
 		})
 	}
 	return slices.ContainsFunc(rec.wishesSince(w.knownAt), func(wish *wish) bool {

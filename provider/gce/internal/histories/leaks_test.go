@@ -12,7 +12,11 @@ import (
 func (h *history) checkLeaks() {
 	v, used := h.view, map[string]bool{}
 	for _, rec := range h.servedRecords() {
-		used["k8s-fw-"+rec.base], used["k8s-fw-"+rec.base+"-deny"] = true, !rec.wish().internal
+		for _, ip := range publishedIPs(rec.service) {
+			stem := rec.stem(ip)
+			used["k8s-fw-"+stem], used["k8s-fw-"+stem+"-deny"] = true, !rec.wish().internal
+			used[stem+"-probes"] = rec.wish().groups
+		}
 		for _, r := range v.rulesOf(rec) {
 			used[r.SelfLink] = true
 		}
@@ -38,9 +42,17 @@ func (h *history) checkLeaks() {
 	}
 	for _, s := range v.BackendServices {
 		visit(s.SelfLink, used[s.SelfLink], s.HealthChecks...)
+		for _, backend := range s.Backends {
+			used[backend.Group] = true
+		}
+	}
+	for _, g := range v.NetworkEndpointGroups {
+		visit(g.SelfLink, used[g.SelfLink])
 	}
 	// The groups go with the last internal balancer, even those of zones without nodes.
-	hasInternal := find(v.BackendServices, func(s *compute.BackendService) bool { return used[s.SelfLink] }) != nil
+	hasInternal := find(v.BackendServices, func(s *compute.BackendService) bool {
+		return used[s.SelfLink] && hasGroups(s, "instanceGroups")
+	}) != nil
 	for _, g := range v.InstanceGroups {
 		visit(g.SelfLink, hasInternal)
 	}
@@ -68,7 +80,7 @@ func (h *history) mayRemain(name string) bool {
 	if owner := h.ownerOf(name); owner != nil {
 		// A successor that claims the IP takes the old balancer down only once it has its own.
 		isWaitingSuccessor := func(rec *record) bool {
-			claims := slices.Contains(owner.ips, rec.wish().ip) || slices.Contains(owner.ips, publishedIP(rec.service))
+			claims := slices.ContainsFunc(owner.ips, rec.claims)
 			return rec.name == owner.name && rec.wish().wanted && isUnfinished(rec) && claims
 		}
 		return isUnfinished(owner) || slices.ContainsFunc(h.records, isWaitingSuccessor)
@@ -81,6 +93,11 @@ func (h *history) isClaimed(a *compute.Address) bool {
 	owner := h.ownerOf(a.Name)
 	return slices.ContainsFunc(h.records, func(rec *record) bool {
 		isSuccessor := owner != nil && owner != rec && owner.name == rec.name
-		return rec.wish().wanted && (rec.wish().ip == a.Address || publishedIP(rec.service) == a.Address || isSuccessor)
+		return rec.wish().wanted && (rec.claims(a.Address) || isSuccessor)
 	})
+}
+
+// claims reports whether the Service names or publishes an IP.
+func (r *record) claims(ip string) bool {
+	return r.wish().ip == ip || slices.Contains(publishedIPs(r.service), ip)
 }

@@ -7,6 +7,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/holdfast-lb/holdfast/fake"
 )
 
 // A node is what the checks remember of a Node and its VM, even after they are gone.
@@ -20,6 +22,11 @@ type node struct {
 	bornTainted bool
 	// inUsersGroup says that another balancer has the VM, so that no internal one of ours can.
 	inUsersGroup bool
+	// gone says that the Node is deleted, and its pods with it.
+	gone bool
+	// vacated and gotPodAt are by the Service's name.
+	vacated  map[string]bool
+	gotPodAt map[string]time.Time
 }
 
 func (n *node) String() string { return fmt.Sprintf("%s (VM %s in %s)", n.name, n.vm, n.zone) }
@@ -35,13 +42,28 @@ func (n *node) object() *v1.Node {
 	return object
 }
 
-func (h *history) mustServe(n *node, internal bool) bool {
-	return n.leftAt.IsZero() && !n.tainted && !time.Now().Before(n.untaintedAt.Add(retryTime)) &&
-		!h.isUnreadable(n.zone) && (!internal || !n.inUsersGroup)
+// A membership is the rule by which a balancer picks its nodes.
+type membership struct {
+	instanceGroups bool
+	// podsOf, if set, is the Service whose pods the members follow.
+	podsOf string
 }
 
-func (h *history) mayServe(n *node) bool {
-	return (n.leftAt.IsZero() || h.isUnreadable(n.zone)) && (!n.bornTainted || !n.untaintedAt.IsZero())
+func (w *wish) membership(rec *record) membership {
+	if w.groups && w.checkPort != nodeCheckPort {
+		return membership{podsOf: rec.name}
+	}
+	return membership{instanceGroups: w.internal && !w.groups}
+}
+
+func (h *history) mustServe(n *node, m membership) bool {
+	return n.leftAt.IsZero() && !n.tainted && !time.Now().Before(n.untaintedAt.Add(retryTime)) &&
+		!h.isUnreadable(n.zone) && (!m.instanceGroups || !n.inUsersGroup) && (m.podsOf == "" || n.hasPod(m.podsOf))
+}
+
+func (h *history) mayServe(n *node, m membership) bool {
+	belongs := n.leftAt.IsZero() && (m.podsOf == "" || n.hasPod(m.podsOf))
+	return (belongs || h.isUnreadable(n.zone)) && (!n.bornTainted || !n.untaintedAt.IsZero())
 }
 
 // goodNodes can serve any balancer. The moves always leave one.
@@ -51,15 +73,14 @@ func (h *history) goodNodes() []*node {
 
 // spareNodes are those that the cluster can do without.
 func (h *history) spareNodes() []*node {
-	good := h.goodNodes()
-	return filter(h.nodes, func(n *node) bool { return n.leftAt.IsZero() && (len(good) > 1 || n != good[0]) })
+	return filter(h.nodes, func(n *node) bool { return n.leftAt.IsZero() && !h.hasLastPod(n) })
 }
 
 func (h *history) drawZone() string { return region + pick(h, "-a", "-b", "-c") }
 
 func (h *history) newNode() *node {
 	n := &node{vm: fmt.Sprintf("vm-%02d", len(h.nodes)), zone: h.drawZone()}
-	n.name = n.vm
+	n.name, n.vacated, n.gotPodAt = n.vm, map[string]bool{}, map[string]time.Time{}
 	if h.oneIn(4) {
 		n.name = fmt.Sprintf("worker-%02d.example", len(h.nodes))
 	}
@@ -68,12 +89,13 @@ func (h *history) newNode() *node {
 
 func (h *history) join(n *node) {
 	h.logf("node %s joins: tainted %t, in the user's group %t", n, n.tainted, n.inUsersGroup)
-	h.cloud.AddInstance(n.zone, n.vm, nodeTag)
+	must(h.cloud.AddVM(fake.VM{Zone: n.zone, Name: n.vm, Tags: []string{nodeTag}, DualStack: true}))
 	if n.inUsersGroup {
 		h.loadUsersBalancer(n)
 	}
 	h.nodes, h.nodesChanged = append(h.nodes, n), time.Now()
 	h.api.storeNode(n.object(), false)
+	h.storeSlices()
 }
 
 func (h *history) addNode() {
@@ -101,7 +123,9 @@ func (h *history) removeNode() {
 		case "is deleted with its VM":
 			h.cloud.RemoveInstance(n.zone, n.vm)
 		}
-		h.api.storeNode(object, how != "is excluded")
+		n.gone = how != "is excluded"
+		h.api.storeNode(object, n.gone)
+		h.storeSlices()
 	})
 }
 
@@ -119,6 +143,7 @@ func (h *history) taintNode() {
 		}
 		h.logf("node %s: tainted %t", n, n.tainted)
 		h.api.storeNode(n.object(), false)
+		h.storeSlices()
 	})
 }
 

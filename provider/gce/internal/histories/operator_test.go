@@ -3,7 +3,9 @@ package histories
 import (
 	"context"
 	"fmt"
+	"maps"
 	"path"
+	"slices"
 	"strings"
 	"time"
 
@@ -94,6 +96,9 @@ func (h *history) tamper() {
 		var writes []manualWrite
 		for _, f := range v.Firewalls {
 			patch := &compute.Firewall{SourceRanges: []string{pick(h, "203.0.113.0/24", "0.0.0.0/0")}}
+			if isIPv6(f.SourceRanges[0]) {
+				patch.SourceRanges = []string{pick(h, "2001:db8:2::/48", "::/0")}
+			}
 			writes = append(writes, pick[manualWrite](h,
 				api.Firewalls.Delete(host, f.Name).Context(ctx), api.Firewalls.Patch(host, f.Name, patch).Context(ctx)))
 		}
@@ -105,6 +110,12 @@ func (h *history) tamper() {
 				Instances: []*compute.InstanceReference{{Instance: p.Instances[0]}},
 			}
 			writes = append(writes, api.TargetPools.RemoveInstance(project, region, p.Name, members).Context(ctx))
+		}
+		for _, group := range slices.Sorted(maps.Keys(v.NetworkEndpoints)) {
+			zone := path.Base(path.Dir(path.Dir(group)))
+			body := &compute.NetworkEndpointGroupsDetachEndpointsRequest{NetworkEndpoints: v.NetworkEndpoints[group][:1]}
+			call := api.NetworkEndpointGroups.DetachNetworkEndpoints(project, zone, path.Base(group), body)
+			writes = append(writes, call.Context(ctx))
 		}
 		for _, c := range v.HTTPHealthChecks {
 			patch := &compute.HttpHealthCheck{Port: 9}
@@ -136,7 +147,7 @@ func (h *history) setDraining() {
 func (h *history) onTampering(call fake.Call) {
 	h.logf("by hand: %s %s %s", call.Method, path.Base(call.Resource), h.look().describe(call.Resource))
 	if call.Method == "regionBackendServices.patch" {
-		h.draining = drainingSeconds * time.Second
+		h.draining = max(h.draining, drainingSeconds*time.Second)
 		return
 	}
 	h.everTampered = true

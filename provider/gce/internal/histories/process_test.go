@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"path"
+	"slices"
 	"sync/atomic"
 	"testing/synctest"
 	"time"
@@ -130,8 +131,8 @@ func (p *process) RoundTrip(r *http.Request) (*http.Response, error) {
 }
 
 func isWrite(r *http.Request) bool {
-	verb := path.Base(r.URL.Path)
-	return r.Method != http.MethodGet && verb != "wait" && verb != "getHealth" && verb != "listInstances"
+	reads := []string{"wait", "getHealth", "listInstances", "listNetworkEndpoints"}
+	return r.Method != http.MethodGet && !slices.Contains(reads, path.Base(r.URL.Path))
 }
 
 // crash kills the leader. Moves go on while there is none.

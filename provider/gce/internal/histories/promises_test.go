@@ -128,11 +128,11 @@ func (h *history) makePromises(rec *record) {
 	}
 	w := rec.wish()
 	maps.DeleteFunc(rec.promises, func(flow fake.Flow, _ *promise) bool { return !w.wants(flow) })
-	ip := publishedIP(rec.service)
-	if ip == "" {
-		return
+	var flows []fake.Flow
+	for _, ip := range publishedIPs(rec.service) {
+		flows = append(flows, flowsTo(ip, w.ports)...)
 	}
-	for _, flow := range flowsTo(ip, w.ports) {
+	for _, flow := range flows {
 		if rec.promises[flow] != nil || !w.wants(flow) {
 			continue
 		}
@@ -181,7 +181,7 @@ func (r *record) gaveUp(flow fake.Flow, since time.Time) bool {
 func (h *history) hasMoved(rec *record, flow fake.Flow) bool {
 	return slices.ContainsFunc(h.view.rulesOf(rec), func(r *rule) bool {
 		flow.IP = netip.MustParseAddr(r.IPAddress)
-		return h.serves(rec, flow) != nil
+		return flow.IP.Is6() == flow.Source.Is6() && h.serves(rec, flow) != nil
 	})
 }
 
@@ -206,7 +206,7 @@ func (h *history) mayReplace(rec *record, wish *wish, r *rule, w *write) bool {
 		return true
 	}
 	return wish.viable && (!wish.fits(siteOf(r)) || wish.interruptions == "allowed" ||
-		w.before.needsOtherBackend(wish, r) || w.before.isFull(r))
+		w.before.needsOtherBackend(wish, r) || h.cannotMove(w.before, wish, r) || w.before.isFull(r))
 }
 
 // isSwapping reports whether a rule has a spare port that another Service wants, which gives one up in return.

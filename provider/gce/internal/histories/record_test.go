@@ -32,7 +32,9 @@ type record struct {
 	previousIP string
 
 	// These say what has happened since the Service was last seen in sync.
-	edited, announced, changedAffinity, tampered bool
+	edited, announced, changedAffinity, changedBackend, tampered bool
+	// everGroups says that it has asked for endpoint groups.
+	everGroups bool
 
 	// calmAt is when the faults of its resources can no longer hold it up.
 	calmAt time.Time
@@ -44,6 +46,14 @@ type record struct {
 }
 
 func (r *record) owns(name string) bool { return strings.Contains(name, r.base) }
+
+// stem is in the names of the firewalls for an IP.
+func (r *record) stem(ip string) string {
+	if isIPv6(ip) {
+		return r.base + "-v6"
+	}
+	return r.base
+}
 
 func (r *record) wish() *wish { return r.wishes[len(r.wishes)-1] }
 
@@ -92,7 +102,7 @@ func (h *history) onService(service *v1.Service, gone bool) {
 		rec.service = nil
 	}
 	old, next := rec.wish(), wishOf(service)
-	for _, ip := range []string{next.ip, publishedIP(service)} {
+	for _, ip := range append(publishedIPs(service), next.ip) {
 		if ip != "" && !slices.Contains(rec.ips, ip) {
 			rec.ips = append(rec.ips, ip)
 		}
@@ -101,6 +111,10 @@ func (h *history) onService(service *v1.Service, gone bool) {
 		h.logf("%s asks for %s", rec, next)
 		rec.wishes, rec.edited = append(rec.wishes, next), true
 		rec.changedAffinity = rec.changedAffinity || old.sticky != next.sticky
+		rec.changedBackend = rec.changedBackend || old.groups != next.groups
+		if next.groups {
+			rec.everGroups, h.draining = true, defaultDraining
+		}
 		if !next.wanted || next.ip != "" {
 			rec.previousIP = ""
 		}

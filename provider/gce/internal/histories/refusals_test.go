@@ -27,6 +27,9 @@ func (h *history) obstacles(rec *record, w *wish) []string {
 			return []string{invalidService}
 		}
 	}
+	if w.ipv6 && w.tier == "STANDARD" {
+		return []string{invalidService}
+	}
 	var reasons []string
 	if w.ip != "" && !h.canHave(rec, w) {
 		reasons = append(reasons, addressUnavailable)
@@ -38,8 +41,9 @@ func (h *history) obstacles(rec *record, w *wish) []string {
 		}
 	}
 	mustGo := func(r *rule) bool {
-		return !w.fits(siteOf(r)) || r.IPAddress != ip || h.view.isFull(r) ||
-			(forwardsAny(r, w.ports) && h.view.needsOtherBackend(w, r))
+		leavesIP := !w.fits(siteOf(r)) || !isIPv6(r.IPAddress) && r.IPAddress != ip
+		return h.cannotMove(h.view, w, r) || w.hasFamilyOf(r.IPAddress) &&
+			(leavesIP || h.view.isFull(r) || forwardsAny(r, w.ports) && h.view.needsOtherBackend(w, r))
 	}
 	if w.never() && slices.ContainsFunc(h.view.rulesOf(rec), mustGo) {
 		reasons = append(reasons, interruptionRefused)
@@ -49,7 +53,7 @@ func (h *history) obstacles(rec *record, w *wish) []string {
 
 // canHave reports whether the IP that a wish names is there to be had.
 func (h *history) canHave(rec *record, w *wish) bool {
-	if slices.ContainsFunc(h.view.rulesOf(rec), func(r *rule) bool { return w.fits(siteOf(r)) }) {
+	if len(h.fittingIPv4Rules(rec, w)) > 0 {
 		return true
 	}
 	if s, held := h.view.held(w.ip); held {
@@ -64,10 +68,14 @@ func (h *history) canHave(rec *record, w *wish) bool {
 	})
 }
 
+func (h *history) fittingIPv4Rules(rec *record, w *wish) []*rule {
+	return filter(h.view.rulesOf(rec), func(r *rule) bool { return !isIPv6(r.IPAddress) && w.fits(siteOf(r)) })
+}
+
 // keptIP returns the IP that a Service stays on if it names none, or "" if it gets a new one.
 func (h *history) keptIP(rec *record, w *wish) string {
 	published := publishedIP(rec.service)
-	fitting := filter(h.view.rulesOf(rec), func(r *rule) bool { return w.fits(siteOf(r)) })
+	fitting := h.fittingIPv4Rules(rec, w)
 	if len(fitting) > 0 && !slices.ContainsFunc(fitting, func(r *rule) bool { return r.IPAddress == published }) {
 		return fitting[0].IPAddress
 	}
@@ -86,7 +94,7 @@ func (h *history) clashWith(rec *record, w *wish, r *rule) []string {
 		return []string{interruptionRefused}
 	case holder.name == rec.name || !forwardsAny(r, w.ports):
 		return nil
-	case !theirs.wanted:
+	case !theirs.wanted || !theirs.ipv4:
 		return []string{portClash}
 	case !forwardsAny(r, theirs.ports):
 		return nil
@@ -115,6 +123,21 @@ func (v view) needsOtherBackend(w *wish, r *rule) bool {
 		return false
 	}
 	return w.sharesBackend != usesSharedBackend(r) || (w.sharesBackend && w.sticky != isSticky(backend.SessionAffinity))
+}
+
+// cannotMove reports whether the API refuses the call that would take a rule to the wish's backend.
+func (h *history) cannotMove(v view, w *wish, r *rule) bool {
+	backend := v.backend(r.BackendService)
+	switch {
+	case w.internal != siteOf(r).internal:
+		return false
+	case !w.internal:
+		return backend != nil && !w.groups && !h.settings.cloud.AllowSetTargetFromService
+	case w.groups:
+		return hasGroups(backend, "instanceGroups") && !h.settings.cloud.AllowBackendTypeChange
+	default:
+		return hasGroups(backend, "networkEndpointGroups") && !h.settings.cloud.AllowBackendTypeChange
+	}
 }
 
 func isSticky(affinity string) bool { return affinity == "CLIENT_IP" }

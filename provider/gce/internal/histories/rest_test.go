@@ -44,14 +44,17 @@ func (h *history) servedRecords() []*record {
 
 // checkProbes lets one VM answer. If the probes get through the firewalls, it gets all the traffic.
 func (h *history) checkProbes() {
-	var healthy string
-	h.move(func() { healthy = h.goodNodes()[0].vm })
-	h.cloud.SetProbeAnswer(func(vm string, _ int) bool { return vm == healthy })
+	var healthy *node
+	h.move(func() { healthy = h.goodNodes()[0] })
+	h.cloud.SetProbeAnswer(func(vm string, _ int) bool { return vm == healthy.vm })
 	h.sleep(probeDelay)
 	h.move(func() {
 		for _, rec := range h.servedRecords() {
+			if !h.mustServe(healthy, rec.wish().membership(rec)) {
+				continue
+			}
 			for flow := range rec.promises {
-				if vms, _ := h.cloud.Route(flow); !slices.Equal(vms, []string{healthy}) {
+				if vms, _ := h.cloud.Route(flow); !slices.Equal(vms, []string{healthy.vm}) {
 					h.failf("probes do not get through", "%s: %s goes to %v", rec, describeFlow(flow), vms)
 				}
 			}

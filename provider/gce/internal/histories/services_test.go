@@ -53,9 +53,13 @@ func (h *history) createService(name string) {
 	}
 	setPorts(service, pick(h, allPorts()...))
 	annotate(service, keyType, pick(h, "", "", "Internal"))
+	if !h.settings.onlyClassic {
+		pick(h, func(*v1.Service) {}, flipBackend, h.editFamilies)(service)
+	}
 	for range h.dice.IntN(3) {
 		h.drawEdit()(service)
 	}
+	completeEdit(service, service)
 	h.newRecord(service)
 	h.api.storeService(service)
 }
@@ -68,6 +72,7 @@ func (h *history) update(name string, change func(*v1.Service)) {
 	}
 	next := old.DeepCopy()
 	change(next)
+	completeEdit(old, next)
 	h.api.storeService(next)
 	if rec := h.recordOf(old.UID); !rec.wish().wanted && len(next.Finalizers) == 0 {
 		// A controller that is only starting may not have listed it yet.

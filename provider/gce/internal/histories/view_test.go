@@ -2,6 +2,7 @@ package histories
 
 import (
 	"cmp"
+	"net/netip"
 	"path"
 	"slices"
 	"strconv"
@@ -21,6 +22,13 @@ func (h *history) look() view {
 	v := view{h.cloud.Dump()}
 	v.Addresses = filter(v.Addresses, func(a *compute.Address) bool { return !isElsewhere(a.Subnetwork) })
 	v.ForwardingRules = filter(v.ForwardingRules, func(r *rule) bool { return !isElsewhere(r.Subnetwork) })
+	for i, r := range v.ForwardingRules {
+		// An IPv6 rule has a range, and spells it in a way of its own.
+		if prefix, err := netip.ParsePrefix(r.IPAddress); err == nil {
+			v.ForwardingRules[i] = new(*r)
+			v.ForwardingRules[i].IPAddress = prefix.Addr().String()
+		}
+	}
 	return v
 }
 
@@ -82,7 +90,7 @@ func (v view) firewall(name string) *compute.Firewall {
 
 // admits reports whether the Service's own firewall lets a flow in. On a shared IP, another's may too.
 func (v view) admits(rec *record, flow fake.Flow) bool {
-	f := v.firewall("k8s-fw-" + rec.base)
+	f := v.firewall("k8s-fw-" + rec.stem(flow.IP.String()))
 	if f == nil || !anyRangeHolds(f.SourceRanges, flow.Source) || !anyRangeHolds(f.DestinationRanges, flow.IP) {
 		return false
 	}
@@ -118,6 +126,28 @@ func anySpanHolds(spans []string, number uint16) bool {
 	})
 }
 
+// usesEndpointGroups reports whether a rule leads to any.
+func (v view) usesEndpointGroups(r *rule) bool {
+	return r.LoadBalancingScheme != schemeInternal && r.BackendService != "" ||
+		hasGroups(v.backend(r.BackendService), "networkEndpointGroups")
+}
+
+func hasGroups(backend *compute.BackendService, collection string) bool {
+	return backend != nil && len(backend.Backends) > 0 && path.Base(path.Dir(backend.Backends[0].Group)) == collection
+}
+
+// groupMembers returns the VMs of an instance group or an endpoint group.
+func (v view) groupMembers(resource string) []string {
+	var vms []string
+	for _, link := range v.GroupMembers[resource] {
+		vms = append(vms, path.Base(link))
+	}
+	for _, endpoint := range v.NetworkEndpoints[resource] {
+		vms = append(vms, path.Base(endpoint.Instance))
+	}
+	return vms
+}
+
 func usesSharedBackend(r *rule) bool { return strings.HasPrefix(path.Base(r.BackendService), "k8s-") }
 
 // describe says what a resource is like now, for the journal.
@@ -137,7 +167,7 @@ func (v view) describe(resource string) string {
 			parts = append(append(parts, entry.IPProtocol), entry.Ports...)
 		}
 	}
-	members := v.GroupMembers[resource]
+	members := v.groupMembers(resource)
 	if p := find(v.TargetPools, func(p *compute.TargetPool) bool { return is(p.SelfLink) }); p != nil {
 		members = p.Instances
 	}

@@ -33,6 +33,7 @@ type wish struct {
 	viable bool
 
 	wanted, internal, sticky, global, sharesBackend bool
+	groups, ipv4, ipv6                              bool
 	ip, tier, subnet, interruptions                 string
 	checkPort                                       int64
 	ports                                           []port
@@ -59,13 +60,16 @@ func wishOf(service *v1.Service) *wish {
 		ip:     service.Spec.LoadBalancerIP, interruptions: annotations[keyInterruptions],
 		checkPort: int64(cmp.Or(service.Spec.HealthCheckNodePort, nodeCheckPort)),
 		sources:   service.Spec.LoadBalancerSourceRanges,
+		groups:    annotations[keyBackend] == endpointGroups,
+		ipv4:      slices.Contains(service.Spec.IPFamilies, v1.IPv4Protocol),
+		ipv6:      slices.Contains(service.Spec.IPFamilies, v1.IPv6Protocol),
 	}
 	for _, p := range service.Spec.Ports {
 		w.ports = append(w.ports, port{protocol: string(p.Protocol), number: uint16(p.Port)})
 	}
 	if w.internal {
 		w.subnet, w.global = cmp.Or(annotations[keySubnet], "default"), annotations[keyGlobal] == "true"
-		w.sharesBackend = annotations[keyShare] == "true" && w.checkPort == nodeCheckPort
+		w.sharesBackend = annotations[keyShare] == "true" && w.checkPort == nodeCheckPort && !w.groups
 	} else {
 		w.tier = strings.ToUpper(annotations[keyTier])
 	}
@@ -84,6 +88,9 @@ func (w *wish) String() string {
 		}
 	}
 	add(w.internal, "internal in "+w.subnet)
+	add(w.groups, endpointGroups)
+	add(w.ipv6, "IPv6")
+	add(!w.ipv4, "no IPv4")
 	add(w.ip != "", "on "+w.ip)
 	add(w.tier != "", w.tier)
 	add(len(w.sources) > 0, fmt.Sprint("from ", w.sources))
@@ -101,13 +108,21 @@ func (w *wish) admits(client netip.Addr) bool {
 	return len(w.sources) == 0 || anyRangeHolds(w.sources, client)
 }
 
-// wants ignores the flow's IP.
+// hasFamilyOf reports whether the wish is for an IP's family.
+func (w *wish) hasFamilyOf(ip string) bool { return isIPv6(ip) && w.ipv6 || !isIPv6(ip) && w.ipv4 }
+
+func isIPv6(ip string) bool { return strings.Contains(ip, ":") }
+
+// wants looks only at the family of the flow's IP.
 func (w *wish) wants(flow fake.Flow) bool {
-	return slices.Contains(w.ports, portOf(flow)) && w.admits(flow.Source)
+	return slices.Contains(w.ports, portOf(flow)) && w.admits(flow.Source) && w.hasFamilyOf(flow.IP.String())
 }
 
 func (w *wish) fits(s site) bool {
-	return w.wanted && w.internal == s.internal && w.subnet == s.subnet &&
+	if isIPv6(s.ip) {
+		return w.ipv6 && w.internal == s.internal
+	}
+	return w.ipv4 && w.internal == s.internal && w.subnet == s.subnet &&
 		(w.ip == "" || w.ip == s.ip) && (w.tier == "" || w.tier == s.tier)
 }
 
@@ -122,7 +137,10 @@ func anyRangeHolds(ranges []string, ip netip.Addr) bool {
 }
 
 // clients are inside and outside the source ranges that the moves use.
-func clients() []netip.Addr {
+func clients(to netip.Addr) []netip.Addr {
+	if to.Is6() {
+		return []netip.Addr{netip.MustParseAddr("2001:db8:1::1"), netip.MustParseAddr("2001:db8:2::1")}
+	}
 	return []netip.Addr{
 		netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("198.51.100.1"), netip.MustParseAddr("203.0.113.1"),
 	}
@@ -132,7 +150,7 @@ func clients() []netip.Addr {
 func flowsTo(ip string, ports []port) []fake.Flow {
 	var flows []fake.Flow
 	to := netip.MustParseAddr(ip)
-	for _, client := range clients() {
+	for _, client := range clients(to) {
 		for _, p := range ports {
 			flows = append(flows, fake.Flow{Source: client, IP: to, Protocol: p.protocol, Port: p.number})
 		}
@@ -140,11 +158,28 @@ func flowsTo(ip string, ports []port) []fake.Flow {
 	return flows
 }
 
-func publishedIP(service *v1.Service) string {
-	if service == nil || len(service.Status.LoadBalancer.Ingress) == 0 {
-		return ""
+func publishedIPs(service *v1.Service) []string {
+	if service == nil {
+		return nil
 	}
-	return service.Status.LoadBalancer.Ingress[0].IP
+	var ips []string
+	for _, ingress := range service.Status.LoadBalancer.Ingress {
+		ips = append(ips, ingress.IP)
+	}
+	return ips
+}
+
+// publishedIP returns the IPv4 one, which is the family that Services here name and share.
+func publishedIP(service *v1.Service) string { return publishedLike(service, "") }
+
+// publishedLike returns the IP that a Service publishes in another's family, or "".
+func publishedLike(service *v1.Service, other string) string {
+	for _, ip := range publishedIPs(service) {
+		if isIPv6(ip) == isIPv6(other) {
+			return ip
+		}
+	}
+	return ""
 }
 
 func conditionOf(service *v1.Service) *metav1.Condition {

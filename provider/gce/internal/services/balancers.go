@@ -110,7 +110,7 @@ func (b *Balancers) connect(
 	}
 	slices, err := newEndpointSlices(ctx, client, &b.background)
 	b.client = client
-	b.cluster = &cluster{EndpointSource: slices, services: services.GetIndexer(), nodes: nodes.GetStore()}
+	b.cluster = &cluster{endpointSource: slices, services: services.GetIndexer(), nodes: nodes.GetStore()}
 	return slices, err
 }
 

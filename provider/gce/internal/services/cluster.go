@@ -1,6 +1,7 @@
 package services
 
 import (
+	"context"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -9,7 +10,6 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/holdfast-lb/holdfast/internal/gce/planner"
-	"github.com/holdfast-lb/holdfast/internal/gce/project"
 )
 
 const (
@@ -17,9 +17,15 @@ const (
 	labelExcludedNodes = v1.LabelNodeExcludeBalancers
 )
 
-// cluster implements gce.Cluster on the informers that the stock controller uses.
+// endpointSource says where a Service's pods are.
+type endpointSource interface {
+	Endpoints(ctx context.Context, service string) (planner.Endpoints, error)
+}
+
+// cluster implements gce.Cluster and project.EndpointSource.
+// It shares the stock controller's informers for Services and Nodes.
 type cluster struct {
-	project.EndpointSource
+	endpointSource
 	services cache.Indexer
 	nodes    cache.Store
 }

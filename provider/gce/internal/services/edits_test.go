@@ -1,6 +1,8 @@
 package services
 
 import (
+	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -16,6 +18,14 @@ const (
 	keyShare         = "cloud.google.com/load-balancer-backend-share"
 	keyInterruptions = "holdfast-lb.io/interruptions"
 	keyPaused        = "holdfast-lb.io/paused"
+	keyBackend       = "holdfast-lb.io/backend"
+	keyIPv6Subnet    = "holdfast-lb.io/ipv6-subnet"
+	keyDraining      = "holdfast-lb.io/connection-draining"
+	keyLogging       = "holdfast-lb.io/logging"
+	keySampleRate    = "holdfast-lb.io/logging-sample-rate"
+	keyInterval      = "holdfast-lb.io/health-check-interval"
+	keyLabels        = "holdfast-lb.io/forwarding-rule-labels"
+	keyWeighted      = "networking.gke.io/weighted-load-balancing"
 )
 
 // An edit is what a user does to a Service.
@@ -71,6 +81,31 @@ func unsticky(s *v1.Service) { s.Spec.SessionAffinity = v1.ServiceAffinityNone }
 func internal(s *v1.Service) { annotation(keyType, "Internal")(s) }
 func external(s *v1.Service) { annotation(keyType, "")(s) }
 func deleted(s *v1.Service)  { s.DeletionTimestamp = new(metav1.Now()) }
+
+func groups(s *v1.Service)  { annotation(keyBackend, "endpoint-groups")(s) }
+func classic(s *v1.Service) { annotation(keyBackend, "classic")(s) }
+
+func families(families ...v1.IPFamily) edit {
+	return func(s *v1.Service) { s.Spec.IPFamilies = families }
+}
+
+func ipv4Only(s *v1.Service)  { families(v1.IPv4Protocol)(s) }
+func ipv6Only(s *v1.Service)  { families(v1.IPv6Protocol)(s) }
+func dualStack(s *v1.Service) { families(v1.IPv4Protocol, v1.IPv6Protocol)(s) }
+
+// internalIPv6 names the subnetwork that has internal IPv6 ranges.
+func internalIPv6(s *v1.Service) {
+	internal(s)
+	annotation(keyIPv6Subnet, "other")(s)
+}
+
+// hasFamilyOf reports whether a Service has an IP's family.
+func hasFamilyOf(s *v1.Service, ip netip.Addr) bool {
+	if ip.Is6() {
+		return slices.Contains(s.Spec.IPFamilies, v1.IPv6Protocol)
+	}
+	return len(s.Spec.IPFamilies) == 0 || slices.Contains(s.Spec.IPFamilies, v1.IPv4Protocol)
+}
 
 // clusterIP also wipes what the API server wipes with a change of type.
 func clusterIP(s *v1.Service) {

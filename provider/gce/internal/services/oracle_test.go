@@ -29,13 +29,28 @@ func clients() []netip.Addr {
 	}
 }
 
+// clientsOf is clients for an IP of either family.
+func clientsOf(ip netip.Addr) []netip.Addr {
+	if ip.Is6() {
+		return []netip.Addr{netip.MustParseAddr("2001:db8:1::1"), netip.MustParseAddr("2001:db8:2::1")}
+	}
+	return clients()
+}
+
+// ipIn reads the IP of an address or a rule. An IPv6 rule has a range.
+func ipIn(text string) netip.Addr {
+	first, _, _ := strings.Cut(text, "/")
+	ip, _ := netip.ParseAddr(first)
+	return ip
+}
+
 // A guard is what must stay true of a Service after every single write.
 type guard struct {
 	// flows must reach a VM, unless an Interrupting Event has come first.
 	flows        []fake.Flow
 	mayInterrupt bool
-	// ip must be held, unless it is invalid.
-	ip netip.Addr
+	// ips must be held.
+	ips []netip.Addr
 	// only, if set, are the VMs that may get traffic.
 	only []string
 }
@@ -45,16 +60,16 @@ func wants(service *v1.Service, flow fake.Flow) bool {
 		return netip.MustParsePrefix(cidr).Contains(flow.Source)
 	})
 	return loadbalancer.WantedBy(service) && (admitted || len(service.Spec.LoadBalancerSourceRanges) == 0) &&
-		slices.ContainsFunc(service.Spec.Ports, func(p v1.ServicePort) bool {
-			return string(p.Protocol) == flow.Protocol && p.Port == int32(flow.Port)
-		})
+		hasFamilyOf(service, flow.IP) && slices.ContainsFunc(service.Spec.Ports, func(p v1.ServicePort) bool {
+		return string(p.Protocol) == flow.Protocol && p.Port == int32(flow.Port)
+	})
 }
 
 func (g *guard) narrowTo(service *v1.Service) {
 	g.flows = slices.DeleteFunc(g.flows, func(flow fake.Flow) bool { return !wants(service, flow) })
-	if !loadbalancer.WantedBy(service) {
-		g.ip = netip.Addr{}
-	}
+	g.ips = slices.DeleteFunc(g.ips, func(ip netip.Addr) bool {
+		return !loadbalancer.WantedBy(service) || !hasFamilyOf(service, ip)
+	})
 }
 
 // flowsTo returns traffic to the Service's ports, and to some beside them.
@@ -66,9 +81,11 @@ func (r *rig) flowsTo(name string) []fake.Flow {
 	slices.Sort(numbers)
 	var flows []fake.Flow
 	for _, port := range slices.Compact(numbers) {
-		for _, client := range clients() {
-			for _, protocol := range []string{"TCP", "UDP"} {
-				flows = append(flows, fake.Flow{Source: client, IP: r.ip(name), Protocol: protocol, Port: port})
+		for _, ip := range r.ips(name) {
+			for _, client := range clientsOf(ip) {
+				for _, protocol := range []string{"TCP", "UDP"} {
+					flows = append(flows, fake.Flow{Source: client, IP: ip, Protocol: protocol, Port: port})
+				}
 			}
 		}
 	}
@@ -76,7 +93,7 @@ func (r *rig) flowsTo(name string) []fake.Flow {
 }
 
 func (r *rig) guard(name string) *guard {
-	g := &guard{flows: r.flowsTo(name), ip: r.ip(name)}
+	g := &guard{flows: r.flowsTo(name), ips: r.ips(name)}
 	g.narrowTo(r.service(name))
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -111,14 +128,10 @@ func (r *rig) checkGuards(call fake.Call) {
 				break
 			}
 		}
-		held := slices.ContainsFunc(state.Addresses, func(a *compute.Address) bool {
-			return a.Address == g.ip.String()
-		}) ||
-			slices.ContainsFunc(state.ForwardingRules, func(f *compute.ForwardingRule) bool {
-				return f.IPAddress == g.ip.String()
-			})
-		if g.ip.IsValid() && !held {
-			r.t.Errorf("after %s %s, nothing holds %s's IP %s", call.Method, call.Resource, name, g.ip)
+		for _, ip := range g.ips {
+			if !holds(state, ip) {
+				r.t.Errorf("after %s %s, nothing holds %s's IP %s", call.Method, call.Resource, name, ip)
+			}
 		}
 	}
 	for _, firewall := range state.Firewalls {
@@ -126,6 +139,11 @@ func (r *rig) checkGuards(call fake.Call) {
 			r.t.Errorf("%s left %s open on every VM", call.Method, firewall.Name)
 		}
 	}
+}
+
+func holds(state fake.State, ip netip.Addr) bool {
+	return find(state.Addresses, func(a *compute.Address) bool { return ipIn(a.Address) == ip }) != nil ||
+		find(state.ForwardingRules, func(f *compute.ForwardingRule) bool { return ipIn(f.IPAddress) == ip }) != nil
 }
 
 func (r *rig) rulesOf(name string) []*compute.ForwardingRule {
@@ -164,11 +182,18 @@ func (r *rig) expectServed(name string) {
 	if want := service.Spec.LoadBalancerIP; !r.ip(name).IsValid() || want != "" && want != r.ip(name).String() {
 		r.t.Fatalf("%s publishes %s, want %q", name, r.ip(name), want)
 	}
+	nodes := r.nodeNames()
+	if isLocal(service) {
+		nodes = r.pods.nodesOf(name)
+	}
+	if want := max(1, len(service.Spec.IPFamilies)); r.isOnGroups(name) && len(r.ips(name)) != want {
+		r.t.Fatalf("%s publishes %v for families %v", name, r.ips(name), service.Spec.IPFamilies)
+	}
 	shared := len(r.cluster.ServicesOn(r.ip(name))) > 1
 	for _, flow := range r.flowsTo(name) {
 		switch vms, err := r.cloud.Route(flow); {
-		case wants(service, flow) && !slices.Equal(vms, r.nodeNames()):
-			r.t.Fatalf("%s sends %+v to %v, want %v: %v", name, flow, vms, r.nodeNames(), err)
+		case wants(service, flow) && !slices.Equal(vms, nodes):
+			r.t.Fatalf("%s sends %+v to %v, want %v: %v", name, flow, vms, nodes, err)
 		case !wants(service, flow) && err == nil && !shared:
 			r.t.Fatalf("%s lets %+v through", name, flow)
 		}
@@ -179,21 +204,39 @@ func (r *rig) expectServed(name string) {
 	}
 }
 
+// backendOf returns the backend service of a Service's first rule, or nil.
+func (r *rig) backendOf(name string) *compute.BackendService {
+	for _, rule := range r.rulesOf(name) {
+		return find(r.cloud.Dump().BackendServices, func(b *compute.BackendService) bool {
+			return b.SelfLink == rule.BackendService
+		})
+	}
+	return nil
+}
+
+func (r *rig) isOnGroups(name string) bool { return hasEndpointGroups(r.backendOf(name)) }
+
+func hasEndpointGroups(backend *compute.BackendService) bool {
+	return backend != nil && len(backend.Backends) > 0 &&
+		strings.Contains(backend.Backends[0].Group, "/networkEndpointGroups/")
+}
+
 func (r *rig) expectRule(state fake.State, service *v1.Service, rule *compute.ForwardingRule) {
 	r.t.Helper()
 	type shape struct {
-		ip, tier, affinity string
-		internal, global   bool
-		checkPort          int64
+		tier, affinity, backend     string
+		published, internal, global bool
+		checkPort                   int64
 	}
 	got := shape{
-		ip:       rule.IPAddress,
-		tier:     rule.NetworkTier,
-		internal: rule.LoadBalancingScheme == "INTERNAL",
-		global:   rule.AllowGlobalAccess,
+		backend:   "classic",
+		published: slices.Contains(r.ips(service.Name), ipIn(rule.IPAddress)),
+		tier:      rule.NetworkTier,
+		internal:  rule.LoadBalancingScheme == "INTERNAL",
+		global:    rule.AllowGlobalAccess,
 	}
 	want := shape{
-		ip:        r.ip(service.Name).String(),
+		published: true,
 		tier:      got.tier,
 		internal:  isInternal(service),
 		affinity:  "NONE",
@@ -207,6 +250,10 @@ func (r *rig) expectRule(state fake.State, service *v1.Service, rule *compute.Fo
 	}
 	if want.internal {
 		want.global = service.Annotations[keyGlobal] == "true"
+	} else {
+		want.tier = cmp.Or(strings.ToUpper(service.Annotations[keyTier]), got.tier)
+	}
+	if rule.BackendService != "" {
 		backend := find(state.BackendServices, func(b *compute.BackendService) bool {
 			return b.SelfLink == rule.BackendService
 		})
@@ -214,8 +261,10 @@ func (r *rig) expectRule(state fake.State, service *v1.Service, rule *compute.Fo
 		got.checkPort = find(state.HealthChecks, func(c *compute.HealthCheck) bool {
 			return c.SelfLink == backend.HealthChecks[0]
 		}).HttpHealthCheck.Port
+		if hasEndpointGroups(backend) {
+			got.backend = "endpoint-groups"
+		}
 	} else {
-		want.tier = cmp.Or(strings.ToUpper(service.Annotations[keyTier]), got.tier)
 		pool := find(state.TargetPools, func(p *compute.TargetPool) bool { return p.SelfLink == rule.Target })
 		if pool.Name != r.base(service.Name) {
 			r.t.Fatalf("%s ends on pool %s", service.Name, pool.Name)
@@ -228,6 +277,7 @@ func (r *rig) expectRule(state fake.State, service *v1.Service, rule *compute.Fo
 			got.checkPort = check.Port
 		}
 	}
+	want.backend = cmp.Or(service.Annotations[keyBackend], got.backend)
 	if got != want {
 		r.t.Fatalf("rule %s of %s has %+v, want %+v", rule.Name, service.Name, got, want)
 	}
@@ -242,11 +292,18 @@ func (r *rig) leaks() []string {
 		if !loadbalancer.WantedBy(service) {
 			continue
 		}
-		used["k8s-fw-"+r.base(name)], used["k8s-fw-"+r.base(name)+"-deny"] = true, true
-		used[r.ip(name).String()], used[service.Spec.LoadBalancerIP] = true, true
+		used[service.Spec.LoadBalancerIP] = true
+		for _, ip := range r.ips(name) {
+			stem := r.base(name)
+			if ip.Is6() {
+				stem += "-v6"
+			}
+			used[ip.String()], used["k8s-fw-"+stem], used["k8s-fw-"+stem+"-deny"] = true, true, true
+			used[stem+"-probes"] = r.isOnGroups(name)
+		}
 		for _, rule := range r.rulesOf(name) {
 			used[rule.SelfLink], used[rule.Target], used[rule.BackendService] = true, true, true
-			used["groups"] = used["groups"] || rule.BackendService != ""
+			used["groups"] = used["groups"] || rule.BackendService != "" && !r.isOnGroups(name)
 		}
 	}
 	var leaks []string
@@ -262,13 +319,19 @@ func (r *rig) leaks() []string {
 		expect(x.SelfLink, used[x.SelfLink])
 	}
 	for _, x := range state.Addresses {
-		expect(x.SelfLink, used[x.Address])
+		expect(x.SelfLink, used[ipIn(x.Address).String()])
 	}
 	for _, x := range state.TargetPools {
 		expect(x.SelfLink, used[x.SelfLink], x.HealthChecks...)
 	}
 	for _, x := range state.BackendServices {
 		expect(x.SelfLink, used[x.SelfLink], x.HealthChecks...)
+		for _, backend := range x.Backends {
+			used[backend.Group] = true
+		}
+	}
+	for _, x := range state.NetworkEndpointGroups {
+		expect(x.SelfLink, used[x.SelfLink])
 	}
 	for _, x := range state.InstanceGroups {
 		expect(x.SelfLink, used["groups"])

@@ -31,6 +31,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/holdfast-lb/holdfast/fake"
+	"github.com/holdfast-lb/holdfast/internal/gce/planner"
 	"github.com/holdfast-lb/holdfast/loadbalancer"
 	"github.com/holdfast-lb/holdfast/loadbalancer/gce"
 	"github.com/holdfast-lb/holdfast/loadbalancer/gce/cloudapi"
@@ -42,6 +43,7 @@ const (
 	testID     = "5f2c9d1e7a3b4c60"
 	nodeTag    = "acme-node"
 	probeDelay = 5 * time.Second
+	draining   = 30 * time.Second
 )
 
 func TestMain(m *testing.M) {
@@ -76,8 +78,13 @@ type rig struct {
 	opts    Options
 	limits  cloudapi.Limits
 	cluster *cluster
+	// readings are the options that the cloud was made with.
+	readings fake.Options
+	pods     *pods
 	// lag is how long traffic takes to follow a change.
 	lag time.Duration
+	// dualStack gives new VMs an IPv6 address.
+	dualStack bool
 	// operator makes changes by hand.
 	operator *cloudapi.Client
 
@@ -102,6 +109,9 @@ func inRig(t *testing.T, opts fake.Options, test func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig(t, opts)
 		defer r.close()
+		r.must(r.cloud.EnableSubnetworkIPv6("default", "EXTERNAL"))
+		r.must(r.cloud.EnableSubnetworkIPv6("other", "INTERNAL"))
+		r.dualStack = true
 		r.addNodes(3)
 		test(r)
 	})
@@ -134,6 +144,8 @@ func newRig(t testingT, opts fake.Options) *rig {
 			},
 		}},
 	}
+	r.readings, r.pods = opts, &pods{rig: r, nodes: map[string][]string{}}
+	r.cluster.endpointSource = r.pods
 	if opts.TrafficDelay > 0 {
 		r.opts.SettleTime, r.lag = settleTime, opts.TrafficDelay
 	}
@@ -294,8 +306,13 @@ func (r *rig) addNodes(count int) {
 }
 
 func (r *rig) addNode(name, zone string, tags ...string) *v1.Node {
-	r.cloud.AddInstance(zone, name, tags...)
-	node := &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(name)}}
+	return r.addVM(fake.VM{Zone: zone, Name: name, Tags: tags, DualStack: r.dualStack})
+}
+
+// addVM makes a VM and its Node.
+func (r *rig) addVM(vm fake.VM) *v1.Node {
+	r.must(r.cloud.AddVM(vm))
+	node := &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: vm.Name, UID: types.UID(vm.Name)}}
 	r.must(r.cluster.nodes.Add(node))
 	return node
 }
@@ -337,6 +354,15 @@ func (r *rig) ip(name string) netip.Addr {
 		return netip.MustParseAddr(ingress.IP)
 	}
 	return netip.Addr{}
+}
+
+// ips returns all that a Service publishes.
+func (r *rig) ips(name string) []netip.Addr {
+	var ips []netip.Addr
+	for _, ingress := range r.service(name).Status.LoadBalancer.Ingress {
+		ips = append(ips, netip.MustParseAddr(ingress.IP))
+	}
+	return ips
 }
 
 // add makes the plainest Service, with the edits applied, and does not sync it.
@@ -425,6 +451,10 @@ func (r *rig) converge() {
 	// A change of affinity and of all nodes waits three times, and then its last step lags.
 	time.Sleep(8 * r.lag)
 	time.Sleep(2 * probeDelay)
+	if len(r.cloud.Dump().NetworkEndpointGroups) > 0 {
+		// A member drains, and then its empty group waits as long again.
+		time.Sleep(2*draining + planner.RetryInterval)
+	}
 }
 
 // serve adds a Service, brings it up and guards its traffic.

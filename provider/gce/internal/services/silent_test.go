@@ -175,22 +175,6 @@ func TestARuleThatIsPointedAtABackendServiceStaysOurs(t *testing.T) {
 	}
 }
 
-func families(families ...v1.IPFamily) edit {
-	return func(s *v1.Service) { s.Spec.IPFamilies = families }
-}
-
-func TestIPv6(t *testing.T) {
-	inRig(t, fake.Options{}, func(r *rig) {
-		r.serve("both", families(v1.IPv6Protocol, v1.IPv4Protocol))
-		r.expectEvent(loadbalancer.ReasonSettingIgnored, "ipFamilies")
-		r.serve("older")
-		r.edit("older", families(v1.IPv6Protocol)) // An earlier release gave such a Service a balancer, which stays.
-		r.add("new", families(v1.IPv6Protocol))
-		r.refused("new", loadbalancer.ReasonInvalidService, "only IPv6")
-		r.refused("older", loadbalancer.ReasonInvalidService, "only IPv6")
-	})
-}
-
 func TestADeniedListOfFirewallsDoesNotMeanThatThereAreNone(t *testing.T) {
 	for name, c := range map[string]struct {
 		restarts bool

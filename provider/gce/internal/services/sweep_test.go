@@ -23,6 +23,8 @@ const (
 	hitless effect = iota
 	// reshapes drops a rule, but none that has a kept port.
 	reshapes
+	// undocumented is hitless if the API allows an undocumented call, and interrupts if not.
+	undocumented
 	interrupts
 	moves
 )
@@ -31,6 +33,8 @@ const (
 type change struct {
 	name   string
 	before []edit
+	// pods are the nodes that have the Service's pods, if not all do. Only those may get its traffic.
+	pods []string
 	// apply is the change, if edits are not enough.
 	apply   func(*rig)
 	edits   []edit
@@ -40,7 +44,9 @@ type change struct {
 	writes []string
 }
 
-func changes() []change {
+func changes() []change { return slices.Concat(classicChanges(), endpointGroupChanges()) }
+
+func classicChanges() []change {
 	poolSwap := []string{"targetPools.insert", "forwardingRules.setTarget", "targetPools.delete"}
 	checkSwap := []string{
 		"httpHealthChecks.insert", "firewalls.insert", "targetPools.removeHealthCheck", "targetPools.addHealthCheck",
@@ -178,19 +184,38 @@ func changes() []change {
 	}
 }
 
+// effectIn settles an effect that depends on how the API is read.
+func (c change) effectIn(r *rig) effect {
+	switch {
+	case c.effect != undocumented:
+		return c.effect
+	case r.readings.AllowSetTargetFromService && r.readings.AllowBackendTypeChange:
+		return hitless
+	default:
+		return interrupts
+	}
+}
+
 // begin makes the change, and returns the check of its result.
 func (c change) begin(r *rig) (check func()) {
-	var ip netip.Addr
+	var ips []netip.Addr
 	var rules []*compute.ForwardingRule
+	c.effect = c.effectIn(r)
+	if c.pods != nil {
+		r.placePods("web", c.pods...)
+	}
 	if c.creates {
 		r.add("web")
 	} else {
 		r.serve("web", c.before...)
-		ip, rules = r.ip("web"), r.rulesOf("web")
+		ips, rules = r.ips("web"), r.rulesOf("web")
 		guard := r.guard("web")
 		guard.mayInterrupt = c.effect >= interrupts
 		if c.effect == moves {
-			guard.ip = netip.Addr{}
+			guard.ips = nil
+		}
+		if c.apply == nil && c.effect < interrupts {
+			guard.only = c.pods
 		}
 	}
 	r.edit("web", c.edits...)
@@ -203,11 +228,14 @@ func (c change) begin(r *rig) (check func()) {
 		if r.service("web") == nil || !loadbalancer.WantedBy(r.service("web")) || c.creates {
 			return
 		}
-		if (r.ip("web") != ip) != (c.effect == moves) {
-			r.t.Fatalf("the IP went from %s to %s", ip, r.ip("web"))
+		service := r.service("web")
+		for _, ip := range ips {
+			if hasFamilyOf(service, ip) && slices.Contains(r.ips("web"), ip) == (c.effect == moves) {
+				r.t.Fatalf("the IPs went from %s to %s", ips, r.ips("web"))
+			}
 		}
 		for _, rule := range rules {
-			if c.effect == hitless &&
+			if c.effect == hitless && hasFamilyOf(service, ipIn(rule.IPAddress)) &&
 				find(r.rulesOf("web"), func(f *compute.ForwardingRule) bool { return f.Id == rule.Id }) == nil {
 				r.t.Fatalf("rule %s was replaced", rule.Name)
 			}
@@ -218,13 +246,20 @@ func (c change) begin(r *rig) (check func()) {
 // bothReadings returns the fake with each unverified fact read one way and the other.
 func bothReadings() []fake.Options {
 	return []fake.Options{
-		{PageSize: 2},
+		{PageSize: 2, SerialEndpointOperations: true},
 		{
 			RefuseInUseAddressDelete: true,
 			ErrorsInOperations:       true,
 			OmitDefaultAffinity:      true,
 			EarlyWait:                true,
 			ProbeIdlePools:           true,
+
+			AllowSetTargetFromService: true,
+			AllowBackendTypeChange:    true,
+			IgnoreRepeatedAttach:      true,
+			IgnoreDetachOfNonMember:   true,
+			DropDeletedEndpoints:      true,
+			EarlyDetach:               true,
 		},
 	}
 }
@@ -247,10 +282,12 @@ func TestChanges(t *testing.T) {
 							loadbalancer.ReasonCreated, loadbalancer.ReasonUpdated, loadbalancer.ReasonDeleted,
 						}, e.Reason)
 					})
-					if len(steps) != len(writes) {
+					// An undocumented call that is refused changes nothing, and so has no Event.
+					if len(steps) != len(writes) && c.effect == c.effectIn(r) {
 						r.t.Errorf("%d Events for %d writes: %v", len(steps), len(writes), methods(writes))
 					}
-					if warned := len(r.said(loadbalancer.ReasonInterrupting)) > 0; warned != (c.effect >= interrupts) {
+					warned := len(r.said(loadbalancer.ReasonInterrupting)) > 0
+					if warned != (c.effectIn(r) >= interrupts) {
 						r.t.Errorf("warned of an interruption: %t", warned)
 					}
 					check()

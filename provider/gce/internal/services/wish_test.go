@@ -233,13 +233,14 @@ func (r *rig) restore(name string, edits ...edit) {
 	r.restart()
 }
 
-func publishing(ip netip.Addr) edit {
-	return func(s *v1.Service) { s.Status.LoadBalancer = *statusOf(ip) }
+func publishing(ips ...netip.Addr) edit {
+	return func(s *v1.Service) { s.Status.LoadBalancer = *statusOf(ips) }
 }
 
 func TestARestoredServiceTakesItsIPBackThroughAnyCrash(t *testing.T) {
 	claims := map[string]func(netip.Addr) edit{
-		"spec": func(ip netip.Addr) edit { return onIP(ip.String()) }, "status": publishing,
+		"spec":   func(ip netip.Addr) edit { return onIP(ip.String()) },
+		"status": func(ip netip.Addr) edit { return publishing(ip) },
 	}
 	for name, scheme := range schemes() {
 		for field, claim := range claims {
