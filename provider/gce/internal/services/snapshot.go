@@ -14,7 +14,7 @@ import (
 // EndpointSlices are read when a plan needs them.
 func Snapshot(client kubernetes.Interface, services []*v1.Service, nodes []v1.Node) (gce.Cluster, error) {
 	c := &cluster{
-		EndpointSource: listedSlices{client},
+		endpointSource: listedSlices{client},
 		services:       cache.NewIndexer(cache.MetaNamespaceKeyFunc, cache.Indexers{indexByIP: ipsOf}),
 		nodes:          cache.NewStore(cache.MetaNamespaceKeyFunc),
 	}

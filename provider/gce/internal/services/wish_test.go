@@ -250,7 +250,7 @@ func TestARestoredServiceTakesItsIPBackThroughAnyCrash(t *testing.T) {
 						r.serve("web", scheme, local(30000))
 						ip := r.ip("web")
 						r.restore("web", scheme, local(30001), claim(ip))
-						r.guards["web"] = &guard{ip: ip, mayInterrupt: true}
+						r.guards["web"] = &guard{ips: []netip.Addr{ip}, mayInterrupt: true}
 						happened = r.syncWith(diesWaiting, nth)
 						r.converge()
 						r.expectEvent(loadbalancer.ReasonInterrupting, "an earlier Service of this name")
@@ -307,7 +307,7 @@ func TestARestoredService(t *testing.T) {
 		inUpstreamCluster(t, true, func(r *rig) {
 			old, ip := r.service("plain"), r.ip("plain")
 			r.restore("plain")
-			r.guards["plain"] = &guard{ip: ip, mayInterrupt: true}
+			r.guards["plain"] = &guard{ips: []netip.Addr{ip}, mayInterrupt: true}
 			r.serviceChanged(old, r.service("plain"))
 			r.converge()
 			r.expectEvent(loadbalancer.ReasonPreviousIP, ip.String())
