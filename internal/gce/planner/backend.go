@@ -123,6 +123,8 @@ func (in *Input) checkBackend() error {
 	case !spec.Has(model.IPv6):
 	case slices.ContainsFunc(in.ownRules(), isIPv6):
 		return invalid("backend %s cannot carry IPv6: take IPv6 out of spec.ipFamilies first", model.Classic)
+	case !spec.Has(model.IPv4) && in.Config.RollbackSafe:
+		return errRollbackSafe()
 	case !spec.Has(model.IPv4):
 		return invalid("spec.ipFamilies has only IPv6, which backend %s cannot carry: %s", model.Classic, optIn)
 	case spec.IPv6.Requested.IsValid():
@@ -150,12 +152,16 @@ func (in Input) checkEndpointGroups() error {
 			"a Service with policy Local cannot move to backend %s without its EndpointSlices: %s",
 			model.EndpointGroups, in.Endpoints.Problem)
 	case in.Config.RollbackSafe && in.beginsEndpointGroups():
-		return loadbalancer.Refusef(loadbalancer.ReasonRollbackRefused,
-			"the upstream provider cannot take over backend %s, and gce.conf sets rollback-safe: "+
-				"undo the change, or lift that setting", model.EndpointGroups)
+		return errRollbackSafe()
 	default:
 		return nil
 	}
+}
+
+func errRollbackSafe() error {
+	return loadbalancer.Refusef(loadbalancer.ReasonRollbackRefused,
+		"the Service needs backend %s, which the upstream provider cannot take over, and gce.conf sets rollback-safe: "+
+			"undo the change, or lift that setting", model.EndpointGroups)
 }
 
 // beginsEndpointGroups reports whether the Service is to have endpoint groups, and no rule leads to any yet.

@@ -30,11 +30,11 @@ type Endpoints struct {
 
 // Version differs between inputs whose nodes or endpoints would lead to different plans.
 func (in Input) Version() uint64 {
-	if !in.Endpoints.Known {
+	if !in.Spec.UsesEndpointGroups() {
 		return in.Nodes.Version
 	}
 	hash := fnv.New64a()
-	fmt.Fprint(hash, in.Nodes.Version, in.Endpoints.Nodes)
+	fmt.Fprint(hash, in.Nodes.versionWithIPs, in.Endpoints.Nodes)
 	return hash.Sum64()
 }
 

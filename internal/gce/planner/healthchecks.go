@@ -109,7 +109,8 @@ func (c choices) buildRegionalCheck(live model.HealthCheck) model.HealthCheck {
 }
 
 func (c choices) probeFirewall() model.Key {
-	if c.Spec.UsesEndpointGroups() {
+	// A way back that is cut short can leave an IPv6 rule on a classic backend, whose probe firewall is for IPv4.
+	if c.Spec.UsesEndpointGroups() || c.Spec.Family == model.IPv6 {
 		return c.stem().ProbeFirewall()
 	}
 	return model.ProbeFirewall(c.check)
@@ -131,7 +132,7 @@ func (c choices) buildProbeFirewall() model.Firewall {
 		Sources: probeSources(c.Spec.Family), Tags: c.tagsFor(key), Priority: c.allowPriority(key),
 	}
 	switch live, exists := c.firewall(key); {
-	case c.Spec.UsesEndpointGroups():
+	case key == c.stem().ProbeFirewall():
 		firewall.Description = model.Owner{Service: c.Spec.Owner.Service}.Description()
 	case c.Spec.IsInternal():
 	case c.Spec.Local:

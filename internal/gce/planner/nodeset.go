@@ -48,6 +48,8 @@ type NodeSet struct {
 	// Version differs between sets that would lead to different plans.
 	Version uint64
 
+	// versionWithIPs is Version for endpoint groups, which list a VM with its IP.
+	versionWithIPs uint64
 	// held are neither added nor removed: a missing answer is no reason to take
 	// traffic away, and a node that is scaled down still has connections.
 	held map[model.VM]bool
@@ -107,10 +109,11 @@ func NewNodeSet(cfg model.Config, nodes []Node) NodeSet {
 	}
 	hash := fnv.New64a()
 	fmt.Fprint(hash, set.Members, set.Tags, set.held, set.otherSubnet)
+	set.Version = hash.Sum64()
 	for _, vm := range set.Members {
 		fmt.Fprint(hash, set.nodes[vm].IP)
 	}
-	set.Version = hash.Sum64()
+	set.versionWithIPs = hash.Sum64()
 	return set
 }
 

@@ -145,6 +145,11 @@ func (p *Project) reloadEndpointGroups(ctx context.Context) {
 	}
 }
 
+// hasOnlyClassicBalancers is false until a first listing has looked for others.
+func (p *Project) hasOnlyClassicBalancers() bool {
+	return !p.resources.Loaded().IsZero() && !p.groupsInUse.Load() && p.regionalChecksDenied() == nil
+}
+
 // HasEndpointGroups reports whether a Service has any, or is about to.
 func (p *Project) HasEndpointGroups(base model.Base) bool {
 	return p.store.get(base.Key(model.KindRegionHealthCheck)) != nil

@@ -38,6 +38,13 @@ func (s *Session) basesWithEndpointGroups() []model.Base {
 	})
 }
 
+// mayHaveRegionalCheck is false where a fresh read can do without that list. An insert
+// whose outcome is unknown may have made a check that the view lacks.
+func (s *Session) mayHaveRegionalCheck() bool {
+	p := s.project
+	return len(s.basesWithEndpointGroups()) > 0 || p.groupsInUse.Load() && p.regionalChecksDenied() == nil
+}
+
 // Endpoints returns where the Service's pods are, if its plan may depend on that.
 func (s *Session) Endpoints(ctx context.Context) (planner.Endpoints, error) {
 	source, hasSource := s.project.cluster.(EndpointSource)
@@ -68,6 +75,7 @@ func (s *Session) completeEndpointGroups(ctx context.Context) (failing []string,
 	if len(s.basesWithEndpointGroups()) == 0 {
 		return nil, nil
 	}
+	p.groupsInUse.Store(true)
 	_ = p.eachZone(ctx, model.KindEndpointGroup, tryRecent) // Observe has read the zones.
 	failing = s.failingZones()
 	var running sync.WaitGroup

@@ -114,7 +114,7 @@ func (s *Session) readByName(ctx context.Context, bases ...model.Base) error {
 	}
 	group, ctx := errgroup.WithContext(ctx)
 	for _, kind := range listedKinds() {
-		if kind == model.KindRegionHealthCheck && p.regionalChecksDenied() != nil && len(s.basesWithEndpointGroups()) == 0 {
+		if kind == model.KindRegionHealthCheck && !s.mayHaveRegionalCheck() {
 			continue
 		}
 		group.Go(func() error { return p.read(ctx, kind, p.namesFilter(kind, patterns...), ofKind(covered, kind)) })

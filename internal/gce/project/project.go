@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -58,6 +59,8 @@ type Project struct {
 	shared             *sharing
 	drains             *drains
 	manual             manualChanges
+	// groupsInUse says that this process has planned for a Service on endpoint groups.
+	groupsInUse atomic.Bool
 
 	mu sync.Mutex
 	// invalid holds the Services whose resources the view may have wrong.
@@ -127,8 +130,11 @@ func (p *Project) loadResources(ctx context.Context) error {
 	began := p.store.now()
 	group, ctx := errgroup.WithContext(ctx)
 	for _, kind := range listedKinds() {
+		covered := p.store.keysOfKind(kind)
+		if kind == model.KindRegionHealthCheck && len(covered) == 0 && p.hasOnlyClassicBalancers() {
+			continue
+		}
 		group.Go(func() error {
-			covered := p.store.keysOfKind(kind)
 			if p.apiOf(kind).listByName {
 				return p.read(ctx, kind, p.namesFilter(kind, model.BasePattern), covered)
 			}

@@ -144,6 +144,8 @@ func TestRollbackSafeModeMakesNoEndpointGroups(t *testing.T) {
 		}
 		r.edit("web", groups)
 		r.refused("web", loadbalancer.ReasonRollbackRefused, "rollback-safe")
+		r.add("new", ipv6Only)
+		r.refused("new", loadbalancer.ReasonRollbackRefused, "rollback-safe")
 	})
 }
 

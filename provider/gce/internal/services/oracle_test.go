@@ -189,8 +189,8 @@ func (r *rig) expectServed(name string) {
 	if want := max(1, len(service.Spec.IPFamilies)); r.isOnGroups(name) && len(r.ips(name)) != want {
 		r.t.Fatalf("%s publishes %v for families %v", name, r.ips(name), service.Spec.IPFamilies)
 	}
-	shared := len(r.cluster.ServicesOn(r.ip(name))) > 1
 	for _, flow := range r.flowsTo(name) {
+		shared := len(r.cluster.ServicesOn(flow.IP)) > 1
 		switch vms, err := r.cloud.Route(flow); {
 		case wants(service, flow) && !slices.Equal(vms, nodes):
 			r.t.Fatalf("%s sends %+v to %v, want %v: %v", name, flow, vms, nodes, err)

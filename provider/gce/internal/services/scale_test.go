@@ -42,7 +42,7 @@ func TestCostFollowsWhatChanged(t *testing.T) {
 			r.t.Errorf("creation is %d operations deep, want 3", chain)
 		}
 		r.restart()
-		r.expectCost("a restart", 15, 0, r.converge)
+		r.expectCost("a restart", 16, 0, r.converge)
 		r.expectCost("a drift pass", 15, 0, r.drift)
 		r.addNodes(1)
 		r.expectCost("a new node", 3, 100, r.converge)

@@ -88,7 +88,7 @@ func TestAnEventMarksExactlyTheEditsThatMakeARollbackUnsafe(t *testing.T) {
 }
 
 func TestRollbackSafeModeLeavesNoObstacle(t *testing.T) {
-	for _, c := range changes() {
+	for _, c := range classicChanges() {
 		t.Run(c.name, func(t *testing.T) {
 			inRig(t, fake.Options{}, func(r *rig) {
 				c.begin(r)

@@ -150,11 +150,11 @@ func TestARuleThatIsPointedAtABackendServiceStaysOurs(t *testing.T) {
 	} {
 		inRig(t, fake.Options{}, func(r *rig) {
 			r.serve("web")
-			byHand(r, r.api().HealthChecks.Insert(project,
+			byHand(r, r.api().RegionHealthChecks.Insert(project, region,
 				&compute.HealthCheck{Name: "theirs", Type: "TCP", TcpHealthCheck: &compute.TCPHealthCheck{Port: 9}}))
 			byHand(r, r.api().RegionBackendServices.Insert(project, region,
 				&compute.BackendService{
-					Name: name(r), HealthChecks: []string{acmeLinks + "global/healthChecks/theirs"},
+					Name: name(r), HealthChecks: []string{acmeLinks + "regions/us-central1/healthChecks/theirs"},
 				}))
 			byHand(r, r.api().ForwardingRules.SetTarget(project, region, r.base("web"),
 				&compute.TargetReference{Target: acmeLinks + "regions/us-central1/backendServices/" + name(r)}))
