@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/holdfast-lb/holdfast/internal/gce/model"
+	"github.com/holdfast-lb/holdfast/loadbalancer/gce/cloudapi"
 )
 
 // PlanSafeParts is for a Service whose edit is refused or has failed. It plans
@@ -95,7 +96,10 @@ func (c choices) servingRule() (model.ForwardingRule, bool) {
 	rule.GlobalAccess = c.Spec.GlobalAccess
 	// An IPv6 address may be all that a failed addition of that family has made.
 	wasServed := c.Spec.Family == model.IPv4 || c.Spec.Published == address.IP
-	return rule, reserved && wasServed && !address.Occupied() && len(c.live().Of(c.Spec.Base)) > 0
+	// Another network may have an address with the same IP.
+	subnets := []cloudapi.Link{c.Spec.Subnetwork, c.Config.Subnetwork, c.Nodes.Subnetwork}
+	inNetwork := !address.Internal || isReservation(address) || slices.Contains(subnets, address.Subnetwork)
+	return rule, reserved && wasServed && inNetwork && !address.Occupied() && len(c.live().Of(c.Spec.Base)) > 0
 }
 
 // servedSpec returns the Spec that the live balancer fulfils, apart from its ports and sources.

@@ -135,13 +135,20 @@ func (s *Session) namedAddresses() []model.Key {
 func (s *Session) PeersOn(ip netip.Addr) []model.Peer {
 	p := s.project
 	var peers []model.Peer
+	// While a change of type is refused, the IP's rules are not of the type that the Service asks for.
+	internal := s.spec.IsInternal()
+	for _, rule := range model.All(p.store.find(term{ip: ip}), func(model.ForwardingRule) bool { return true }) {
+		internal = rule.Internal
+	}
 	for _, service := range p.cluster.ServicesOn(ip) {
 		if service.UID == s.spec.Owner.UID || !planner.KeepsIPs(service) {
 			continue
 		}
 		peer := model.Peer{Base: model.BaseOf(service.UID)}
 		spec, err := planner.Parse(p.cfg, service)
-		fits := err == nil && spec.Scheme == s.spec.Scheme && cmp.Or(spec.For(model.FamilyOfIP(ip)).Requested, ip) == ip
+		family := model.FamilyOfIP(ip)
+		fits := err == nil && spec.IsInternal() == internal && spec.Has(family) &&
+			cmp.Or(spec.For(family).Requested, ip) == ip
 		if fits && planner.Paused(p.cfg, service.Annotations) == nil {
 			peer.Traffic, peer.NeverInterrupts = spec.Traffic, spec.Interruptions == planner.Never
 		}
