@@ -51,7 +51,7 @@ const (
 	// annotationIPv6Subnet names the subnetwork of the IPv6 address, whose IPv6 access type
 	// must be the balancer's. Changing it changes that address.
 	annotationIPv6Subnet = "holdfast-lb.io/ipv6-subnet"
-	// annotationWeighted, with `pods-per-node`, gives each node traffic in proportion to its pods.
+	// annotationWeighted gives each node traffic in proportion to its pods while it is `pods-per-node`.
 	// It needs an external balancer on endpoint groups, and policy Local.
 	annotationWeighted = "networking.gke.io/weighted-load-balancing"
 	// annotationAddresses names a reserved address of the region for each IP family, and goes before

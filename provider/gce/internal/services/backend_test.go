@@ -90,6 +90,19 @@ func TestAMoveThatGCERefusesWaitsUnderPolicyNever(t *testing.T) {
 	}
 }
 
+// The docs warn of this gap.
+func TestASwapOfGroupsHasAGapIfRemovalsComeFirst(t *testing.T) {
+	inRig(t, lagging(bothReadings()[1]), func(r *rig) {
+		r.serve("db", internal)
+		r.dropGuards()
+		r.edit("db", groups)
+		r.syncNow("db")
+		r.expectNodes("db")
+		time.Sleep(r.lag)
+		r.expectNodes("db", r.nodeNames()...)
+	})
+}
+
 func TestAnUndoneMoveLeavesNothingBehind(t *testing.T) {
 	for scheme, ofScheme := range schemes() {
 		t.Run(scheme, func(t *testing.T) {

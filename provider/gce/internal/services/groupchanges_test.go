@@ -51,8 +51,8 @@ func groupEdits() []change {
 			effect: reshapes,
 		},
 		{
-			name: "groups pod moves", before: []edit{groups, local(30000)}, pods: onePod,
-			apply: func(r *rig) { r.placePods("web", "node-2") }, writes: []string{attach, detach},
+			name: "groups pod moves", before: []edit{groups, local(30000)}, pods: []string{"node-0", "node-1"},
+			apply: func(r *rig) { r.placePods("web", "node-0", "node-2") }, writes: []string{attach, detach},
 		},
 		{name: "groups last node of a zone", before: []edit{groups}, apply: func(r *rig) {
 			r.removeNode("node-0")
@@ -78,8 +78,14 @@ func backendMoves() []change {
 			name: "groups to pool, local", before: []edit{groups, local(30000)}, pods: onePod, edits: []edit{classic},
 			effect: undocumented,
 		},
-		{name: "instance groups to groups", before: []edit{internal, twoRules}, edits: []edit{groups}, effect: undocumented},
-		{name: "groups to instance groups", before: []edit{groups, internal}, edits: []edit{classic}, effect: undocumented},
+		{
+			name: "instance groups to groups", before: []edit{internal, twoRules}, edits: []edit{groups},
+			effect: undocumented, swapsGroups: true,
+		},
+		{
+			name: "groups to instance groups", before: []edit{groups, internal}, edits: []edit{classic},
+			effect: undocumented, swapsGroups: true,
+		},
 		{
 			name: "shared backend to groups", before: []edit{internal, annotation(keyShare, "true")},
 			edits: []edit{groups}, effect: interrupts,

@@ -40,6 +40,8 @@ type change struct {
 	edits   []edit
 	creates bool
 	effect  effect
+	// swapsGroups marks a change that adds and removes members in one write, because the API allows no other way.
+	swapsGroups bool
 	// writes are the methods of an undisturbed run, if they are worth pinning.
 	writes []string
 }
@@ -298,6 +300,13 @@ func TestChanges(t *testing.T) {
 	}
 }
 
+// lagging applies the two halves of a swap together. TestASwapOfGroupsHasAGapIfRemovalsComeFirst has the other reading.
+func (c change) lagging(opts fake.Options) fake.Options {
+	opts = lagging(opts)
+	opts.RemovalsAtOnce = !c.swapsGroups
+	return opts
+}
+
 // mishap is what happens at one write.
 type mishap int
 
@@ -350,7 +359,7 @@ func TestCrashSweep(t *testing.T) {
 			t.Parallel()
 			for what := range mishaps {
 				for nth, happened := 1, true; happened && !t.Failed(); nth++ {
-					inRig(t, lagging(bothReadings()[(nth+int(what))%2]), func(r *rig) {
+					inRig(t, c.lagging(bothReadings()[(nth+int(what))%2]), func(r *rig) {
 						defer func() {
 							if r.t.Failed() {
 								r.t.Logf("mishap %d at write %d", what, nth)
