@@ -157,7 +157,8 @@ func TestOneServiceBesideThePresentController(t *testing.T) {
 			if _, asked := present.asked.Load("ours"); asked {
 				t.Errorf("the present controller has acted on our Service")
 			}
-			if now := r.get(t, "theirs"); now.ResourceVersion != theirs.ResourceVersion || len(now.Status.Conditions) > 0 {
+			if now := r.get(t, "theirs"); now.ResourceVersion != theirs.ResourceVersion ||
+				len(now.Status.Conditions) > 0 {
 				t.Errorf("the present controller's Service was changed: %+v", now)
 			}
 			if other := r.get(t, "another-class"); len(other.Finalizers)+len(other.Status.Conditions) > 0 {

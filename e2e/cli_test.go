@@ -120,8 +120,10 @@ func TestPlanAndStatus(t *testing.T) {
 			"target pool", "port 10256", "node-1 (us-central1-b, unhealthy)")
 		l.run(t, "", "status svc/inside", 0, "backend service", "node-0 (us-central1-a, healthy)")
 		l.run(t, "", "__complete plan w", 0, "web\n")
-		l.run(t, "", "doctor --skip permissions --controller-user system:serviceaccount:holdfast-system:holdfast-controller"+
-			" -- --cloud-provider=gce --allocate-node-cidrs --cluster-cidr=10.0.0.0/16", 0, "[ok] roles", "[ok] groups")
+		l.run(t, "",
+			"doctor --skip permissions --controller-user system:serviceaccount:holdfast-system:holdfast-controller"+
+				" -- --cloud-provider=gce --allocate-node-cidrs --cluster-cidr=10.0.0.0/16",
+			0, "[ok] roles", "[ok] groups")
 		rollback := l.run(t, "", "plan --rollback --detailed-exitcode", 2, "default/further", "[STAYS DOWN]",
 			"default/wider", "interruptions to allowed")
 		if strings.Contains(rollback, "default/web") || strings.Contains(rollback, "default/inside") {
@@ -191,7 +193,8 @@ func (l laptop) wantPlansOfKubectl(t *testing.T, specs ...string) {
 	for i, spec := range specs {
 		manifest := serviceManifest("applied", "", spec)
 		foreseen := l.run(t, manifest, "plan -f -", 0)
-		kubectl := exec.CommandContext(bounded(t), filepath.Join(assets, "kubectl"), "apply", "--validate=false", "-f", "-")
+		kubectl := exec.CommandContext(bounded(t), filepath.Join(assets, "kubectl"), "apply", "--validate=false", "-f",
+			"-")
 		kubectl.Env, kubectl.Stdin = l.env, strings.NewReader(manifest)
 		if output, err := kubectl.CombinedOutput(); err != nil {
 			t.Fatalf("kubectl apply: %v\n%s", err, output)

@@ -54,7 +54,8 @@ func (c *cli) doctorCommand(name string) *cobra.Command {
 		"On GCE, the Kubernetes user that the controller is. The default is its pod's service account.")
 	cmd.Flags().StringVar(&flags.directors, "directors", "holdfast-lb.io/director=true",
 		"On bare metal, the label selector of the nodes that are to be directors.")
-	cmd.Flags().StringSliceVar(&flags.skip, "skip", nil, "Checks to leave out of the report and the exit code, by name.")
+	cmd.Flags().
+		StringSliceVar(&flags.skip, "skip", nil, "Checks to leave out of the report and the exit code, by name.")
 	return cmd
 }
 

@@ -86,7 +86,10 @@ func (p *patient) balance(groupScope, serviceScope string) {
 		InstanceGroups: []*compute.InstanceGroup{{SelfLink: group}},
 		GroupMembers:   map[string][]string{group: {projectURL + "zones/" + testZone + "/instances/node-0"}},
 		BackendServices: []*compute.BackendService{
-			{SelfLink: projectURL + serviceScope + "/backendServices/api", Backends: []*compute.Backend{{Group: group}}},
+			{
+				SelfLink: projectURL + serviceScope + "/backendServices/api",
+				Backends: []*compute.Backend{{Group: group}},
+			},
 		},
 	})
 }
@@ -197,15 +200,17 @@ func TestDoctorChecksTheController(t *testing.T) {
 			change: func(p *patient) {
 				p.flags("--allocate-node-cidrs", "--cluster-cidr=10.0.0.0/16")
 				const manager = "command: [kube-controller-manager, --allocate-node-cidrs=true"
-				p.objects = append(p.objects, pod(p.t, "a", manager+", '--controllers=*,-nodeipam']"), pod(p.t, "b", manager+"]"))
+				p.objects = append(p.objects, pod(p.t, "a", manager+", '--controllers=*,-nodeipam']"),
+					pod(p.t, "b", manager+"]"))
 			},
 			want: findings{"flags": {"warning", "pod kube-system/b hands out pod CIDRs too"}},
 		},
 		"OpenShift, with files that only root reads": {
 			change: func(p *patient) {
-				ccm := pod(p.t, "ccm", "command: [/bin/bash, -c, 'ccm --cloud-provider=gce --cloud-config=/etc/gce.conf'], "+
-					"env: [{name: GOOGLE_APPLICATION_CREDENTIALS, value: /etc/key/key.json}], "+
-					"volumeMounts: [{name: key, mountPath: /etc/key}, {name: etc, mountPath: /etc}]",
+				ccm := pod(p.t, "ccm",
+					"command: [/bin/bash, -c, 'ccm --cloud-provider=gce --cloud-config=/etc/gce.conf'], "+
+						"env: [{name: GOOGLE_APPLICATION_CREDENTIALS, value: /etc/key/key.json}], "+
+						"volumeMounts: [{name: key, mountPath: /etc/key}, {name: etc, mountPath: /etc}]",
 					"volumes: [{name: etc, hostPath: {path: /etc}}, {name: key, secret: {defaultMode: 0400}}]")
 				ccm.Namespace = "openshift-cloud-controller-manager"
 				p.container, p.objects = "", append(p.objects, ccm)
@@ -250,8 +255,9 @@ func TestDoctorChecksTheController(t *testing.T) {
 		"an unknown key, under kops": {
 			change: func(p *patient) {
 				p.settings = append(p.settings, "colour = red")
-				p.objects[0] = object[v1.Node](p.t, "{metadata: {name: node-0, labels: {kops.k8s.io/instancegroup: a}}, "+
-					"spec: {providerID: 'gce://acme/us-central1-a/node-0'}}")
+				p.objects[0] = object[v1.Node](p.t,
+					"{metadata: {name: node-0, labels: {kops.k8s.io/instancegroup: a}}, "+
+						"spec: {providerID: 'gce://acme/us-central1-a/node-0'}}")
 			},
 			want: findings{"configuration": {"warning", "colour", "kops delete cluster"}},
 		},
@@ -275,8 +281,8 @@ func TestDoctorChecksPermissions(t *testing.T) {
 		},
 		"permissions that are not used": {change: func(p *patient) {
 			p.settings = append(p.settings, "firewall-rules-management = Disabled")
-			p.DenyPermissions("acme", "compute.routes.create", "compute.firewalls.list", "compute.networks.updatePolicy",
-				"compute.addresses.setLabels")
+			p.DenyPermissions("acme", "compute.routes.create", "compute.firewalls.list",
+				"compute.networks.updatePolicy", "compute.addresses.setLabels")
 		}},
 		"an address that is to be kept": {
 			change: func(p *patient) {
@@ -387,7 +393,9 @@ func TestDoctorChecksTheProject(t *testing.T) {
 		}},
 		"a proxy's regional group, and no internal Service": {
 			change: func(p *patient) { p.balance(region, "global") },
-			want:   findings{"groups": {"warning", "backend service api has instance group api-masters of us-central1"}},
+			want: findings{
+				"groups": {"warning", "backend service api has instance group api-masters of us-central1"},
+			},
 		},
 		"two subnetworks in a zone, and none of that name": {
 			change: func(p *patient) {

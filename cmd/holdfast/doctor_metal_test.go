@@ -29,7 +29,8 @@ func agentLease(t *testing.T, node, status string) *coordinationv1.Lease {
 	t.Helper()
 	return object[coordinationv1.Lease](t, fmt.Sprintf(`
 metadata: {name: %s, labels: {holdfast-lb.io/director: "true"}, annotations: {holdfast-lb.io/status: '%s'}}
-spec: {leaseDurationSeconds: 3600, renewTime: %q}`, node, status, time.Now().UTC().Format("2006-01-02T15:04:05.000000Z")))
+spec: {leaseDurationSeconds: 3600, renewTime: %q}`,
+		node, status, time.Now().UTC().Format("2006-01-02T15:04:05.000000Z")))
 }
 
 func proxyConfig(t *testing.T, text string) *v1.ConfigMap {
@@ -131,8 +132,8 @@ func TestDoctorOnBareMetal(t *testing.T) {
 			want: findings{"kernels": {"warning", "announce all VIPs", "backports"}},
 		},
 		"a bad file": {
-			file: "vrrp: {routerID: 0}\ntrafic: {}",
-			want: findings{"configuration": {"problem", "routerID", "trafic"}, "pools": {"notChecked"}},
+			file: "vrrp: {routerID: 0}\ntrafficc: {}",
+			want: findings{"configuration": {"problem", "routerID", "trafficc"}, "pools": {"notChecked"}},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -86,7 +86,8 @@ func wantFindings(t *testing.T, client *kubefake.Clientset, want findings, args 
 		t.Errorf("got the error %v, want %v", err, wantErr)
 	}
 	for _, action := range client.Actions() {
-		if verb := action.GetVerb(); verb != "get" && verb != "list" && !action.Matches("create", "subjectaccessreviews") {
+		if verb := action.GetVerb(); verb != "get" && verb != "list" &&
+			!action.Matches("create", "subjectaccessreviews") {
 			t.Errorf("doctor did %v", action)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -74,7 +75,7 @@ func (p *project) config(tb testing.TB, lines ...string) string {
 
 func TestTheNetworkComesFromANodesVM(t *testing.T) {
 	p := newProject(t, fake.Options{NetworkProject: "host"})
-	objects := append(p.objects, nodeOf("a-vm-that-is-gone"))
+	objects := append(slices.Clip(p.objects), nodeOf("a-vm-that-is-gone"))
 	config := p.config(t, "network-project-id = host")
 	output, err := runOn(t, objects, newService("web"), "plan", config, "-f", "-")
 	wantAll(t, fmt.Sprint(output, err), "+ create firewall", "Run holdfast doctor before you switch. <nil>")
@@ -90,7 +91,7 @@ func TestTheNetworkComesFromANodesVM(t *testing.T) {
 
 func TestClassesAndServingOnGCE(t *testing.T) {
 	p := newProject(t, fake.Options{})
-	objects := append(p.objects, object[v1.Service](t, `
+	objects := append(slices.Clip(p.objects), object[v1.Service](t, `
 metadata: {name: classless, namespace: default, uid: 11111111-1111-1111-1111-111111111111}
 spec: {type: LoadBalancer, ports: [{port: 80}]}`), object[v1.Service](t, `
 metadata: {name: ours, namespace: default, uid: 22222222-2222-2222-2222-222222222222}

@@ -56,6 +56,7 @@ func runOn(t *testing.T, objects []runtime.Object, input string, args ...string)
 }
 
 func runWith(tb testing.TB, client *kubefake.Clientset, input string, args ...string) (string, error) {
+	tb.Helper()
 	var out bytes.Buffer
 	err := runInto(tb.Context(), &out, client, input, args...)
 	return out.String(), err
@@ -198,7 +199,8 @@ func TestAsAKubectlPlugin(t *testing.T) {
 	}
 	wantAll(t, out.String(), "kubectl holdfast plan [SERVICE]",
 		"kubectl holdfast plan --cloud-config gce.conf -f service.yaml", "--context", "bash completion")
-	if strings.Count(out.String(), "holdfast version "+buildinfo.Version()) != 2 || strings.Contains(out.String(), "--version=raw") {
+	if strings.Count(out.String(), "holdfast version "+buildinfo.Version()) != 2 ||
+		strings.Contains(out.String(), "--version=raw") {
 		t.Errorf("--version is not the command's own:\n%.4000s", &out)
 	}
 }

@@ -58,10 +58,14 @@ func newSharedProject(t *testing.T) *sharedProject {
 	return p
 }
 
-// withAPIServer gives the cluster of that ID an API server without Services.
-func (p *sharedProject) withAPIServer(id string) {
+// withAPIServer gives the cluster "ours" an API server without Services.
+func (p *sharedProject) withAPIServer() {
 	p.client = kubefake.NewClientset(&v1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: "ingress-uid"}, Data: map[string]string{"uid": id},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: "kube-system",
+			Name:      "ingress-uid",
+		},
+		Data: map[string]string{"uid": "ours"},
 	})
 }
 
@@ -98,8 +102,10 @@ func (p *sharedProject) addKeptAddress(id string, n int) string {
 		SelfLink: acmeRegion + "addresses/" + lb(n), Address: lbIP(n), Description: describedAs(id, n),
 		Labels: map[string]string{"holdfast-lb-kept-by": lb(n)},
 	}}})
-	return fmt.Sprintf("address %s (%s, of Service shop/web-%d), which annotation holdfast-lb.io/keep-address has kept. "+
-		"To release it: gcloud compute addresses delete %[1]s --project=acme --region=us-central1", lb(n), lbIP(n), n)
+	return fmt.Sprintf(
+		"address %s (%s, of Service shop/web-%d), which annotation holdfast-lb.io/keep-address has kept. "+
+			"To release it: gcloud compute addresses delete %[1]s --project=acme --region=us-central1",
+		lb(n), lbIP(n), n)
 }
 
 func (p *sharedProject) addRule(name, description, ip, pool string) {
@@ -117,7 +123,11 @@ func (p *sharedProject) addPool(name, description, vm string, checks ...string) 
 }
 
 func (p *sharedProject) addFirewall(name, description string) {
-	p.load(fake.State{Firewalls: []*compute.Firewall{{SelfLink: acmeGlobal + "firewalls/" + name, Description: description}}})
+	p.load(
+		fake.State{
+			Firewalls: []*compute.Firewall{{SelfLink: acmeGlobal + "firewalls/" + name, Description: description}},
+		},
+	)
 }
 
 // addNodeCheck adds the check that a cluster's pools share, with its firewall.
@@ -238,7 +248,7 @@ func (p *sharedProject) mustFail(meanwhile func(), args string, texts ...string)
 
 func TestOrphansOfALiveClusterListAllThatGoesWithThem(t *testing.T) {
 	p := newSharedProject(t)
-	p.withAPIServer("ours")
+	p.withAPIServer()
 	p.addExternal("other", 9)
 	others := p.links()
 	p.addExternal("ours", 1)
@@ -257,7 +267,7 @@ func TestOrphansLeaveKeptAddressesAndAPausedCluster(t *testing.T) {
 	for _, mode := range []string{"--network=default", "--cluster-id=ours"} {
 		t.Run(mode, func(t *testing.T) {
 			p := newSharedProject(t)
-			p.withAPIServer("ours")
+			p.withAPIServer()
 			p.addExternal("ours", 1)
 			underRule, alone := p.addKeptAddress("ours", 1), p.addKeptAddress("ours", 2)
 			all, config := p.links(), p.config
@@ -280,7 +290,7 @@ func TestOrphansLeaveKeptAddressesAndAPausedCluster(t *testing.T) {
 
 func TestOrphansOfALiveClusterLeaveWhatWasInUseWhenListed(t *testing.T) {
 	p := newSharedProject(t)
-	p.withAPIServer("ours")
+	p.withAPIServer()
 	check := p.addNodeCheck("ours")
 	shared := p.links()
 	p.addExternal("ours", 1)
@@ -300,7 +310,7 @@ func TestOrphansLeaveWhatAppearsAfterTheList(t *testing.T) {
 	for _, args := range []string{"--network=default --delete", "--cluster-id=ours --delete"} {
 		t.Run(args, func(t *testing.T) {
 			p := newSharedProject(t)
-			p.withAPIServer("ours")
+			p.withAPIServer()
 			p.addExternal("ours", 1)
 			var before []string
 			p.mustFail(func() { further(p); before = p.links() }, args, "has changed since it was listed")
@@ -309,7 +319,7 @@ func TestOrphansLeaveWhatAppearsAfterTheList(t *testing.T) {
 	}
 	t.Run("during the deletion", func(t *testing.T) {
 		p := newSharedProject(t)
-		p.withAPIServer("ours")
+		p.withAPIServer()
 		p.addExternal("ours", 1)
 		p.OnChange(func(call fake.Call) {
 			if strings.HasSuffix(call.Resource, "forwardingRules/"+lb(1)) {

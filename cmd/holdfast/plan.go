@@ -192,7 +192,8 @@ func (c *cli) planCommand(name string) *cobra.Command {
 	return cmd
 }
 
-// chooseAfter returns all Services after the edits, and those to plan. With edits, only the edited ones are chosen from.
+// chooseAfter returns all Services after the edits, and those to plan. With edits, only the edited ones are chosen
+// from.
 func (c *cli) chooseAfter(edits []edit, live []*v1.Service, args []string) (all, chosen []*v1.Service, err error) {
 	all, chosen = live, live
 	if len(edits) > 0 {

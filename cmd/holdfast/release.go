@@ -44,7 +44,8 @@ func (c *cli) release(ctx context.Context, yes bool) error {
 	}
 	// The Services' own marks decide, since the file that named the classes may be gone.
 	chosen := slices.DeleteFunc(all, func(s *v1.Service) bool {
-		return !c.inNamespace(s) || !lbclass.HasFinalizer(s) && !slices.ContainsFunc(s.Status.Conditions, isOurCondition)
+		return !c.inNamespace(s) ||
+			!lbclass.HasFinalizer(s) && !slices.ContainsFunc(s.Status.Conditions, isOurCondition)
 	})
 	// An uninstall deletes the directors' Leases, so detect bare metal by ipMode Proxy, which only it sets.
 	metal := c.onMetal(ctx) || c.provider == "" && slices.ContainsFunc(chosen, func(s *v1.Service) bool {

@@ -30,7 +30,7 @@ func (c *cli) watch(ctx context.Context, show func(context.Context) error) error
 
 		switch {
 		case ctx.Err() != nil:
-			return nil //nolint:nilerr // An interruption is how a watch ends.
+			return nil // An interruption is how a watch ends.
 		case err != nil && first:
 			return err
 		case err != nil && err.Error() != failure:

@@ -26,7 +26,9 @@ func TestWatchPrintsOnlyChangesAndOutlastsAnOutage(t *testing.T) {
 			return time.Since(start) > 20*time.Second && time.Since(start) < 30*time.Second, nil, errors.New("down")
 		})
 		time.AfterFunc(11*time.Second, func() {
-			if err := client.CoreV1().Services("default").Delete(t.Context(), "web", metav1.DeleteOptions{}); err != nil {
+			if err := client.CoreV1().
+				Services("default").
+				Delete(t.Context(), "web", metav1.DeleteOptions{}); err != nil {
 				t.Error(err)
 			}
 		})

@@ -66,7 +66,8 @@ func TestOperatorsValuesReachEachWorkload(t *testing.T) {
 		equal(t, "affinity", required.NodeSelectorTerms[0].MatchExpressions[0].Key, want.place)
 	}
 	for _, account := range manifest.All[v1.ServiceAccount](objects) {
-		equal(t, account.Name, account.Annotations, map[string]string{"of": strings.TrimPrefix(account.Name, "holdfast-")})
+		equal(t, account.Name, account.Annotations,
+			map[string]string{"of": strings.TrimPrefix(account.Name, "holdfast-")})
 	}
 	if pods[manifest.Controller].Spec.Affinity.PodAntiAffinity == nil {
 		t.Error("a node affinity has replaced the spreading of the replicas")

@@ -148,7 +148,8 @@ func checkGates(line *config.CommandLine, list string) error {
 		return fmt.Errorf("--feature-gates: %w", err)
 	}
 	for _, name := range slices.Sorted(maps.Keys(gates)) {
-		if err := feature.DefaultMutableFeatureGate.DeepCopy().SetFromMap(map[string]bool{name: gates[name]}); err != nil {
+		if err := feature.DefaultMutableFeatureGate.DeepCopy().
+			SetFromMap(map[string]bool{name: gates[name]}); err != nil {
 			line.Warnings = append(line.Warnings, fmt.Sprintf("--feature-gates: %s is ignored: %v", name, err))
 		}
 	}

@@ -66,10 +66,11 @@ func nested(lists int) string {
 
 func TestInputThatWouldFillTheMemoryIsRefused(t *testing.T) {
 	const aliases, lists = "aliases stand for more than 8 MiB", "nested more than 5 deep"
-	doubling := "kind: ConfigMap\na0: &a0 [x]\n"
+	anchors := []string{"kind: ConfigMap\na0: &a0 [x]\n"}
 	for i := range 100 {
-		doubling += fmt.Sprintf("a%d: &a%[1]d [*a%d, *a%[2]d]\n", i+1, i)
+		anchors = append(anchors, fmt.Sprintf("a%d: &a%[1]d [*a%d, *a%[2]d]\n", i+1, i))
 	}
+	doubling := strings.Join(anchors, "")
 	merged := "kind: ConfigMap\na: &a {key: " + strings.Repeat("x", 100_000) + "}\nb:\n" +
 		strings.Repeat("- <<: *a\n", 100)
 	for name, test := range map[string]struct{ text, want string }{

@@ -29,7 +29,8 @@ func TestARealTargetMustBeNamedInFull(t *testing.T) {
 	if f, err := parseFlags(nil); err != nil || f.isReal() || !f.Internal {
 		t.Errorf("without flags: got %+v and %v, want the fake", f, err)
 	}
-	if f, err := parseFlags(strings.Fields(full)); err != nil || !f.isReal() || f.Internal || f.Settle != 30*time.Second {
+	if f, err := parseFlags(strings.Fields(full)); err != nil || !f.isReal() || f.Internal ||
+		f.Settle != 30*time.Second {
 		t.Errorf("%s: got %+v and %v", full, f, err)
 	}
 }

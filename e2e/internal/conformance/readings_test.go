@@ -53,7 +53,10 @@ func onFake(t *testing.T, opts fake.Options, tamper tamperer) (*Suite, *fake.Clo
 		server: &url.URL{Host: "api.cluster.test:443"},
 		site:   site{project: "acme", region: "us-central1", zones: []string{"us-central1-a"}},
 	}
-	s.cloud = cloud{client: &http.Client{Transport: s.guard.compute(transport)}, endpoint: "http://127.0.0.1/compute/v1/"}
+	s.cloud = cloud{
+		client:   &http.Client{Transport: s.guard.compute(transport)},
+		endpoint: "http://127.0.0.1/compute/v1/",
+	}
 	for _, name := range []string{"node-0", "node-1"} {
 		project.AddInstance("us-central1-a", name, "workers")
 		n := node{name: name, zone: "us-central1-a", vm: s.site.zonal("us-central1-a", "instances/"+name)}
@@ -142,9 +145,12 @@ func flips() map[string]flip {
 		sameOrder = append(sameOrder, `"`+netip.AddrFrom4([4]byte{192, 0, 2, byte(n * 37 % 251)}).String()+`/32"`)
 	}
 	return map[string]flip{
-		"delete-used-address":         {want: refused, options: fake.Options{RefuseInUseAddressDelete: true}},
-		"delete-used-shared-address":  {want: refused, options: fake.Options{RefuseInUseAddressDelete: true}},
-		"delete-used-pool":            {want: "Refused in the operation", options: fake.Options{ErrorsInOperations: true}},
+		"delete-used-address":        {want: refused, options: fake.Options{RefuseInUseAddressDelete: true}},
+		"delete-used-shared-address": {want: refused, options: fake.Options{RefuseInUseAddressDelete: true}},
+		"delete-used-pool": {
+			want:    "Refused in the operation",
+			options: fake.Options{ErrorsInOperations: true},
+		},
 		"echoed-affinity":             {want: "Absent", options: fake.Options{OmitDefaultAffinity: true}},
 		"first-wait":                  {want: "Earlier", options: fake.Options{EarlyWait: true}},
 		"idle-pool-health":            {want: "Healthy", options: fake.Options{ProbeIdlePools: true}},
@@ -213,23 +219,25 @@ func flips() map[string]flip {
 		"refer-during-delete":          by(accepted, accepting(rules, 1)),
 		"get-during-insert":            by(accepted, showing("/targetPools/", `{}`)),
 		"insert-during-insert":         by(accepted, accepting(pools, 2)),
-		"writes-that-race":             by("The deletion is refused in the reply", refusing("DELETE .*/targetPools/", 1)),
-		"repeated-request":             by(refusedInvalid, refusing("requestId", 2)),
-		"repeated-id-other-request":    by(newOne, accepting("requestId", 2)),
-		"repeated-failed-request":      by(newOne, accepting("requestId", 2)),
-		"route-to-missing-vm":          by(accepted, accepting(routes, 1)),
-		"route-to-unassigned-ip":       by(accepted, showing("/routes/", `{}`)),
-		"route-to-shared-ip":           by(accepted, rewriting(sharedPurpose, "GCE_ENDPOINT")),
-		"order-of-lists":               by(kept, showing("/firewalls/", `{"sourceRanges": [`+strings.Join(sameOrder, ",")+`]}`)),
-		"labels-on-address":            by(kept, showing("/addresses/", `{"labels": {"conformance": "true"}}`)),
-		"labels-on-rule":               by(kept, showing("/forwardingRules/", `{"labels": {"conformance": "true"}}`)),
-		"unknown-field":                by(accepted, showing("nonesuch", `{}`)),
-		"unselected-page-token":        by(kept, showing("fields=items", `{"nextPageToken": "a"}`)),
-		"members-on-insert":            by("Over 200", accepting(pools, 2)),
-		"members-per-call":             by("1000 are refused", refusing("/removeInstance", 1)),
-		"firewall-ports":               by("Over 100", accepting(firewalls, 2)),
-		"firewall-tags":                by("70 are refused", refusing(firewalls, 1)),
-		"description-length":           by("Over 2048", accepting(pools, 2)),
+		"writes-that-race": by("The deletion is refused in the reply",
+			refusing("DELETE .*/targetPools/", 1)),
+		"repeated-request":          by(refusedInvalid, refusing("requestId", 2)),
+		"repeated-id-other-request": by(newOne, accepting("requestId", 2)),
+		"repeated-failed-request":   by(newOne, accepting("requestId", 2)),
+		"route-to-missing-vm":       by(accepted, accepting(routes, 1)),
+		"route-to-unassigned-ip":    by(accepted, showing("/routes/", `{}`)),
+		"route-to-shared-ip":        by(accepted, rewriting(sharedPurpose, "GCE_ENDPOINT")),
+		"order-of-lists": by(kept,
+			showing("/firewalls/", `{"sourceRanges": [`+strings.Join(sameOrder, ",")+`]}`)),
+		"labels-on-address":     by(kept, showing("/addresses/", `{"labels": {"conformance": "true"}}`)),
+		"labels-on-rule":        by(kept, showing("/forwardingRules/", `{"labels": {"conformance": "true"}}`)),
+		"unknown-field":         by(accepted, showing("nonesuch", `{}`)),
+		"unselected-page-token": by(kept, showing("fields=items", `{"nextPageToken": "a"}`)),
+		"members-on-insert":     by("Over 200", accepting(pools, 2)),
+		"members-per-call":      by("1000 are refused", refusing("/removeInstance", 1)),
+		"firewall-ports":        by("Over 100", accepting(firewalls, 2)),
+		"firewall-tags":         by("70 are refused", refusing(firewalls, 1)),
+		"description-length":    by("Over 2048", accepting(pools, 2)),
 
 		"connection-after-rule-deletion":     by(kept, accepting("DELETE .*/forwardingRules/", 1)),
 		"connection-after-firewall-deletion": by(kept, accepting("DELETE .*/firewalls/", 1)),
@@ -275,7 +283,8 @@ func TestEachCheckTellsTheFakesReadingFromAnother(t *testing.T) {
 				project.Listen()
 			}
 			got := s.checkReading(t.Context(), r, testPrefix+"-r")
-			matches := got.observed == f.want || strings.HasSuffix(f.want, " ") && strings.HasPrefix(got.observed, f.want)
+			matches := got.observed == f.want ||
+				strings.HasSuffix(f.want, " ") && strings.HasPrefix(got.observed, f.want)
 			if got.verdict != want || !matches {
 				t.Errorf("got %+v, want %q and %q", got, want, f.want)
 			}

@@ -77,8 +77,9 @@ func (r Report) Complete() bool { return r.count(failed) == 0 }
 // String returns Markdown that names no project, network, node, account, host or IP.
 func (r Report) String() string {
 	var text strings.Builder
-	fmt.Fprintf(&text, "## Holdfast conformance\n\n%s\n\n%d agree, %d differ, %d have no answer, and %d were not run.\n",
-		r.header, r.count(agrees), r.count(differs), r.count(failed), r.count(skipped))
+	fmt.Fprintf(&text,
+		"## Holdfast conformance\n\n%s\n\n%d agree, %d differ, %d have no answer, and %d were not run.\n", r.header,
+		r.count(agrees), r.count(differs), r.count(failed), r.count(skipped))
 	r.writeTable(&text, "| Reading | Result | The fake | The target | Detail |", r.readings)
 	r.writeTable(&text, "| Restart or edit | Result | The docs | The target | Detail |", r.edits)
 	for _, write := range r.refused {

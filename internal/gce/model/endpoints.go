@@ -53,7 +53,8 @@ func (b Base) ExternalBackend() Key { return Key{Kind: KindBackendService, Name:
 func ShowsEndpointGroups(resource Resource) bool {
 	backend, _ := resource.(BackendService)
 	kind := resource.Key().Kind
-	return kind == KindEndpointGroup || kind == KindRegionHealthCheck || backend.External || backend.Has(KindEndpointGroup)
+	return kind == KindEndpointGroup || kind == KindRegionHealthCheck || backend.External ||
+		backend.Has(KindEndpointGroup)
 }
 
 // backendRecord is a backend service's description.

@@ -128,12 +128,14 @@ func (in *Input) checkBackend() error {
 	case !spec.Has(model.IPv4):
 		return invalid("spec.ipFamilies has only IPv6, which backend %s cannot carry: %s", model.Classic, optIn)
 	case spec.IPv6.Requested.IsValid():
-		return invalid("spec.loadBalancerIP is an IPv6 address, which backend %s cannot carry: %s", model.Classic, optIn)
+		return invalid("spec.loadBalancerIP is an IPv6 address, which backend %s cannot carry: %s", model.Classic,
+			optIn)
 	case spec.Sources == nil:
 		return noRange("the list of source ranges", model.IPv4.String())
 	default:
 		spec.Families = []model.Family{model.IPv4}
-		spec.ignore("spec.ipFamilies has IPv6, which is ignored because backend %s is IPv4 only: %s", model.Classic, optIn)
+		spec.ignore("spec.ipFamilies has IPv6, which is ignored because backend %s is IPv4 only: %s", model.Classic,
+			optIn)
 	}
 	return nil
 }

@@ -94,7 +94,8 @@ func (in Input) planEndpointGroups() []model.EndpointGroup {
 	groups := model.Resources{}
 	for _, place := range in.Nodes.places {
 		if key := in.Spec.Base.EndpointGroup(place.zone, place.subnetwork.Name); !in.unreadable(place.zone) {
-			groups.Add(model.EndpointGroup{Zone: key.Zone, Name: key.Name, Owner: in.Spec.Owner, Subnetwork: place.subnetwork})
+			groups.Add(
+				model.EndpointGroup{Zone: key.Zone, Name: key.Name, Owner: in.Spec.Owner, Subnetwork: place.subnetwork})
 		}
 	}
 	needed := maps.Clone(groups)
@@ -208,8 +209,10 @@ func (in Input) endpointsRetryAfter() time.Duration {
 func (c choices) nodesLeftOutOfEndpointGroups(add func(cause string, names ...string)) {
 	candidates, members := c.candidates(), c.liveMembers()
 	if c.FollowsPods() {
-		add("have pods of the Service, but are excluded from load balancers or have no VM",
-			slices.DeleteFunc(slices.Clone(c.Endpoints.Nodes), func(name string) bool { return c.Nodes.byName[name] != "" })...)
+		add(
+			"have pods of the Service, but are excluded from load balancers or have no VM",
+			slices.DeleteFunc(slices.Clone(c.Endpoints.Nodes),
+				func(name string) bool { return c.Nodes.byName[name] != "" })...)
 	}
 	if limit := c.memberLimit(); c.Spec.Local && len(candidates) > limit {
 		add(fmt.Sprintf("do not fit in the balancer, which takes %d", limit),
@@ -220,7 +223,8 @@ func (c choices) nodesLeftOutOfEndpointGroups(add func(cause string, names ...st
 			c.Nodes.namesOf(model.Common(candidates, c.Nodes.withoutIPv6))...)
 	}
 	for _, zone := range c.Observed.Unreadable {
-		waiting := slices.DeleteFunc(model.Without(candidates, members), func(vm model.VM) bool { return vm.Zone() != zone })
+		waiting := slices.DeleteFunc(model.Without(candidates, members),
+			func(vm model.VM) bool { return vm.Zone() != zone })
 		add("cannot join their endpoint group while zone "+zone+" fails", c.Nodes.namesOf(waiting)...)
 	}
 }

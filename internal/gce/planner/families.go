@@ -125,7 +125,8 @@ func (c choices) checkIPv6() error {
 		"or take IPv6 out of spec.ipFamilies", access, annotationIPv6Subnet)
 	if subnet.Range.IsValid() {
 		return loadbalancer.Refusef(loadbalancer.ReasonAddressUnavailable,
-			"the IPv6 access type of subnetwork %s is not %s, and cannot be changed: %s", subnet.Link, access, otherwise)
+			"the IPv6 access type of subnetwork %s is not %s, and cannot be changed: %s", subnet.Link, access,
+			otherwise)
 	}
 	return loadbalancer.Refusef(loadbalancer.ReasonAddressUnavailable,
 		"subnetwork %s has no IPv6 range: run gcloud compute networks subnets update %[1]s --project=%s --region=%s "+

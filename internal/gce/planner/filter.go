@@ -16,7 +16,8 @@ func refuseInterruptions(result Result, policy Interruptions) error {
 	}
 	if len(causes) > 0 && policy == Never {
 		return loadbalancer.Refusef(loadbalancer.ReasonInterruptionRefused,
-			"this change would interrupt traffic, and the policy is %s: undo the change, or set annotation %s to %s (%s)",
+			"this change would interrupt traffic, and the policy is %s: undo the change, "+
+				"or set annotation %s to %s (%s)",
 			Never, annotationInterruptions, Unavoidable, strings.Join(causes, ", "))
 	}
 	return nil

@@ -61,7 +61,8 @@ func (t *transition) labelAddresses() {
 	}
 }
 
-// reserveBeforeDeletion holds an ephemeral IP that is to be kept, or that a restored Service of this name may yet claim.
+// reserveBeforeDeletion holds an ephemeral IP that is to be kept, or that a restored Service of this name may yet
+// claim.
 func (t *transition) reserveBeforeDeletion() {
 	rules := t.ownRules()
 	if len(rules) == 0 || rules[0].Internal && t.Config.LegacyNetwork {

@@ -124,7 +124,8 @@ func FollowsNodes(s step) bool {
 	case model.Insert:
 		return s.Kind == string(model.KindInstanceGroup) || s.Kind == string(model.KindEndpointGroup)
 	case model.Patch:
-		return len(s.Differences) == 1 && !swapsGroups(s) && (changesField(s, "backends") || changesField(s, "targetTags"))
+		return len(s.Differences) == 1 && !swapsGroups(s) &&
+			(changesField(s, "backends") || changesField(s, "targetTags"))
 	default:
 		return false
 	}

@@ -62,7 +62,8 @@ func (c *choices) useNamedAddress() error {
 // namedAddress returns the first address of the family that the annotation names.
 func (c choices) namedAddress() (address model.Address, problem string) {
 	for _, name := range c.Spec.AddressNames {
-		if address, found := model.Find[model.Address](c.live(), model.Key{Kind: model.KindAddress, Name: name}); found {
+		if address, found := model.Find[model.Address](c.live(),
+			model.Key{Kind: model.KindAddress, Name: name}); found {
 			return address, ""
 		}
 	}

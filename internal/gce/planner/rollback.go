@@ -57,15 +57,20 @@ func (in Input) backendObstacles() []Obstacle {
 			Remedy:  "wait until the Service is in sync", Outage: in.changesBackend(),
 		}}
 	}
-	remedy := fmt.Sprintf("set annotation %s to %s and wait until the Service is in sync; traffic may stop for a moment",
+	remedy := fmt.Sprintf(
+		"set annotation %s to %s and wait until the Service is in sync; traffic may stop for a moment",
 		annotationBackend, model.Classic)
 	if in.Spec.Has(model.IPv6) {
 		remedy = "take IPv6 out of spec.ipFamilies, " + remedy
 	}
-	return []Obstacle{{
-		Problem: "it is on endpoint groups, which upstream leaves without new nodes, or replaces with a second balancer",
-		Remedy:  remedy, Outage: len(own) > 0,
-	}}
+	return []Obstacle{
+		{
+			Problem: "it is on endpoint groups, which upstream leaves without new nodes, " +
+				"or replaces with a second balancer",
+			Remedy: remedy,
+			Outage: len(own) > 0,
+		},
+	}
 }
 
 // missingRule tells a balancer that is between two rules from one that was never begun.

@@ -29,8 +29,8 @@ func (c *choices) checkShape() error {
 	case shape == "":
 	case c.Config.RollbackSafe:
 		return loadbalancer.Refusef(loadbalancer.ReasonRollbackRefused,
-			"the Service would have %s, which the upstream provider cannot take over, and gce.conf sets rollback-safe: "+
-				"undo the change, or lift that setting", shape)
+			"the Service would have %s, which the upstream provider cannot take over, "+
+				"and gce.conf sets rollback-safe: undo the change, or lift that setting", shape)
 	default:
 		c.notices = append(c.notices, loadbalancer.Noticef(loadbalancer.ReasonRollbackUnsafe,
 			"With this change the Service has %s, which the upstream provider would rebuild or trip over. "+

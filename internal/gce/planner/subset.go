@@ -49,5 +49,6 @@ func firstByRank(vms []model.VM, count int, seed model.Base) []model.VM {
 		hash := sha256.Sum256([]byte(string(seed) + string(vm)))
 		ranks[vm] = string(hash[:])
 	}
-	return slices.SortedFunc(slices.Values(vms), func(a, b model.VM) int { return cmp.Compare(ranks[a], ranks[b]) })[:count]
+	byRank := func(a, b model.VM) int { return cmp.Compare(ranks[a], ranks[b]) }
+	return slices.SortedFunc(slices.Values(vms), byRank)[:count]
 }

@@ -108,7 +108,8 @@ func (t *transition) sweepGroups(after []stepID) {
 // other using the groups, and the check makes the slower one look again.
 func (t *transition) postponeCheckDeletions() {
 	removes := func(s step, kind model.Kind) bool { return s.Action.Op == model.Delete && s.Kind == string(kind) }
-	if slices.ContainsFunc(t.steps, func(s step) bool { return removes(s, model.KindBackendService) || swapsGroups(s) }) {
+	if slices.ContainsFunc(t.steps,
+		func(s step) bool { return removes(s, model.KindBackendService) || swapsGroups(s) }) {
 		for id, s := range t.steps {
 			t.steps[id].Tentative = s.Tentative || removes(s, model.KindHealthCheck)
 		}

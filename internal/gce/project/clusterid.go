@@ -16,28 +16,29 @@ func CountClusterIDs(
 	ctx context.Context, cfg model.Config, api *cloudapi.Client, bases map[model.Base]bool,
 ) (map[string]int, error) {
 	counts, n := map[string]int{}, newNormaliser(cfg)
-	count := func(kind model.Kind, name, description string, links ...string) (model.Resource, error) {
+	count := func(kind model.Kind, name, description string, links ...string) {
 		if bases[model.Key{Kind: kind, Name: name}.Base()] {
 			counts[model.ParseOwner(description).Cluster]++
 			for _, link := range links {
 				counts[model.ClusterIDIn(n.link(link).Name)]++
 			}
 		}
-		return nil, nil
 	}
 	filter, calls := matching("name", model.BasePattern+"(-.*)?"), api.Compute
 	_, err := collect(ctx, api, calls.ForwardingRules.List(cfg.Project, cfg.Region),
 		"name,description,backendService", filter,
 		func(l *compute.ForwardingRuleList) []*compute.ForwardingRule { return l.Items },
 		func(r *compute.ForwardingRule) (model.Resource, error) {
-			return count(model.KindForwardingRule, r.Name, r.Description, r.BackendService)
+			count(model.KindForwardingRule, r.Name, r.Description, r.BackendService)
+			return nil, nil
 		})
 	if err == nil {
 		_, err = collect(ctx, api, calls.TargetPools.List(cfg.Project, cfg.Region),
 			"name,description,healthChecks", filter,
 			func(l *compute.TargetPoolList) []*compute.TargetPool { return l.Items },
 			func(p *compute.TargetPool) (model.Resource, error) {
-				return count(model.KindTargetPool, p.Name, p.Description, p.HealthChecks...)
+				count(model.KindTargetPool, p.Name, p.Description, p.HealthChecks...)
+				return nil, nil
 			})
 	}
 	if err == nil {
@@ -48,7 +49,8 @@ func CountClusterIDs(
 				for _, backend := range b.Backends {
 					links = append(links, backend.Group)
 				}
-				return count(model.KindBackendService, b.Name, b.Description, links...)
+				count(model.KindBackendService, b.Name, b.Description, links...)
+				return nil, nil
 			})
 	}
 	if err != nil {

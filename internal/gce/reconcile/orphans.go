@@ -117,7 +117,8 @@ func (r *Reconciler) previewDeletion(
 				deletion.others = append(deletion.others, key)
 			}
 		}
-		for _, address := range model.All(live.Resources.Of(base), func(a model.Address) bool { return a.KeptBy != "" }) {
+		isKept := func(a model.Address) bool { return a.KeptBy != "" }
+		for _, address := range model.All(live.Resources.Of(base), isKept) {
 			if !address.Occupied() && len(live.Peers[address.IP]) == 0 {
 				deletion.kept = append(deletion.kept, planner.DescribeKept(r.cfg, address))
 			}

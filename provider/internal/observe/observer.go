@@ -49,7 +49,8 @@ func New(register func(...metrics.Registerable)) *Observer {
 	o := &Observer{
 		services: metrics.NewGaugeVec(&metrics.GaugeOpts{
 			Name: "holdfast_observed_services",
-			Help: "Under --observe-only, Services by what would happen to them: unchanged, changed, refused or unknown.",
+			Help: "Under --observe-only, Services by what would happen to them: " +
+				"unchanged, changed, refused or unknown.",
 		}, []string{"result"}),
 		steps: metrics.NewGaugeVec(&metrics.GaugeOpts{
 			Name: "holdfast_observed_steps",

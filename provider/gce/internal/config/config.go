@@ -177,7 +177,8 @@ func (p *parser) parseClasses(keys section) {
 		f.Classes = append(f.Classes, class)
 	}
 	if f.SkipClassless && len(f.Classes) == 0 {
-		p.fail("load-balancer-classes", errors.New("it is empty and serve-without-class is false, so nothing is served"))
+		p.fail("load-balancer-classes",
+			errors.New("it is empty and serve-without-class is false, so nothing is served"))
 	}
 }
 

@@ -71,7 +71,8 @@ func (p Project) balancedGroups(ctx context.Context, check *checkup.Check) map[c
 	const fields = "nextPageToken,warning,items(name,backends/group)"
 	regional := p.API.Compute.RegionBackendServices.List(p.Config.Project, p.Config.Region).Fields(fields)
 	global := p.API.Compute.BackendServices.List(p.Config.Project).Fields(fields)
-	for _, err := range []error{cloudapi.Pages(ctx, p.API, regional, visit), cloudapi.Pages(ctx, p.API, global, visit)} {
+	errs := []error{cloudapi.Pages(ctx, p.API, regional, visit), cloudapi.Pages(ctx, p.API, global, visit)}
+	for _, err := range errs {
 		if err != nil {
 			check.Unreadable(err)
 		}
@@ -91,7 +92,8 @@ func (p Project) membersOf(ctx context.Context, group cloudapi.Link) (members []
 	if group.Location() == p.Config.Region {
 		call := p.API.Compute.RegionInstanceGroups.ListInstances(group.Project, group.Location(), group.Name,
 			&compute.RegionInstanceGroupsListInstancesRequest{InstanceState: all})
-		err = cloudapi.Pages(ctx, p.API, call, func(page *compute.RegionInstanceGroupsListInstances) { add(page.Items) })
+		err = cloudapi.Pages(ctx, p.API, call,
+			func(page *compute.RegionInstanceGroupsListInstances) { add(page.Items) })
 	} else {
 		call := p.API.Compute.InstanceGroups.ListInstances(group.Project, group.Location(), group.Name,
 			&compute.InstanceGroupsListInstancesRequest{InstanceState: all})

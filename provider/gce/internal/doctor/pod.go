@@ -59,7 +59,8 @@ func argumentsOf(check *checkup.Check, program *checkup.Program) (args []string,
 	return args, omitted
 }
 
-// checkFiles finds the files that only root may be able to read. Upstream's image runs as root, and Holdfast's does not.
+// checkFiles finds the files that only root may be able to read. Upstream's image runs as root, and Holdfast's does
+// not.
 func checkFiles(check *checkup.Check, program *checkup.Program, line config.CommandLine) {
 	pod := ptr.Deref(program.Pod.Spec.SecurityContext, v1.PodSecurityContext{})
 	if pod.RunAsUser != nil || ptr.Deref(program.Container.SecurityContext, v1.SecurityContext{}).RunAsUser != nil {

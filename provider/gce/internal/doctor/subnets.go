@@ -53,7 +53,8 @@ func (p Project) checkSubnets(ctx context.Context, all nodes) *checkup.Check {
 			check.Add(p.forInternal(),
 				fmt.Sprintf("the nodes of %s are in %s, and internal load balancers can use those of only one",
 					zone, checkup.Some("subnetwork", subnets)),
-				"set subnetwork-name in gce.conf, and label each node outside it "+planner.LabelNodeSubnet+"=SUBNETWORK")
+				"set subnetwork-name in gce.conf, and label each node outside it "+
+					planner.LabelNodeSubnet+"=SUBNETWORK")
 		}
 	}
 	return check

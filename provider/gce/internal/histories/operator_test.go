@@ -113,7 +113,9 @@ func (h *history) tamper() {
 		}
 		for _, group := range slices.Sorted(maps.Keys(v.NetworkEndpoints)) {
 			zone := path.Base(path.Dir(path.Dir(group)))
-			body := &compute.NetworkEndpointGroupsDetachEndpointsRequest{NetworkEndpoints: v.NetworkEndpoints[group][:1]}
+			body := &compute.NetworkEndpointGroupsDetachEndpointsRequest{
+				NetworkEndpoints: v.NetworkEndpoints[group][:1],
+			}
 			call := api.NetworkEndpointGroups.DetachNetworkEndpoints(project, zone, path.Base(group), body)
 			writes = append(writes, call.Context(ctx))
 		}

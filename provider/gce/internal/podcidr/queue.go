@@ -37,7 +37,9 @@ func newNodeQueue() nodeQueue {
 
 // work syncs the queued Nodes, and retries failures, until ctx ends.
 func (q nodeQueue) work(
-	ctx context.Context, client kubernetes.Interface, syncNode func(context.Context, string, record.EventRecorder) error,
+	ctx context.Context,
+	client kubernetes.Interface,
+	syncNode func(context.Context, string, record.EventRecorder) error,
 ) {
 	broadcaster := record.NewBroadcaster(record.WithContext(ctx))
 	broadcaster.StartRecordingToSink(&typedcorev1.EventSinkImpl{Interface: client.CoreV1().Events("")})

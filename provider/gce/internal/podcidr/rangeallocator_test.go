@@ -155,7 +155,8 @@ func (c *cluster) checkFree(cidrs []string) {
 		for _, held := range node.Spec.PodCIDRs {
 			// Odd spellings are left to the test that has them.
 			prefix, _ := netip.ParsePrefix(held)
-			if slices.ContainsFunc(cidrs, func(cidr string) bool { return netip.MustParsePrefix(cidr).Overlaps(prefix) }) {
+			if slices.ContainsFunc(cidrs,
+				func(cidr string) bool { return netip.MustParsePrefix(cidr).Overlaps(prefix) }) {
 				c.t.Errorf("%v were given out, but %s has %s", cidrs, node.Name, held)
 			}
 		}
@@ -212,7 +213,8 @@ func (c *cluster) addNode(node *v1.Node) {
 func (c *cluster) remove(name string) {
 	c.locked(func() {
 		delete(c.nodes, name)
-		c.tellCache(func() error { return c.cached.CoreV1().Nodes().Delete(c.t.Context(), name, metav1.DeleteOptions{}) })
+		c.tellCache(
+			func() error { return c.cached.CoreV1().Nodes().Delete(c.t.Context(), name, metav1.DeleteOptions{}) })
 	})
 }
 
@@ -423,7 +425,7 @@ func TestRandomChurn(t *testing.T) {
 	const names, seeds, moves, pool = 8, 20, 100, "10.64.0.0/21,fd00::/61"
 	for seed := range uint64(seeds) {
 		inCluster(t, func(c *cluster) {
-			random := rand.New(rand.NewPCG(seed, 0)) //nolint:gosec // It must be repeatable.
+			random := rand.New(rand.NewPCG(seed, 0))
 			c.start(pool, Families{})
 			for range moves {
 				switch name, move := fmt.Sprint(random.IntN(names)), random.IntN(12); {

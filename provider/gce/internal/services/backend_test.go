@@ -110,7 +110,7 @@ func TestAnUndoneMoveLeavesNothingBehind(t *testing.T) {
 				inRig(t, bothReadings()[1], func(r *rig) {
 					r.serve("web", ofScheme)
 					r.edit("web", groups)
-					_ = r.during("web", delay, func() { r.edit("web", classic) })
+					_ = r.during(delay, func() { r.edit("web", classic) })
 					r.converge()
 					r.expectAtRest()
 				})

@@ -68,7 +68,7 @@ func (r *rig) balanceAPI(groups ...string) {
 	byHand(r, r.api().RegionBackendServices.Insert(project, region, backend))
 }
 
-func (r *rig) addMaster(name string) { r.addNode(name, zoneOfMasters, nodeTag) }
+func (r *rig) addMaster() { r.addNode("master-0", zoneOfMasters, nodeTag) }
 
 // expectExternal checks which external groups the Service's backend service has.
 func (r *rig) expectExternal(name string, want ...string) {
@@ -90,7 +90,7 @@ func (r *rig) expectExternal(name string, want ...string) {
 
 func TestNodesInExternalGroupsAreServedThroughThem(t *testing.T) {
 	withExternalGroups(t, func(r *rig) {
-		r.addMaster("master-0")
+		r.addMaster()
 		r.addNode("master-1", region+"-b", nodeTag)
 		r.cloud.AddInstance(zoneOfMasters, "stranger", nodeTag)
 		r.balanceAPI(r.setGroup(zoneOfMasters, mastersA, "master-0"), r.setGroup(region+"-b", mastersB, "master-1"))
@@ -129,7 +129,7 @@ func TestAClusterOfMastersNeedsNoGroupOfItsOwn(t *testing.T) {
 		for _, name := range r.nodeNames() {
 			r.removeNode(name)
 		}
-		r.addMaster("master-0")
+		r.addMaster()
 		r.setGroup(zoneOfMasters, mastersA, "master-0")
 		r.serve("web", internal)
 		r.expectServed("web")
@@ -158,7 +158,7 @@ func TestAClusterOfMastersNeedsNoGroupOfItsOwn(t *testing.T) {
 
 func TestANodeMovesFromOurGroupToAnExternalOne(t *testing.T) {
 	withExternalGroups(t, func(r *rig) {
-		r.addMaster("master-0")
+		r.addMaster()
 		r.serve("one", internal)
 		r.serve("two", internal)
 		r.setGroup(zoneOfMasters, mastersA, "master-0")
@@ -190,7 +190,7 @@ func TestAMasterThatJoinsItsGroupUnseenIsServed(t *testing.T) {
 	withExternalGroups(t, func(r *rig) {
 		r.balanceAPI(r.setGroup(zoneOfMasters, mastersA))
 		r.serve("web", internal)
-		r.addMaster("master-0")
+		r.addMaster()
 		r.setGroup(zoneOfMasters, mastersA, "master-0")
 		r.converge()
 		time.Sleep(5 * time.Minute)
@@ -200,7 +200,7 @@ func TestAMasterThatJoinsItsGroupUnseenIsServed(t *testing.T) {
 
 func TestOfOverlappingExternalGroupsTheOneInUseIsAttached(t *testing.T) {
 	withExternalGroups(t, func(r *rig) {
-		r.addMaster("master-0")
+		r.addMaster()
 		r.setGroup(zoneOfMasters, externalPrefix+"-all", "master-0", "node-0")
 		r.balanceAPI(r.setGroup(zoneOfMasters, mastersA, "master-0"))
 		r.serve("web", internal)
@@ -212,7 +212,7 @@ func TestOfOverlappingExternalGroupsTheOneInUseIsAttached(t *testing.T) {
 func TestAnExternalGroupThatIsRefusedHoldsUpNoOtherNode(t *testing.T) {
 	withExternalGroups(t, func(r *rig) {
 		workers := r.nodeNames()
-		r.addMaster("master-0")
+		r.addMaster()
 		r.setGroup(zoneOfMasters, mastersA, "master-0")
 		r.balanceAPI(r.setGroup(zoneOfMasters, "users-masters", "master-0"))
 		r.serve("web", internal)
@@ -225,7 +225,7 @@ func TestAnExternalGroupThatIsRefusedHoldsUpNoOtherNode(t *testing.T) {
 
 func TestAFailingZoneKeepsItsExternalGroup(t *testing.T) {
 	withExternalGroups(t, func(r *rig) {
-		r.addMaster("master-0")
+		r.addMaster()
 		r.balanceAPI(r.setGroup(zoneOfMasters, mastersA, "master-0"))
 		r.serve("web", internal)
 		r.cloud.Break(fake.Outage{Zone: zoneOfMasters})
@@ -237,7 +237,7 @@ func TestAFailingZoneKeepsItsExternalGroup(t *testing.T) {
 
 func TestAnEmptiedExternalGroupStaysWhileItDrains(t *testing.T) {
 	withExternalGroups(t, func(r *rig) {
-		r.addMaster("master-0")
+		r.addMaster()
 		r.setGroup(zoneOfMasters, mastersA, "master-0")
 		r.serve("web", internal)
 		r.alter(func(s *fake.State) {
@@ -253,7 +253,7 @@ func TestAnEmptiedExternalGroupStaysWhileItDrains(t *testing.T) {
 
 func TestAnExternalGroupIsDetachedOnlyAfterOursIsRefilled(t *testing.T) {
 	withExternalGroups(t, func(r *rig) {
-		r.addMaster("master-0")
+		r.addMaster()
 		r.setGroup(zoneOfMasters, mastersA, "master-0")
 		r.serve("web", internal)
 		// Draining keeps our emptied groups attached, so that no patch has to wait for the new worker.

@@ -81,7 +81,10 @@ func TestAServiceCanNameAnAddressOfEachFamily(t *testing.T) {
 		want := []netip.Addr{
 			ipIn(r.reserve(compute.Address{Name: "users-v4"})),
 			ipIn(r.reserve(compute.Address{
-				Name: "users-v6", IpVersion: "IPV6", Ipv6EndpointType: "NETLB", Subnetwork: r.opts.Cloud.Subnetwork.URL(),
+				Name:             "users-v6",
+				IpVersion:        "IPV6",
+				Ipv6EndpointType: "NETLB",
+				Subnetwork:       r.opts.Cloud.Subnetwork.URL(),
 			})),
 		}
 		r.serve("web", dualStack, annotation("networking.gke.io/load-balancer-ip-addresses", "users-v6,users-v4"))

@@ -95,7 +95,8 @@ func TestSettingsMadeByHandAreKept(t *testing.T) {
 		want := defaultSettings()
 		want.draining, want.interval, want.logging, want.sampleRate = 20, 9, true, 0.1
 		r.expectSettings("web", want)
-		if policy := r.backendOf("web").ConnectionTrackingPolicy; policy == nil || policy.TrackingMode != "PER_SESSION" {
+		if policy := r.backendOf("web").ConnectionTrackingPolicy; policy == nil ||
+			policy.TrackingMode != "PER_SESSION" {
 			r.t.Errorf("the tracking policy has become %+v", policy)
 		}
 	})
@@ -155,7 +156,12 @@ func TestTrafficDistributionKeepsAClientInItsZone(t *testing.T) {
 		r.edit("db", preferZone)
 		r.expectWrites(r.converge, patchBackend)
 		client := find(r.cloud.Dump().Instances, func(vm *compute.Instance) bool { return vm.Name == "node-1" })
-		flow := fake.Flow{Source: ipIn(client.NetworkInterfaces[0].NetworkIP), IP: r.ip("db"), Protocol: "TCP", Port: 80}
+		flow := fake.Flow{
+			Source:   ipIn(client.NetworkInterfaces[0].NetworkIP),
+			IP:       r.ip("db"),
+			Protocol: "TCP",
+			Port:     80,
+		}
 		if vms, err := r.cloud.Route(flow); len(vms) != 1 || vms[0] != "node-1" {
 			r.t.Errorf("a client on node-1 reaches %v: %v", vms, err)
 		}

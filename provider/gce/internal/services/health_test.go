@@ -79,7 +79,8 @@ func TestServingFollowsTheHealthChecks(t *testing.T) {
 				r.converge()
 				time.Sleep(firstHealthPass + 2*healthInterval)
 				r.expectGauge(registry, 0)
-				if warnings := r.said(loadbalancer.ReasonNoBackends, "ready pod"); len(warnings) != 1 || r.patches != patches {
+				if warnings := r.said(loadbalancer.ReasonNoBackends, "ready pod"); len(warnings) != 1 ||
+					r.patches != patches {
 					r.t.Errorf("%d Warnings, and %d patches after a restart", len(warnings), r.patches-patches)
 				}
 

@@ -421,6 +421,6 @@ func TestAMovedIPIsPublishedBeforeTheOldOneIsReleased(t *testing.T) {
 		r.dropGuards()
 		r.cloud.Break(fake.Outage{Method: "addresses.delete", Fault: fake.Fault{OperationLatency: time.Hour}})
 		r.edit("web", annotation(keyTier, "Standard"))
-		r.must(r.during("web", time.Minute, func() { r.expectNodes("web", r.nodeNames()...) }))
+		r.must(r.during(time.Minute, func() { r.expectNodes("web", r.nodeNames()...) }))
 	})
 }

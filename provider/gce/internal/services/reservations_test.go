@@ -173,7 +173,11 @@ func TestAnExclusiveAddressLacksTheSharedPurpose(t *testing.T) {
 
 func TestAnnotationsWithoutEffectAreNamedAndLongValuesCut(t *testing.T) {
 	inRig(t, fake.Options{}, func(r *rig) {
-		unused := []string{"networking.gke.io/weighted-load-balancing", "beta.cloud.google.com/backend-config", keyGlobal}
+		unused := []string{
+			"networking.gke.io/weighted-load-balancing",
+			"beta.cloud.google.com/backend-config",
+			keyGlobal,
+		}
 		r.add("web", annotation("example.com/other", "x"), annotation("cloud.google.com/neg-status", "{}"))
 		for _, key := range unused {
 			r.edit("web", annotation(key, "true"))

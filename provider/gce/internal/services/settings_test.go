@@ -75,7 +75,8 @@ func TestAnEventMarksExactlyTheEditsThatMakeARollbackUnsafe(t *testing.T) {
 				r.converge()
 				all := len(r.said(loadbalancer.ReasonRollbackUnsafe))
 				if blockers := r.blockers("web"); len(blockers) > 0 && all == 0 || len(blockers) == 0 && all > earlier {
-					r.t.Errorf("%d Events, %d of them for this change, and the obstacles are %v", all, all-earlier, blockers)
+					r.t.Errorf("%d Events, %d of them for this change, and the obstacles are %v", all, all-earlier,
+						blockers)
 				}
 				r.restart()
 				r.converge()
@@ -104,7 +105,7 @@ func TestRollbackSafeModeLeavesNoObstacle(t *testing.T) {
 					}
 				case err != nil:
 					r.t.Fatalf("%v", err)
-				case len(r.blockers("web")) > 0 && !(unsafeBefore && c.effect == hitless):
+				case len(r.blockers("web")) > 0 && (!unsafeBefore || c.effect != hitless):
 					r.t.Errorf("the obstacles are %v", r.blockers("web"))
 				default:
 					r.converge()

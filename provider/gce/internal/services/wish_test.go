@@ -23,10 +23,10 @@ func schemes() map[string]edit { return map[string]edit{"external": external, "i
 
 func forbidden() fake.Fault { return fake.Fault{Status: http.StatusForbidden, Reason: "forbidden"} }
 
-// during runs a Service's sync, and something else after a delay.
-func (r *rig) during(name string, delay time.Duration, meanwhile func()) (err error) {
+// during runs the sync of "web", and something else after a delay.
+func (r *rig) during(delay time.Duration, meanwhile func()) (err error) {
 	var syncing sync.WaitGroup
-	syncing.Go(func() { err = r.reconcile(name) })
+	syncing.Go(func() { err = r.reconcile("web") })
 	time.Sleep(delay)
 	meanwhile()
 	syncing.Wait()
@@ -62,7 +62,7 @@ func TestAnUndoneEditKeepsTheIP(t *testing.T) {
 				r.dropGuards()
 				r.edit("web", move[0])
 				var before []fake.Call
-				r.must(r.during("web", delay, func() {
+				r.must(r.during(delay, func() {
 					before = r.cloud.Calls()
 					r.edit("web", move[1])
 				}))
@@ -87,7 +87,7 @@ func TestANodeThatComesBackIsNotRemoved(t *testing.T) {
 		r.removeNode(node.Name)
 		r.addNodes(1)
 		r.expectWrites(func() {
-			r.must(r.during("web", time.Second/2, func() { r.must(r.cluster.nodes.Add(node)) }))
+			r.must(r.during(time.Second/2, func() { r.must(r.cluster.nodes.Add(node)) }))
 		}, "targetPools.addInstance")
 	})
 }
@@ -216,7 +216,7 @@ func TestADeletionStopsWhenTheTypeComesBack(t *testing.T) {
 		ip := r.ip("web").String()
 		r.edit("web", clusterIP)
 		back := func() { r.edit("web", func(s *v1.Service) { s.Spec.Type = v1.ServiceTypeLoadBalancer }) }
-		if r.during("web", time.Second/2, back) == nil {
+		if r.during(time.Second/2, back) == nil {
 			r.t.Errorf("the deletion succeeded, so the stock controller would remove the finalizer")
 		}
 		r.converge()

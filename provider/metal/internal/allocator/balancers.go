@@ -83,7 +83,8 @@ func (b *Balancers) Start(
 		UpdateFunc: b.nodeChanged,
 		DeleteFunc: func(any) { b.allocator.poolsChanged() },
 	})
-	if err := errors.Join(servicesErr, nodesErr, services.Informer().AddIndexers(otherUseIndex(b.selector))); err != nil {
+	if err := errors.Join(servicesErr, nodesErr,
+		services.Informer().AddIndexers(otherUseIndex(b.selector))); err != nil {
 		return fmt.Errorf("watch Services and Nodes: %w", err)
 	}
 	go b.file.Watch(ctx, func() {
@@ -223,8 +224,8 @@ func (b *Balancers) EnsureLoadBalancer(
 }
 
 func (b *Balancers) ensure(ctx context.Context, service *v1.Service) (*v1.LoadBalancerStatus, error) {
-	current, err := b.services.Services(service.Namespace).Get(service.Name)
-	if err != nil || current.UID != service.UID || !b.selector.Wants(current) {
+	current, _ := b.services.Services(service.Namespace).Get(service.Name) // A lister fails only with "not found".
+	if current == nil || current.UID != service.UID || !b.selector.Wants(current) {
 		return service.Status.LoadBalancer.DeepCopy(), nil // EnsureLoadBalancerDeleted will follow.
 	}
 	r, err := requestOf(current)

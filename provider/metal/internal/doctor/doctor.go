@@ -42,7 +42,14 @@ func (c Cluster) Check(ctx context.Context, configFile string) []*checkup.Check 
 		c.checkBalancers(balancers, cfg, programs)
 	}
 	c.checkIPMode(proxy)
-	return []*checkup.Check{configuration, proxy, balancers, c.checkPools(cfg), c.checkDirectors(cfg), c.checkKernels(cfg)}
+	return []*checkup.Check{
+		configuration,
+		proxy,
+		balancers,
+		c.checkPools(cfg),
+		c.checkDirectors(cfg),
+		c.checkKernels(cfg),
+	}
 }
 
 // checkConfiguration returns nil for a file that is not given or not valid.

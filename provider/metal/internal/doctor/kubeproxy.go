@@ -135,7 +135,8 @@ func (c Cluster) checkIPMode(check *checkup.Check) {
 		check.Unreadable(err)
 	} else if running.LessThan(version.MajorMinor(1, 30)) {
 		check.Add(checkup.Problem,
-			"Kubernetes "+info.GitVersion+" drops ipMode, so kube-proxy would take the VIPs' traffic from the directors",
+			"Kubernetes "+info.GitVersion+" drops ipMode, "+
+				"so kube-proxy would take the VIPs' traffic from the directors",
 			"upgrade to 1.30 or later")
 	}
 }
