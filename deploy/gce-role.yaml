@@ -61,7 +61,6 @@ includedPermissions:
   - compute.regionBackendServices.use
   - compute.regionHealthChecks.create
   - compute.regionHealthChecks.delete
-  - compute.regionHealthChecks.get
   - compute.regionHealthChecks.list
   - compute.regionHealthChecks.update
   - compute.regionHealthChecks.useReadOnly

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"google.golang.org/api/compute/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -100,7 +101,9 @@ func TestMoveToEndpointGroupsDropsNothing(t *testing.T) {
 	}
 	r.eventually(t, func() error {
 		state := r.Cloud.Dump()
-		if len(state.TargetPools)+len(state.InstanceGroups)+len(state.HTTPHealthChecks) > 0 {
+		isGlobal := func(check *compute.HealthCheck) bool { return check.Region == "" }
+		left := len(state.TargetPools) + len(state.InstanceGroups) + len(state.HTTPHealthChecks)
+		if left > 0 || slices.ContainsFunc(state.HealthChecks, isGlobal) {
 			return fmt.Errorf("the classic balancers are not gone: %q", r.resourceNames())
 		}
 		return nil

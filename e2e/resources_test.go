@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"strings"
 	"testing"
 
 	"google.golang.org/api/compute/v1"
@@ -8,11 +9,16 @@ import (
 	"github.com/holdfast-lb/holdfast/e2e/internal/gce"
 )
 
+// rule returns the balancer's first forwarding rule by name.
 func (r *rig) rule(t *testing.T, b balancer) *compute.ForwardingRule {
 	t.Helper()
-	rule, err := r.Cloud.API.ForwardingRules.Get(gce.Project, gce.Region, base(b.Service)).Context(t.Context()).Do()
-	must(t, err)
-	return rule
+	for _, rule := range r.Cloud.Dump().ForwardingRules {
+		if strings.HasPrefix(rule.Name, base(b.Service)) && rule.IPAddress == b.ip.String() {
+			return rule
+		}
+	}
+	t.Fatalf("%s has no forwarding rule on %s", b.Name, b.ip)
+	return nil
 }
 
 func (r *rig) pool(t *testing.T, b balancer) *compute.TargetPool {

@@ -10,9 +10,10 @@ import (
 	"google.golang.org/api/compute/v1"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/watch"
+	coreinformers "k8s.io/client-go/informers/core/v1"
 	_ "k8s.io/client-go/plugin/pkg/client/auth" // The kubeconfigs that kubectl accepts.
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/holdfast-lb/holdfast/e2e/internal/conformance"
@@ -81,19 +82,17 @@ func fakeTarget(ctx context.Context) (target conformance.Target, stop func() err
 // runPods gives each new Service a pod on every node, as the suite's DaemonSet does in a
 // real cluster. It returns when ctx ends.
 func runPods(ctx context.Context, cluster *gce.Cluster) {
-	watcher, err := cluster.Client.CoreV1().Services(metav1.NamespaceAll).Watch(ctx, metav1.ListOptions{})
+	services := coreinformers.NewServiceInformer(cluster.Client, metav1.NamespaceAll, 0, nil)
+	_, err := services.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: func(object any) {
+		if service, ok := object.(*v1.Service); ok && len(service.Spec.Selector) > 0 {
+			if err := cluster.SetPods(ctx, service, gce.PodsOn(0, 1, 2)...); err != nil {
+				log.Print(err)
+			}
+		}
+	}})
 	if err != nil {
 		log.Printf("Watch the Services: %v", err)
 		return
 	}
-	defer watcher.Stop()
-	for change := range watcher.ResultChan() {
-		service, ok := change.Object.(*v1.Service)
-		if !ok || change.Type != watch.Added || len(service.Spec.Selector) == 0 {
-			continue
-		}
-		if err := cluster.SetPods(ctx, service, gce.PodsOn(0, 1, 2)...); err != nil {
-			log.Print(err)
-		}
-	}
+	services.RunWithContext(ctx)
 }

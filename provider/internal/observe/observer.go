@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -137,7 +138,8 @@ func (o *Observer) report(logger klog.Logger, findings []Finding, err error) {
 		}
 		logged[finding.Service.UID] = lines
 		if last, seen := o.logged[finding.Service.UID]; !seen || !slices.Equal(last, lines) {
-			logger.Info("Observed a Service", "service", klog.KObj(finding.Service), "result", result, "would", lines)
+			logger.Info("Observed a Service", "service", klog.KObj(finding.Service), "result", result,
+				"would", strings.Join(lines, "\n"))
 		}
 	}
 	o.logged = logged

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -25,6 +26,10 @@ func TestGoldenPlans(t *testing.T) {
 				c.begin(r)
 				got = r.describePlan("web") + "\n" + r.describeSync()
 			})
+			if strings.Contains(got, "-v6") {
+				// The two families' addresses are reserved at once, so either may get the fake's next number.
+				got = regexp.MustCompile(`(127\.64\.0\.|:7f40:)\d+`).ReplaceAllString(got, "${1}N")
+			}
 			path := filepath.Join("testdata", "plans", strings.NewReplacer(", ", "-", " ", "-").Replace(c.name)+".txt")
 			if *updateGolden {
 				if err := os.WriteFile(path, []byte(got), 0o600); err != nil {
