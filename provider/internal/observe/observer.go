@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -49,7 +50,8 @@ func New(register func(...metrics.Registerable)) *Observer {
 	o := &Observer{
 		services: metrics.NewGaugeVec(&metrics.GaugeOpts{
 			Name: "holdfast_observed_services",
-			Help: "Under --observe-only, Services by what would happen to them: unchanged, changed, refused or unknown.",
+			Help: "Under --observe-only, Services by what would happen to them: " +
+				"unchanged, changed, refused or unknown.",
 		}, []string{"result"}),
 		steps: metrics.NewGaugeVec(&metrics.GaugeOpts{
 			Name: "holdfast_observed_steps",
@@ -136,7 +138,8 @@ func (o *Observer) report(logger klog.Logger, findings []Finding, err error) {
 		}
 		logged[finding.Service.UID] = lines
 		if last, seen := o.logged[finding.Service.UID]; !seen || !slices.Equal(last, lines) {
-			logger.Info("Observed a Service", "service", klog.KObj(finding.Service), "result", result, "would", lines)
+			logger.Info("Observed a Service", "service", klog.KObj(finding.Service), "result", result,
+				"would", strings.Join(lines, "\n"))
 		}
 	}
 	o.logged = logged
