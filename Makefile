@@ -8,6 +8,8 @@ SLOWEST := ./e2e ./provider/gce/internal/histories ./provider/gce/internal/servi
 # The race detector makes these take minutes, so only soak runs them under it.
 # A few random histories cover the same code under it, crashes included.
 SWEEPS := '^(TestCrashSweep|TestDeletionAfterACrashLeavesNothing)$$'
+# These packages start an API server or a lab.
+CLUSTERS := '/e2e(/(chart|cluster|images|metal|tutorials))?$$'
 # An assignment of its own, so that a failed download stops the recipe.
 WITH_CONTROL_PLANE := KUBEBUILDER_ASSETS="$$(hack/control-plane.sh)"; export KUBEBUILDER_ASSETS;
 # Only make's command line can name a real project. A variable of the environment cannot.
@@ -24,6 +26,10 @@ build: ## Build every program into bin/.
 .PHONY: lint
 lint: ## Run gofmt, go vet and golangci-lint, and check that nothing released is broken.
 	@hack/lint.sh
+
+.PHONY: check
+check: lint ## Lint, and run the tests that need no cluster. This is the quick one.
+	@HELM="$$(hack/helm.sh)" RAPID_CHECKS=20 go test -skip $(SWEEPS) $$(go list ./... | grep -vE $(CLUSTERS))
 
 .PHONY: test
 test: ## Run every test. With CI=true a skip is a failure.
@@ -63,6 +69,15 @@ soak: ## Run the crash sweeps under the race detector, and the property test on 
 demo: $(CONTROLLER) bin/demo ## Kill the controller, and move a Service to endpoint groups, under traffic. SERVICE=file.yaml uses your Service; KEEP=1 stays up.
 	@$(WITH_CONTROL_PLANE) exec bin/demo -controller $(CONTROLLER) \
 		$${SERVICE:+-service "$$SERVICE"} $(if $(filter 1,$(KEEP)),-keep)
+
+.PHONY: tutorial
+tutorial: $(CONTROLLER) bin/demo ## Open the shell of docs/tutorials/gce.md, beside a cluster on the fake cloud.
+	@go build -o bin/ ./cmd/holdfast
+	@$(WITH_CONTROL_PLANE) exec bin/demo -controller $(CONTROLLER) -tutorial
+
+.PHONY: tutorial-metal
+tutorial-metal: ## Open the shell of docs/tutorials/bare-metal.md, beside three directors. It needs root.
+	@hack/lab.sh tutorial
 
 .PHONY: bench
 bench: $(CONTROLLER) bin/bench ## Measure time, cloud calls and memory on the fake cloud. SCENARIOS=small,groups runs a part.

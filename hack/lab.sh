@@ -5,6 +5,7 @@
 #   hack/lab.sh bench [-measure=LIST] [-rounds=N] [-clients=N] [-connections=N] [-rate=N]
 #   hack/lab.sh bench-ipvs [the same flags]
 #   hack/lab.sh demo
+#   hack/lab.sh tutorial
 #
 # Whatever needs no IPVS runs on this kernel in any case, if the user is root.
 # The programs' logs are left in bin/lab/logs.
@@ -13,7 +14,7 @@ source "$(dirname "$0")/lib.sh"
 cd "$(dirname "$0")/.."
 PATH="$PATH:/usr/sbin:/sbin"
 
-mode=${1:?usage: hack/lab.sh test|bench|bench-ipvs|demo [flags]}
+mode=${1:?usage: hack/lab.sh test|bench|bench-ipvs|demo|tutorial [flags]}
 shift
 out="${LAB_DIR:-$PWD/bin/lab}"
 
@@ -123,6 +124,14 @@ bench-ipvs)
 demo)
 	go build -o "$out/" ./e2e/cmd/demo-metal
 	command=("$out/demo-metal" "$@")
+	;;
+tutorial)
+	[[ $EUID -eq 0 ]] || skip "it needs root"
+	from_debian curl curl
+	go build -o "$out/" ./e2e/cmd/demo-metal ./cmd/holdfast
+	# The reader's shell needs the terminal, so nothing is piped.
+	exec unshare --net env "KUBEBUILDER_ASSETS=$assets" "HOLDFAST_LAB_PROGRAMS=$out" "HOLDFAST_LAB_DEPLOY=$PWD/deploy" \
+		"HOLDFAST_LAB_LOGS=$out/logs" "$out/demo-metal" -tutorial
 	;;
 *)
 	say "There is no mode $mode."

@@ -7,6 +7,7 @@ package main
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"os"
@@ -27,8 +28,10 @@ const (
 )
 
 func main() {
+	byHand := flag.Bool("tutorial", false, "create no Service, and open a shell")
+	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, os.Stdout)
+	err := run(ctx, *byHand, os.Stdout)
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
@@ -36,7 +39,7 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, out io.Writer) (err error) {
+func run(ctx context.Context, byHand bool, out io.Writer) (err error) {
 	env, err := metal.FindEnvironment()
 	if err != nil {
 		return err
@@ -49,6 +52,9 @@ func run(ctx context.Context, out io.Writer) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, site.Close()) }()
+	if byHand {
+		return tutorial(ctx, env, site)
+	}
 	service, err := site.Serve(ctx, "web", v1.ServiceExternalTrafficPolicyCluster, site.Pods...)
 	if err != nil {
 		return err

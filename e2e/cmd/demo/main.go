@@ -34,7 +34,7 @@ var ownManifest string
 
 type options struct {
 	controller, service string
-	keep                bool
+	keep, tutorial      bool
 }
 
 func main() {
@@ -42,6 +42,7 @@ func main() {
 	flag.StringVar(&opts.controller, "controller", "bin/cloud-controller-manager", "the controller's `program`")
 	flag.StringVar(&opts.service, "service", "", "a manifest `file` whose LoadBalancer Services replace the demo's own")
 	flag.BoolVar(&opts.keep, "keep", false, "stay up until Ctrl-C, and print a kubeconfig")
+	flag.BoolVar(&opts.tutorial, "tutorial", false, "create no Service, and open a shell")
 	flag.Parse()
 	if flag.NArg() > 0 {
 		fmt.Fprintf(os.Stderr, "Error: unexpected argument %q; name a manifest with -service\n", flag.Arg(0))
@@ -88,6 +89,9 @@ func run(ctx context.Context, opts options, out *log.Logger) (err error) {
 	cluster.Cloud.Listen()
 
 	d := &demo{cluster: cluster, out: out}
+	if opts.tutorial {
+		return d.tutorial(ctx, opts.controller)
+	}
 	if err := d.perform(ctx, wanted); errors.Is(err, manager.ErrEnded) {
 		return fmt.Errorf("%w\n%s", err, process.Tail(d.controller.Output(), 10))
 	} else if err != nil || !opts.keep {

@@ -106,6 +106,12 @@ func (l *Lab) WriteAgentKubeconfig(path string, server netip.AddrPort) error {
 	return l.Authority.writeKubeconfig(path, server, in.user(in.agent))
 }
 
+// WriteAdminKubeconfig writes an administrator's kubeconfig for the API server of StartCluster.
+func (l *Lab) WriteAdminKubeconfig(path string) error {
+	admin := pkix.Name{CommonName: "admin", Organization: []string{"system:masters"}}
+	return l.Authority.writeKubeconfig(path, APIAddress(l.Control), admin)
+}
+
 // StartController starts a cloud-controller-manager on Control.
 func (l *Lab) StartController(ctx context.Context) (*Program, error) {
 	return l.Start(ctx, l.Control.Host, filepath.Join(l.env.Programs, "cloud-controller-manager"),
