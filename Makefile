@@ -101,6 +101,10 @@ dist: ## Build static programs into dist/. PLATFORMS=linux/amd64 builds fewer; V
 images: ## Build both images as archives in dist/. VERSION=v1.2.3 is their tag; REGISTRY=host/path pushes them.
 	@hack/images.sh
 
+.PHONY: release
+release: ## Build the programs, images, chart, SBOMs and checksums of VERSION=v1.2.3 into dist/release.
+	@hack/release.sh
+
 .PHONY: clean
 clean: ## Remove bin/ and dist/.
 	rm -rf bin dist
