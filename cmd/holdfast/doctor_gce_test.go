@@ -424,7 +424,10 @@ func TestDoctorChecksTheProject(t *testing.T) {
 				p.addService("six", "", "ipFamilies: [IPv6]")
 				p.addService("theirs", "cloud.google.com/l4-rbs: enabled", "")
 			},
-			want: findings{"services": {"problem", "Service default/six would be refused", "left to ingress-gce"}},
+			want: findings{
+				"services": {"problem", "Service default/six would be refused", "left to ingress-gce"},
+				"nodes":    {"problem", "IPv6"},
+			},
 		},
 	})
 }

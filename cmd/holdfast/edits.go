@@ -165,9 +165,7 @@ func (c *cli) warnOfLostPorts(merged *v1.Service, e edit) {
 // fillIn sets what the API server keeps or chooses, where a plan depends on it.
 func (c *cli) fillIn(service, live *v1.Service) {
 	spec := &service.Spec
-	if len(spec.IPFamilies) == 0 {
-		spec.IPFamilies = live.Spec.IPFamilies
-	}
+	c.fillInFamilies(service, live)
 	if spec.ExternalTrafficPolicy != v1.ServiceExternalTrafficPolicyLocal || !lbclass.AsksAnyone(service) {
 		return
 	}
@@ -176,5 +174,27 @@ func (c *cli) fillIn(service, live *v1.Service) {
 		spec.HealthCheckNodePort = unassignedNodePort
 		c.warn(fmt.Sprintf("%s: port %d stands for the healthCheckNodePort that the API server will choose",
 			nameOf(service), unassignedNodePort))
+	}
+}
+
+// fillInFamilies applies ipFamilyPolicy. The cluster's own families are not known here.
+func (c *cli) fillInFamilies(service, live *v1.Service) {
+	spec := &service.Spec
+	if len(spec.IPFamilies) == 0 {
+		spec.IPFamilies = live.Spec.IPFamilies
+	}
+	if spec.IPFamilyPolicy == nil {
+		return
+	}
+	switch policy := *spec.IPFamilyPolicy; {
+	case policy == v1.IPFamilyPolicySingleStack:
+		spec.IPFamilies = spec.IPFamilies[:min(len(spec.IPFamilies), 1)]
+	case len(spec.IPFamilies) > 1, policy == ptr.Deref(live.Spec.IPFamilyPolicy, ""):
+	case policy == v1.IPFamilyPolicyPreferDualStack:
+		c.warn(nameOf(service) + ": the plan is for a cluster with both IP families. If yours has one, " +
+			"write ipFamilyPolicy: SingleStack to see its plan")
+		fallthrough
+	default:
+		spec.IPFamilies = []v1.IPFamily{v1.IPv4Protocol, v1.IPv6Protocol}
 	}
 }

@@ -135,8 +135,7 @@ func (in Input) planEndpoints(groups model.Resources) map[model.Key][]model.VM {
 	for _, place := range in.Nodes.places {
 		keys[place] = in.Spec.Base.EndpointGroup(place.zone, place.subnetwork.Name)
 	}
-	candidates := in.candidates()
-	for _, vm := range candidates {
+	for _, vm := range in.candidates() {
 		key := keys[place{vm.Zone(), in.Nodes.nodes[vm].Subnetwork}]
 		if model.Contains(live, vm) {
 			eligible = append(eligible, vm)
@@ -144,10 +143,10 @@ func (in Input) planEndpoints(groups model.Resources) map[model.Key][]model.VM {
 			eligible, groupOf[vm] = append(eligible, vm), key
 		}
 	}
-	chosen := subset(eligible, live, in.memberLimit()-min(len(held), in.memberLimit()/2), in.Spec.Base)
-	noPods := in.FollowsPods() && len(candidates) == 0 && len(in.Nodes.Members) > 0
-	if len(chosen) == 0 && !noPods || len(live) > 0 && in.firewallAdmitsNoNode() {
-		// The last members stay: having no usable node is more likely a fault than a wish.
+	chosen := in.chooseMembers(eligible, live, in.memberLimit()-min(len(held), in.memberLimit()/2))
+	if len(chosen) == 0 || len(live) > 0 && in.firewallAdmitsNoNode() {
+		// The last members stay. Having no usable node is more likely a fault than a wish, and
+		// a pod that is started again on a node that drains would have to wait for that to end.
 		chosen = live
 	}
 	members := map[model.Key][]model.VM{}
@@ -155,6 +154,15 @@ func (in Input) planEndpoints(groups model.Resources) map[model.Key][]model.VM {
 		members[groupOf[vm]] = append(members[groupOf[vm]], vm)
 	}
 	return members
+}
+
+// chooseMembers gives the VMs with IPv6 a subset of their own, since the others cannot serve that family.
+func (in Input) chooseMembers(eligible, live []model.VM, size int) []model.VM {
+	if in.Spec.Local || !in.Spec.Has(model.IPv6) || in.changesBackend() {
+		return subset(eligible, live, size, in.Spec.Base)
+	}
+	return model.Set(subset(model.Without(eligible, in.Nodes.withoutIPv6), live, size, in.Spec.Base),
+		subset(model.Common(eligible, in.Nodes.withoutIPv6), live, size, in.Spec.Base))
 }
 
 // canJoin reports whether the API would attach a VM now. It refuses one that is still being detached.
@@ -209,10 +217,13 @@ func (in Input) endpointsRetryAfter() time.Duration {
 func (c choices) nodesLeftOutOfEndpointGroups(add func(cause string, names ...string)) {
 	candidates, members := c.candidates(), c.liveMembers()
 	if c.FollowsPods() {
-		add(
-			"have pods of the Service, but are excluded from load balancers or have no VM",
-			slices.DeleteFunc(slices.Clone(c.Endpoints.Nodes),
-				func(name string) bool { return c.Nodes.byName[name] != "" })...)
+		isKnown := func(name string) bool { return c.Nodes.byName[name] != "" }
+		add("have pods of the Service, but are excluded from load balancers or have no VM",
+			slices.DeleteFunc(slices.Clone(c.Endpoints.Nodes), isKnown)...)
+		for _, draining := range c.Observed.Draining {
+			add("have pods of the Service again, but cannot join their endpoint group until they have drained",
+				c.Nodes.namesOf(model.Common(candidates, draining))...)
+		}
 	}
 	if limit := c.memberLimit(); c.Spec.Local && len(candidates) > limit {
 		add(fmt.Sprintf("do not fit in the balancer, which takes %d", limit),

@@ -179,7 +179,8 @@ func (t *transition) fillGroups() []model.Key {
 	for _, group := range groups {
 		keys = append(keys, group.Key())
 	}
-	serves := t.hasStayingMember(keys)
+	// A move needs its members before the switch, whatever the groups hold for others.
+	serves := t.hasStayingMember(keys) && !t.changesBackend()
 	for _, group := range groups {
 		key, members := group.Key(), model.MembersOf(t.state[group.Key()])
 		// A group with a VM that is in another balancer's group cannot be attached at all.

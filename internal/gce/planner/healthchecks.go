@@ -3,6 +3,7 @@ package planner
 import (
 	"cmp"
 	"net/netip"
+	"slices"
 
 	"github.com/holdfast-lb/holdfast/internal/gce/model"
 	"github.com/holdfast-lb/holdfast/loadbalancer/gce/cloudapi"
@@ -103,6 +104,10 @@ func (c choices) buildRegionalCheck(live model.HealthCheck) model.HealthCheck {
 	// The API refuses a timeout that is longer than the interval. The one that is not asked for gives way.
 	if asked.Interval == nil && asked.Timeout != nil {
 		check.Interval = max(check.Interval, check.Timeout)
+	}
+	wasRaised := slices.Contains(c.dropped(), settingTimeout) && live.Interval == live.Timeout
+	if asked.Interval == nil && wasRaised {
+		check.Interval = endpointsInterval
 	}
 	check.Timeout = min(check.Timeout, check.Interval)
 	return check

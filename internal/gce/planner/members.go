@@ -40,11 +40,21 @@ func (in Input) hasNoMembers(wanted model.Resources) bool {
 		backend, _ := model.Find[model.BackendService](wanted, key)
 		endpoints, _ := model.Find[model.EndpointGroup](wanted, key)
 		unknown := slices.ContainsFunc(backend.Groups, func(group model.Key) bool { return !wanted.Has(group) })
-		if unknown || endpoints.Unread || len(model.MembersOf(resource)) > 0 {
+		if unknown || endpoints.Unread || slices.ContainsFunc(model.MembersOf(resource), in.canServe) {
 			return false
 		}
 	}
 	return true
+}
+
+// canServe is false for a member that is known to lack the pod or the IPv6 address that the Service needs.
+func (in Input) canServe(vm model.VM) bool {
+	node, found := in.Nodes.nodes[vm]
+	if !found {
+		return true
+	}
+	lacksPod := in.Spec.Local && len(in.Endpoints.Nodes) > 0 && !in.HasPod(vm)
+	return !lacksPod && (node.HasIPv6 || !in.Spec.UsesEndpointGroups() || !in.Spec.Has(model.IPv6))
 }
 
 // withoutRejected leaves out the VMs that the API has refused, so that the others can join.

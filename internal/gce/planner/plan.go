@@ -74,7 +74,8 @@ func Plan(in Input) (Result, error) {
 	result := planFor(in, fronts)
 	if result.NoMembers && in.changesBackend() {
 		return Result{}, loadbalancer.Refusef(loadbalancer.ReasonNodesLeftOut,
-			"no node can be a member of backend %s now, so the balancer does not move to it yet", in.Spec.Backend)
+			"no node that can serve the Service can be a member of backend %s now, "+
+				"so the balancer does not move to it yet", in.Spec.Backend)
 	}
 	result.Notices = slices.Concat(in.Spec.Notices, in.backendNotices(), result.Notices)
 	return result, refuseInterruptions(result, in.Spec.Interruptions)

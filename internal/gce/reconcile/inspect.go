@@ -45,7 +45,7 @@ func (r *Reconciler) Describe(
 ) (loadbalancer.Description, error) {
 	d := describer{Reconciler: r, maxReads: maxReads, healthy: map[model.Key][]model.VM{}}
 	_, err := r.look(ctx, Request{Service: service, Delete: true}, func(in planner.Input) (planner.Result, error) {
-		d.live = in.Observed.Resources
+		d.live, d.unreadable = in.Observed.Resources, in.Observed.Unreadable
 		return planner.Result{}, nil
 	})
 	var description loadbalancer.Description
@@ -63,7 +63,7 @@ func (r *Reconciler) Describe(
 
 		target := r.cfg.KeyOf(rule.Target)
 		description.Backends = len(d.members(target))
-		if healthy, read := d.healthy[target]; read {
+		if healthy, read := d.healthy[target]; read && len(d.unknownGroups(target)) == 0 {
 			description.Healthy = new(len(healthy))
 		}
 	}
@@ -72,9 +72,10 @@ func (r *Reconciler) Describe(
 
 type describer struct {
 	*Reconciler
-	live     model.Resources
-	maxReads int
-	healthy  map[model.Key][]model.VM
+	live       model.Resources
+	unreadable []string
+	maxReads   int
+	healthy    map[model.Key][]model.VM
 }
 
 func (d describer) members(target model.Key) []model.VM {
@@ -84,6 +85,14 @@ func (d describer) members(target model.Key) []model.VM {
 		members = model.Set(members, model.MembersOf(d.live[group]))
 	}
 	return members
+}
+
+// unknownGroups returns a backend service's groups in the zones that do not answer.
+func (d describer) unknownGroups(target model.Key) []model.Key {
+	backend, _ := model.Find[model.BackendService](d.live, target)
+	return slices.DeleteFunc(slices.Clone(backend.Groups), func(group model.Key) bool {
+		return !slices.Contains(d.unreadable, group.Zone)
+	})
 }
 
 func (d describer) readHealth(ctx context.Context, target model.Key) (err error) {
@@ -125,6 +134,11 @@ func (d describer) rule(rule model.ForwardingRule) loadbalancer.Part {
 	if check, found := model.Find[model.HealthCheck](d.live, checkKey); found {
 		target.Parts = append(target.Parts, loadbalancer.Part{
 			Kind: string(checkKey.Kind), Name: check.Name, Detail: fmt.Sprintf("port %d, %s", check.Port, check.Path),
+		})
+	}
+	for _, group := range d.unknownGroups(key) {
+		target.Parts = append(target.Parts, loadbalancer.Part{
+			Kind: string(group.Kind), Name: group.Name, Detail: group.Zone + " does not answer", Fault: true,
 		})
 	}
 	for _, vm := range d.members(key) {

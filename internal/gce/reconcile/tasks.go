@@ -121,7 +121,7 @@ func (s *syncer) finishDeletion(ctx context.Context) error {
 		for more := true; more; {
 			var err error
 			if more, err = s.project.AwaitDrain(waitCtx, group); err != nil {
-				return err
+				return fmt.Errorf("the deletion goes on once the last connections have drained: %w", err)
 			}
 		}
 	}

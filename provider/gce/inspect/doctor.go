@@ -46,7 +46,7 @@ func Doctor(
 		configuration: checkup.New(doctor.CheckConfiguration),
 	}
 	file := e.readFile()
-	checks := []*checkup.Check{flags, e.configuration, controller.CheckRoles(ctx, client, file)}
+	checks := []*checkup.Check{flags, e.configuration, controller.CheckRoles(ctx, client, file, all)}
 	checks = append(checks, e.checkCloud(ctx, file)...)
 	for _, name := range append([]string{doctor.CheckPermissions}, doctor.ProjectChecks()...) {
 		if !slices.ContainsFunc(checks, func(check *checkup.Check) bool { return check.Name == name }) {

@@ -40,12 +40,12 @@ func (p Project) checkGroups(ctx context.Context, all nodes) *checkup.Check {
 			}
 		}
 		if len(taken) > 0 {
-			check.Add(p.forInternal(),
-				fmt.Sprintf("internal load balancers cannot use %s, because backend service %s has instance group %s "+
-					"of %s, and a VM may be in only one load-balanced group",
+			check.Add(p.forInstanceGroups(),
+				fmt.Sprintf("classic internal load balancers cannot use %s, because backend service %s has "+
+					"instance group %s of %s, and a VM may be in only one load-balanced group",
 					checkup.Some("node", taken), users[group], group, group.Location()),
 				"set external-instance-groups-prefix in gce.conf to the start of that group's name, or label the "+
-					"nodes node.kubernetes.io/exclude-from-external-load-balancers")
+					"nodes node.kubernetes.io/exclude-from-external-load-balancers"+orEndpointGroups)
 		}
 	}
 	return check

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	v1 "k8s.io/api/core/v1"
+
 	"github.com/holdfast-lb/holdfast/internal/checkup"
 	"github.com/holdfast-lb/holdfast/internal/gce/inventory"
 	"github.com/holdfast-lb/holdfast/internal/gce/model"
@@ -68,6 +70,8 @@ func (p Project) checkNodes(all nodes) *checkup.Check {
 			"correct gce.conf or the provider IDs, or delete the Nodes whose VMs are gone")
 	}
 
+	p.checkIPv6(check, all)
+
 	var untagged []string
 	for _, lookup := range all.found {
 		if !p.Config.UnmanagedFirewalls && !p.isTargeted(lookup) {
@@ -93,4 +97,24 @@ func (p Project) isTargeted(lookup inventory.Lookup) bool {
 	node := planner.Node{Node: lookup.Node, VM: vmOf(lookup), Found: true, Tags: lookup.VM.Tags}
 	targets := planner.NewNodeSet(p.Config, []planner.Node{node}).Tags
 	return slices.ContainsFunc(targets, func(tag string) bool { return slices.Contains(node.Tags, tag) })
+}
+
+// checkIPv6 finds the nodes that get none of the IPv6 traffic which some Service asks for.
+func (p Project) checkIPv6(check *checkup.Check, all nodes) {
+	wanted := slices.ContainsFunc(p.Services, func(service *v1.Service) bool {
+		return slices.Contains(service.Spec.IPFamilies, v1.IPv6Protocol) && onEndpointGroups(p.Config, service)
+	})
+	var lacking []string
+	for _, lookup := range all.found {
+		if nics := lookup.VM.Interfaces; wanted && len(nics) > 0 && !nics[0].IPv6.IsValid() {
+			lacking = append(lacking, lookup.Node.Name)
+		}
+	}
+	result := checkup.Warning
+	if len(lacking) == len(all.found) {
+		result = checkup.Problem
+	}
+	if len(lacking) > 0 {
+		check.Add(result, "no IPv6 traffic would go to "+checkup.Some("node", lacking), "make their VMs dual-stack")
+	}
 }

@@ -91,12 +91,18 @@ func (a Access) needed() (map[string][]string, error) {
 	keepsAddress := slices.ContainsFunc(a.Services, func(service *v1.Service) bool {
 		return metav1.HasAnnotation(service.ObjectMeta, "holdfast-lb.io/keep-address")
 	})
+	setsLabels := slices.ContainsFunc(a.Services, func(service *v1.Service) bool {
+		return metav1.HasAnnotation(service.ObjectMeta, "holdfast-lb.io/forwarding-rule-labels")
+	})
+	onlyClassic := !needsEndpointGroups(a.File, a.Services)
 	needed := map[string][]string{}
 	for _, permission := range role.IncludedPermissions {
 		name := strings.TrimPrefix(permission, "compute.")
 		resource, _, _ := strings.Cut(name, ".")
 		switch {
 		case resource == "routes" && !routes,
+			(resource == "networkEndpointGroups" || resource == "regionHealthChecks") && onlyClassic,
+			name == "forwardingRules.setLabels" && !setsLabels,
 			name == "addresses.setLabels" && !keepsAddress,
 			resource == "firewalls" && a.File.UnmanagedFirewalls,
 			name == "networks.updatePolicy" && !routes && a.File.UnmanagedFirewalls,

@@ -36,24 +36,38 @@ func quotas() []quota {
 	addresses := func(internal bool) func(model.Resource) bool {
 		return func(r model.Resource) bool {
 			address, isAddress := r.(model.Address)
-			return isAddress && address.Internal == internal
+			return isAddress && address.Internal == internal && (internal || address.Family == model.IPv4)
 		}
 	}
 	externalRules := func(r model.Resource) bool {
 		rule, isRule := r.(model.ForwardingRule)
 		return isRule && !rule.Internal
 	}
+	externalIPv6 := func(r model.Resource) bool {
+		address, isAddress := r.(model.Address)
+		return isAddress && !address.Internal && address.Family == model.IPv6
+	}
+	backends := func(external bool) func(model.Resource) bool {
+		return func(r model.Resource) bool {
+			backend, isBackend := r.(model.BackendService)
+			return isBackend && backend.External == external
+		}
+	}
+	checks := ofKind(model.KindHealthCheck, model.KindHTTPHealthCheck, model.KindRegionHealthCheck)
 	return []quota{
 		{place: inRegion, metric: "STATIC_ADDRESSES", counts: addresses(false), optional: true},
 		{place: inRegion, metric: "IN_USE_ADDRESSES", counts: addresses(false)},
 		{place: inRegion, metric: "INTERNAL_ADDRESSES", counts: addresses(true)},
 		{place: inRegion, metric: "EXTERNAL_NETWORK_LB_FORWARDING_RULES", counts: externalRules},
-		{place: inRegion, metric: "REGIONAL_INTERNAL_LB_BACKEND_SERVICES", counts: ofKind(model.KindBackendService)},
+		{place: inRegion, metric: "REGIONAL_INTERNAL_LB_BACKEND_SERVICES", counts: backends(false)},
+		{place: inRegion, metric: "REGIONAL_EXTERNAL_NETWORK_LB_BACKEND_SERVICES", counts: backends(true)},
+		{place: inRegion, metric: "NETWORK_ENDPOINT_GROUPS", counts: ofKind(model.KindEndpointGroup)},
+		{place: inRegion, metric: "STATIC_EXTERNAL_IPV6_ADDRESS_RANGES", counts: externalIPv6},
 		{place: inRegion, metric: "INSTANCE_GROUPS", counts: ofKind(model.KindInstanceGroup)},
 		{place: inProject, metric: "FORWARDING_RULES", counts: ofKind(model.KindForwardingRule)},
 		{place: inProject, metric: "TARGET_POOLS", counts: ofKind(model.KindTargetPool)},
 		{place: inProject, metric: "BACKEND_SERVICES", counts: ofKind(model.KindBackendService)},
-		{place: inProject, metric: "HEALTH_CHECKS", counts: ofKind(model.KindHealthCheck, model.KindHTTPHealthCheck)},
+		{place: inProject, metric: "HEALTH_CHECKS", counts: checks},
 		{place: inNetworkProject, metric: "FIREWALLS", counts: ofKind(model.KindFirewall)},
 	}
 }

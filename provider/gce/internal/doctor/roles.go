@@ -10,6 +10,8 @@ import (
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
+	v1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/apiserver/pkg/authentication/user"
@@ -43,6 +45,9 @@ func (n *needs) add(account, namespace, resource, name string, verbs ...string) 
 	request.Resource, request.Subresource, _ = strings.Cut(resource, "/")
 	if request.Resource == "leases" {
 		request.Group = coordinationv1.GroupName
+	}
+	if request.Resource == "endpointslices" {
+		request.Group = discoveryv1.GroupName
 	}
 	for _, request.Verb = range verbs {
 		*n = append(*n, need{account, request})
@@ -124,13 +129,18 @@ func (n needs) withTokens(ctx context.Context, client kubernetes.Interface) need
 }
 
 // CheckRoles asks the API server whether it would allow each of the controller's requests. The file may be nil.
-func (c Controller) CheckRoles(ctx context.Context, client kubernetes.Interface, file *config.File) *checkup.Check {
+func (c Controller) CheckRoles(
+	ctx context.Context, client kubernetes.Interface, file *config.File, served []*v1.Service,
+) *checkup.Check {
 	check := checkup.New(CheckRoles)
 	if c.Flags == nil {
 		return check.Add(checkup.NotChecked, "what is needed depends on the controller's flags",
 			"see the check "+CheckFlags)
 	}
 	all := needsOf(ctx, client, c.Flags, file)
+	if c.Flags.Services && needsEndpointGroups(file, served) {
+		all.add(manager, "", "endpointslices", "", "list", "watch")
+	}
 	if c.Flags.ServiceAccountCredentials {
 		all = all.withTokens(ctx, client)
 	}

@@ -50,11 +50,11 @@ func (p Project) checkSubnets(ctx context.Context, all nodes) *checkup.Check {
 	}
 	for _, zone := range slices.Sorted(maps.Keys(byZone)) {
 		if subnets := slices.Compact(slices.Sorted(slices.Values(byZone[zone]))); len(subnets) > 1 {
-			check.Add(p.forInternal(),
-				fmt.Sprintf("the nodes of %s are in %s, and internal load balancers can use those of only one",
+			check.Add(p.forInstanceGroups(),
+				fmt.Sprintf("the nodes of %s are in %s, and classic internal load balancers can use those of only one",
 					zone, checkup.Some("subnetwork", subnets)),
 				"set subnetwork-name in gce.conf, and label each node outside it "+
-					planner.LabelNodeSubnet+"=SUBNETWORK")
+					planner.LabelNodeSubnet+"=SUBNETWORK"+orEndpointGroups)
 		}
 	}
 	return check

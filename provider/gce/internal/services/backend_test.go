@@ -103,6 +103,42 @@ func TestASwapOfGroupsHasAGapIfRemovalsComeFirst(t *testing.T) {
 	})
 }
 
+func TestTheWayBackWaitsForANodeWithAPod(t *testing.T) {
+	for name, obstruct := range map[string]func(*rig){
+		"another balancer's group": func(r *rig) { r.takeForAnotherBalancer("node-0") },
+		"a zone that fails":        func(r *rig) { r.cloud.Break(fake.Outage{Zone: region + "-a", Kind: fake.Write}) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			inRig(t, bothReadings()[1], func(r *rig) {
+				r.placePods("db", "node-0")
+				r.serve("db", internal, groups, local(30000))
+				obstruct(r)
+				r.guard("db").only = []string{"node-0"}
+				r.edit("db", classic)
+				if err := r.reconcile("db"); err == nil {
+					r.t.Errorf("the move went ahead")
+				}
+				time.Sleep(time.Minute)
+				r.expectNodes("db", "node-0")
+			})
+		})
+	}
+}
+
+func TestAMoveThatIsUndoneDuringAZoneOutageKeepsTraffic(t *testing.T) {
+	inRig(t, bothReadings()[1], func(r *rig) {
+		r.serve("db", internal)
+		end := r.cloud.Break(fake.Outage{Zone: region + "-b"})
+		for _, backend := range []edit{groups, classic} {
+			r.edit("db", backend)
+			r.converge()
+		}
+		end()
+		time.Sleep(10 * time.Minute)
+		r.expectAtRest()
+	})
+}
+
 func TestAnUndoneMoveLeavesNothingBehind(t *testing.T) {
 	for scheme, ofScheme := range schemes() {
 		t.Run(scheme, func(t *testing.T) {

@@ -76,6 +76,27 @@ func TestANodeWithoutIPv6IsNamed(t *testing.T) {
 	})
 }
 
+func TestTheSubsetHasNodesWithIPv6OrTheServiceSaysThatNoneHas(t *testing.T) {
+	inRig(t, fake.Options{}, func(r *rig) {
+		r.dualStack = false
+		replaceAllNodes(r)
+		r.addNodes(30)
+		r.add("db", internalIPv6, dualStack)
+		r.converge()
+		r.expectCondition("db", loadbalancer.ReasonNodesLeftOut)
+		r.expectMessage("db", "no IPv6 address")
+
+		r.addVM(fake.VM{Zone: region + "-a", Name: "node-six", Tags: []string{nodeTag}, DualStack: true})
+		r.converge()
+		r.expectCondition("db", loadbalancer.ReasonInSync)
+		ip := r.ips("db")[1]
+		vms, err := r.cloud.Route(fake.Flow{Source: clientsOf(ip)[0], IP: ip, Protocol: "TCP", Port: 80})
+		if !slices.Equal(vms, []string{"node-six"}) {
+			r.t.Errorf("IPv6 reaches %v: %v", vms, err)
+		}
+	})
+}
+
 func TestAServiceCanNameAnAddressOfEachFamily(t *testing.T) {
 	inRig(t, fake.Options{}, func(r *rig) {
 		want := []netip.Addr{

@@ -1,7 +1,9 @@
 package services
 
 import (
+	"fmt"
 	"maps"
+	"strings"
 	"testing"
 
 	"google.golang.org/api/compute/v1"
@@ -75,6 +77,31 @@ func TestAnnotationsSetTheBackendAndTheirRemovalRestoresTheDefaults(t *testing.T
 		r.converge()
 		r.expectSettings("web", defaultSettings())
 		r.expectAtRest()
+	})
+}
+
+func TestALongTimeoutRaisesTheIntervalOnlyWhileItIsSet(t *testing.T) {
+	const key = "holdfast-lb.io/health-check-timeout"
+	inRig(t, fake.Options{}, func(r *rig) {
+		r.serve("web", groups, annotation(key, "10"))
+		want := defaultSettings()
+		want.interval, want.timeout = 10, 10
+		r.expectSettings("web", want)
+		r.edit("web", annotation(key, ""))
+		r.converge()
+		r.expectSettings("web", defaultSettings())
+	})
+}
+
+func TestStatusShowsAGroupWhoseZoneDoesNotAnswer(t *testing.T) {
+	inRig(t, fake.Options{}, func(r *rig) {
+		r.serve("web", groups)
+		r.cloud.Break(fake.Outage{Zone: region + "-b"})
+		description, err := r.reader().Describe(r.ctx, r.service("web"), 100)
+		text := fmt.Sprint(description)
+		if description.Healthy != nil || !strings.Contains(text, "-b does not answer") {
+			r.t.Errorf("the description is %s: %v", text, err)
+		}
 	})
 }
 

@@ -117,6 +117,44 @@ func TestAPodThatComesBackWhileItsNodeDrainsGetsTrafficAgain(t *testing.T) {
 	})
 }
 
+func TestTheOnlyPodCanBeStartedAgainOnItsNode(t *testing.T) {
+	inRig(t, fake.Options{}, func(r *rig) {
+		r.placePods("web", "node-0")
+		r.serve("web", groups, local(30000))
+		r.expectWrites(func() {
+			r.placePods("web")
+			r.rest()
+			r.placePods("web", "node-0")
+			r.rest()
+		})
+		r.expectAtRest()
+	})
+}
+
+func TestAServiceWhosePodsWaitForADrainSaysSo(t *testing.T) {
+	for cause, c := range map[string]struct {
+		cloud fake.Options
+		next  string
+	}{
+		"until they have drained": {next: "node-0"},
+		"while zone":              {fake.Options{SerialEndpointOperations: true}, "node-3"},
+	} {
+		inRig(t, c.cloud, func(r *rig) {
+			r.addNode("node-3", region+"-a", nodeTag)
+			r.placePods("web", "node-0")
+			r.serve("web", groups, local(30000), annotation(keyDraining, "5m"))
+			r.placePods("web", "node-1")
+			time.Sleep(10 * time.Second)
+			r.placePods("web", c.next)
+			time.Sleep(time.Minute)
+			r.expectCondition("web", loadbalancer.ReasonNodesLeftOut)
+			r.expectMessage("web", c.next, cause)
+			time.Sleep(10 * time.Minute)
+			r.expectAtRest()
+		})
+	}
+}
+
 func TestAServiceWithoutPodsGetsItsIPAndThenFollowsThem(t *testing.T) {
 	inRig(t, fake.Options{}, func(r *rig) {
 		r.placePods("web")
