@@ -8,8 +8,11 @@ import (
 	"testing"
 
 	"google.golang.org/api/compute/v1"
+	authorizationv1 "k8s.io/api/authorization/v1"
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	kubefake "k8s.io/client-go/kubernetes/fake"
+	kubetesting "k8s.io/client-go/testing"
 
 	"github.com/holdfast-lb/holdfast/fake"
 )
@@ -31,6 +34,8 @@ type patient struct {
 	settings  []string
 	args      []string
 	forbidden []string
+	// notInRole is a resource that the controller may not use.
+	notInRole string
 }
 
 func newPatient(t *testing.T, opts fake.Options) *patient {
@@ -109,6 +114,11 @@ func (p *patient) client() *kubefake.Clientset {
 		objects = append(objects, pod(p.t, "ccm", p.container))
 	}
 	client := doctorsClient(objects...)
+	client.PrependReactor("create", "subjectaccessreviews", func(a kubetesting.Action) (bool, runtime.Object, error) {
+		create, _ := a.(kubetesting.CreateAction)
+		review, _ := create.GetObject().(*authorizationv1.SubjectAccessReview)
+		return review.Spec.ResourceAttributes.Resource == p.notInRole, review, nil
+	})
 	forbid(client, p.forbidden...)
 	return client
 }

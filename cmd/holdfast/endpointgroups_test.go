@@ -46,8 +46,9 @@ func TestPlanFollowsTheIPFamilyPolicy(t *testing.T) {
 
 func TestDoctorKnowsEndpointGroups(t *testing.T) {
 	const internal = ", networking.gke.io/load-balancer-type: Internal"
+	unsafe := []string{"warning", "RollbackUnsafe"}
 	withoutRights := func(p *patient) {
-		p.forbidden = []string{"endpointslices"}
+		p.notInRole = "endpointslices"
 		p.DenyPermissions("acme", "compute.networkEndpointGroups.create", "compute.regionHealthChecks.create")
 	}
 	examine(t, map[string]doctorsCase{
@@ -63,6 +64,7 @@ func TestDoctorKnowsEndpointGroups(t *testing.T) {
 			want: findings{
 				"roles":       {"problem", "list endpointslices"},
 				"permissions": {"problem", "networkEndpointGroups.create", "regionHealthChecks.create"},
+				"services":    unsafe,
 			},
 		},
 		"their quotas": {
@@ -71,14 +73,17 @@ func TestDoctorKnowsEndpointGroups(t *testing.T) {
 				p.SetQuota(fake.QuotaEndpointGroups, 0)
 				p.SetQuota(fake.QuotaExternalBackendServices, 0)
 			},
-			want: findings{"quotas": {"problem", "NETWORK_ENDPOINT_GROUPS", "EXTERNAL_NETWORK_LB_BACKEND_SERVICES"}},
+			want: findings{
+				"quotas":   {"problem", "NETWORK_ENDPOINT_GROUPS", "EXTERNAL_NETWORK_LB_BACKEND_SERVICES"},
+				"services": unsafe,
+			},
 		},
 		"another balancer's group does not matter to them": {
 			change: func(p *patient) {
 				p.addService("db", onGroups+internal, "")
 				p.balance("zones/"+testZone, "regions/us-central1")
 			},
-			want: findings{"groups": {"warning", "endpoint-groups"}},
+			want: findings{"groups": {"warning", "endpoint-groups"}, "services": unsafe},
 		},
 		"no VM has IPv6": {
 			change: func(p *patient) {
@@ -87,7 +92,7 @@ func TestDoctorKnowsEndpointGroups(t *testing.T) {
 				}
 				p.addService("web", "", "ipFamilies: [IPv6]")
 			},
-			want: findings{"nodes": {"problem", "no IPv6 traffic would go to node node-0"}},
+			want: findings{"nodes": {"problem", "no IPv6 traffic would go to node node-0"}, "services": unsafe},
 		},
 	})
 }

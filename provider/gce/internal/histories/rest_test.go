@@ -77,12 +77,21 @@ func (h *history) checkRestart() {
 	})
 	h.restart(nodeTag)
 	h.move(func() {
-		if !h.lastWrite.Before(began) {
+		if !h.lastWrite.Before(began) && !slices.ContainsFunc(h.records, h.triesMoveAgain) {
 			h.failf("a restart wrote to the cloud", "last at %.3f", h.clock(h.lastWrite))
 		}
 		if h.api.patches != patches {
 			h.failf("a restart patched a Service", "%d times", h.api.patches-patches)
 		}
+	})
+}
+
+// triesMoveAgain reports whether a Service waits for a move that the API refuses.
+// Only trying shows that to a new process.
+func (h *history) triesMoveAgain(rec *record) bool {
+	w := rec.wish()
+	return w.never() && slices.ContainsFunc(h.view.rulesOf(rec), func(r *rule) bool {
+		return h.cannotMove(h.view, w, r)
 	})
 }
 
