@@ -69,6 +69,11 @@ func TestDoctorOnBareMetal(t *testing.T) {
 		"IPVS mode with the pools excluded": {
 			changes: site{"proxy's file": proxyConfig(t, "{mode: ipvs, ipvs: {excludeCIDRs: [192.0.2.0/24]}}")},
 		},
+		"IPVS mode beside the data plane nftables": {
+			changes: site{"proxy's file": proxyConfig(t, "{mode: ipvs}"), "b's lease": nil},
+			file:    "traffic: {dataPlane: nftables}",
+			want:    findings{"kube-proxy": {"warning", "policy Local"}, "kernels": {"notChecked", "--all nf_tables"}},
+		},
 		"IPVS mode by a flag in a script": {
 			changes: site{"proxy": pod(t, "p", "command: [sh, -c, 'exec kube-proxy --proxy-mode ipvs >log 2>&1']")},
 			want:    findings{"kube-proxy": {"problem", "add 192.0.2.10/31, 192.0.2.12/31"}},

@@ -10,6 +10,7 @@ import (
 
 // Only Linux can be a director. Other systems build this package for the command line.
 
+func watchAddresses(*Keepalived) func() bool                         { return nil }
 func dumpInterrupted(error) bool                                     { return false }
 func muteAnnouncements(context.Context, string, []linkAddress) error { return errors.ErrUnsupported }
 func unmuteAnnouncements(string) error                               { return errors.ErrUnsupported }

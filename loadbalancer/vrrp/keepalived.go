@@ -19,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/holdfast-lb/holdfast/internal/nft"
+	"github.com/holdfast-lb/holdfast/loadbalancer"
 )
 
 const (
@@ -70,6 +71,7 @@ type Keepalived struct {
 	foreign  foreignWatch
 	tracking trackingWatch
 	yield    yieldWatch
+	memo     memo
 }
 
 // traffic is what an interface's packet counter has shown.
@@ -93,13 +95,15 @@ func Open(dir string, onStep func(Step)) (*Keepalived, error) {
 	if err := errors.Join(errs...); err != nil {
 		return nil, err
 	}
-	return &Keepalived{
+	k := &Keepalived{
 		dir:     filepath.Clean(dir),
 		program: program,
 		onStep:  onStep,
 		traffic: map[string]traffic{},
 		muter:   muter{table: nft.TableName(dir)},
-	}, nil
+	}
+	k.memo.addressesChanged = watchAddresses(k)
+	return k, nil
 }
 
 // ConfiguredVIPs returns the VIPs that the host may hold or take at any moment:
@@ -132,11 +136,11 @@ func EligibleInstances(dir string) []string {
 
 // Sync takes keepalived one step towards the wanted instances. Call it often.
 func (k *Keepalived) Sync(ctx context.Context, wanted []Instance) (Report, error) {
-	live, err := observe(k.dir, wanted)
-	if err == nil && len(live.leftovers()) > 0 {
+	live, err := k.memo.observe(k.dir, wanted)
+	if err == nil && (!k.memo.resting || live.daemon != k.memo.last.daemon) && len(live.leftovers()) > 0 {
 		// keepalived adds and removes addresses one by one, and may be halfway. Observe again.
 		time.Sleep(pollInterval)
-		live, err = observe(k.dir, wanted)
+		live, err = k.memo.observe(k.dir, wanted)
 	}
 	if err != nil {
 		return Report{}, err
@@ -151,7 +155,11 @@ func (k *Keepalived) Sync(ctx context.Context, wanted []Instance) (Report, error
 	report.Foreign = k.foreign.check(live, report)
 	wanted, report.TakenBack = k.yield.resolve(wanted, live)
 
-	steps, err := plan(wanted, live)
+	var steps loadbalancer.Plan[Action]
+	if !k.memo.rests(wanted, live) {
+		steps, err = plan(wanted, live)
+	}
+	k.memo.remember(wanted, live, err == nil && len(steps) == 0)
 	if err == nil {
 		err = steps.Apply(ctx, func(ctx context.Context, step Step) error {
 			if err := k.execute(ctx, step.Action, live.daemon.pid); err != nil {

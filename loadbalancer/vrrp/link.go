@@ -159,8 +159,9 @@ type linkState struct {
 
 // readLinks reads the state of the named interfaces, and those of their
 // addresses that keepalived could have added.
-func (o *observed) readLinks(names []string) error {
-	o.links, o.present, o.preferred = map[string]linkState{}, map[linkAddress]bool{}, map[linkAddress]bool{}
+func (o *observed) readLinks(names []string, m *memo) error {
+	o.links = map[string]linkState{}
+	devices := map[string]netlink.Link{}
 	for _, name := range names {
 		device, err := netlink.LinkByName(name)
 		if _, missing := errors.AsType[netlink.LinkNotFoundError](err); missing {
@@ -172,7 +173,14 @@ func (o *observed) readLinks(names []string) error {
 		if statistics := device.Attrs().Statistics; statistics != nil {
 			state.received = statistics.RxPackets
 		}
-		o.links[name] = state
+		o.links[name], devices[name] = state, device
+	}
+	if m.hasAddresses(o.links) {
+		o.present, o.preferred = m.last.present, m.last.preferred
+		return nil
+	}
+	o.present, o.preferred = map[linkAddress]bool{}, map[linkAddress]bool{}
+	for name, device := range devices {
 		addresses, err := listAddresses(device)
 		if err != nil {
 			return err

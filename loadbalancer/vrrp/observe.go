@@ -30,13 +30,15 @@ type observed struct {
 	preferred map[linkAddress]bool
 }
 
-func observe(dir string, wanted []Instance) (live observed, err error) {
+func observe(dir string, wanted []Instance) (observed, error) { return new(memo).observe(dir, wanted) }
+
+func (m *memo) observe(dir string, wanted []Instance) (live observed, err error) {
 	live = observed{dir: dir, tracks: map[string]bool{}, quiet: map[string]bool{}}
 	live.config, err = os.ReadFile(filepath.Join(dir, configFile))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return live, fmt.Errorf("read keepalived's configuration: %w", err)
 	}
-	live.instances = parse(live.config)
+	live.instances = m.parse(live.config)
 	live.retired = readRetired(dir)
 	entries, err := os.ReadDir(dir)
 	if err != nil {
@@ -53,10 +55,13 @@ func observe(dir string, wanted []Instance) (live observed, err error) {
 	for _, i := range wanted {
 		names[i.Link.Name] = true
 	}
-	for _, at := range slices.Concat(addressesOfAll(live.instances), live.retired) {
+	for _, i := range live.instances {
+		names[i.link] = true
+	}
+	for _, at := range live.retired {
 		names[at.link] = true
 	}
-	if err := live.readLinks(slices.Collect(maps.Keys(names))); err != nil {
+	if err := live.readLinks(slices.Collect(maps.Keys(names)), m); err != nil {
 		return live, err
 	}
 	// Look for the daemon last, so that the addresses above were read before it was found to be gone.

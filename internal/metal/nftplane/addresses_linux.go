@@ -6,25 +6,20 @@ import (
 	"net/netip"
 	"sync"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/holdfast-lb/holdfast/internal/metal/nlsock"
 )
 
 // localAddresses lists the host's addresses again only after the kernel has announced a change.
 type localAddresses struct {
 	mu      sync.Mutex
-	changes *nlsock.Socket
+	changes nlsock.AddressWatch
 	// latest is nil if it is out of date. It is never changed in place.
 	latest map[netip.Addr]bool
 }
 
 func watchAddresses() (*localAddresses, error) {
-	socket, err := nlsock.Open(unix.NETLINK_ROUTE, unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV6_IFADDR)
-	if err != nil {
-		return nil, fmt.Errorf("watch the host's addresses: %w", err)
-	}
-	return &localAddresses{changes: socket}, nil
+	changes, err := nlsock.WatchAddresses()
+	return &localAddresses{changes: changes}, err
 }
 
 func (l *localAddresses) close() error { return l.changes.Close() }
@@ -32,8 +27,7 @@ func (l *localAddresses) close() error { return l.changes.Close() }
 func (l *localAddresses) current() (map[netip.Addr]bool, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	overflowed, err := l.changes.Drain(func(nlsock.Message) { l.latest = nil })
-	if l.latest != nil && !overflowed && err == nil {
+	if !l.changes.Changed() && l.latest != nil {
 		return l.latest, nil
 	}
 	l.latest = nil

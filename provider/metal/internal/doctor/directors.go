@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/holdfast-lb/holdfast/internal/checkup"
+	"github.com/holdfast-lb/holdfast/internal/metal/dataplane"
 	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/config"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/record"
@@ -99,15 +100,23 @@ func (c Cluster) checkKernels(cfg *config.Config) *checkup.Check {
 	}
 	check.Subject = checkup.Some("version", versions)
 	if len(unproven) > 0 {
-		scheduler := ipvs.Maglev
-		if cfg != nil {
-			scheduler = cfg.Traffic.Scheduler
-		}
 		check.Add(checkup.NotChecked,
 			"the kernel modules of "+checkup.Some("node", unproven)+" show only once an agent runs there",
-			fmt.Sprintf("run modprobe --dry-run --all ip_vs ip_vs_%s nf_tables on each", scheduler))
+			"run modprobe --dry-run --all "+modulesFor(cfg)+" on each")
 	}
 	return check
+}
+
+// modulesFor goes by the defaults if there is no file.
+func modulesFor(cfg *config.Config) string {
+	scheduler := ipvs.Maglev
+	if cfg != nil {
+		if cfg.Traffic.DataPlane == dataplane.Nftables {
+			return "nf_tables nf_conntrack_netlink"
+		}
+		scheduler = cfg.Traffic.Scheduler
+	}
+	return fmt.Sprintf("ip_vs ip_vs_%s nf_tables", scheduler)
 }
 
 func checkKernel(check *checkup.Check, node *v1.Node) {

@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/holdfast-lb/holdfast/internal/checkup"
+	"github.com/holdfast-lb/holdfast/internal/metal/dataplane"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/config"
 )
 
@@ -97,6 +98,12 @@ func (c Cluster) settingsOf(ctx context.Context, p checkup.Program) (settings pr
 func (c Cluster) checkExcluded(check *checkup.Check, cfg *config.Config, excluded []string) {
 	if cfg == nil {
 		needsFile(check, "ipvs.excludeCIDRs")
+		return
+	}
+	if cfg.Traffic.DataPlane == dataplane.Nftables {
+		check.Add(checkup.Warning,
+			"kube-proxy is in IPVS mode, which puts the VIP of a Service with policy Local on every node",
+			"use only policy Cluster, or kube-proxy's mode nftables or iptables")
 		return
 	}
 	var exposed netipx.IPSetBuilder
