@@ -26,14 +26,15 @@ func TestPlainManifestsAreFresh(t *testing.T) {
 }
 
 func TestBadValuesAreRefusedByName(t *testing.T) {
+	const inFile = "provider=metal,existingConfigMap=mine,metal.config."
 	for name, test := range map[string]struct{ values, want string }{
 		"no provider":           {"controller.replicas=1", "provider"},
 		"unknown provider":      {"provider=aws", "provider"},
 		"no pool":               {"provider=metal", "pools"},
 		"an empty pool":         {"provider=metal,metal.config.pools[0].name=public", "addresses"},
-		"an unknown plane":      {"provider=metal,existingConfigMap=mine,metal.config.traffic.dataPlane=ebpf", "dataPlane"},
-		"a key of k0s's":        {"provider=metal,existingConfigMap=mine,metal.config.vrrp.virtualRouterID=3", "virtualRouterID"},
-		"a time without a unit": {"provider=metal,existingConfigMap=mine,metal.config.vrrp.advertInterval=1", "advertInterval"},
+		"an unknown plane":      {inFile + "traffic.dataPlane=ebpf", "dataPlane"},
+		"a key of k0s's":        {inFile + "vrrp.virtualRouterID=3", "virtualRouterID"},
+		"a time without a unit": {inFile + "vrrp.advertInterval=1", "advertInterval"},
 		"a misspelt key":        {"provider=gce,controller.replica=1", "replica"},
 		"a bad port":            {"provider=gce,controller.port=70000", "port"},
 		"a short digest":        {"provider=gce,controller.imageDigest=sha256:12", "imageDigest"},

@@ -323,9 +323,10 @@ func (p *plane) everyServerDown(t *testing.T) {
 	p.servers[1].Kill()
 	throughout(t, election, heldBy(p.Lab, metal.ControlPlaneAddress().Addr(), master))
 
+	wipe := map[metal.Plane]string{metal.IPVS: "ipvsadm --clear", metal.Nftables: "nft flush ruleset"}
 	for _, d := range p.Directors {
 		d.Agent.Kill()
-		run(t, d.Host, map[metal.Plane]string{metal.IPVS: "ipvsadm --clear", metal.Nftables: "nft flush ruleset"}[p.Plane])
+		run(t, d.Host, wipe[p.Plane])
 		must(t, d.StartAgent(t.Context()))
 	}
 	p.startServer(t, 1)

@@ -73,7 +73,8 @@ func awaitNodes(t *testing.T, directors []*metal.Director, server netip.AddrPort
 		eventually(t, func() error {
 			got, err := d.Picked(bounded(t), netlab.Family(server.Addr()), metal.Table,
 				"nodes/"+netlab.Chain(netlab.TCP, server))
-			return errors.Join(err, errorIf(got == nil || !maps.Equal(got, want), "%s forwards to %v, want %v", d, got, want))
+			return errors.Join(err,
+				errorIf(got == nil || !maps.Equal(got, want), "%s forwards to %v, want %v", d, got, want))
 		})
 	}
 }
@@ -203,7 +204,7 @@ func (c *cluster) forwardedDeadlines(t *testing.T) {
 	})
 	eventually(t, func() error {
 		_, err := conn.Ask(waitTimeout)
-		return errorIf(!errors.Is(err, syscall.ECONNRESET), "a connection past the deadline gives %v, want a reset", err)
+		return errorIf(!errors.Is(err, syscall.ECONNRESET), "past the deadline, a request gives %v", err)
 	})
 }
 
@@ -246,6 +247,7 @@ func (c *cluster) forwardedSourceRanges(t *testing.T) {
 }
 
 func (c *cluster) unreachableNode(t *testing.T) {
+	const named = "The pods on overlaid get no traffic"
 	report := func(addresses ...netip.Addr) {
 		var list []string
 		for _, address := range addresses {
@@ -265,7 +267,7 @@ func (c *cluster) unreachableNode(t *testing.T) {
 	run(t, c.master(t).Host, "ip neighbour flush to "+c.Overlaid.IPv4.String())
 	eventually(t, func() error {
 		_ = closed(t, c.Client, service.Address()) // Some of these go to that node.
-		return service.Serving(bounded(t), "Serving", "The pods on overlaid get no traffic")
+		return service.Serving(bounded(t), "Serving", named)
 	})
 	must(t, c.Overlaid.Attach())
 
@@ -273,5 +275,5 @@ func (c *cluster) unreachableNode(t *testing.T) {
 	c.awaitForwarded(t, service, c.first)
 	awaitNote(t, c.master(t), "the Node overlaid reports no IPv4 address on the segment of eth0")
 	c.setEndpoints(t, service, far)
-	eventually(t, func() error { return service.Serving(bounded(t), "NoBackends", "The pods on overlaid get no traffic") })
+	eventually(t, func() error { return service.Serving(bounded(t), "NoBackends", named) })
 }

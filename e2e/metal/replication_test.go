@@ -147,7 +147,8 @@ func (c *cluster) missedWhileDown(t *testing.T) {
 		eventually(t, func() error {
 			entries, err := d.Tracked(bounded(t), netlab.TCP, service.Address())
 			stale := slices.ContainsFunc(entries, func(e netlab.Tracked) bool {
-				return e.Client.String() == closed.LocalAddr().String() || e.Client.String() == later.LocalAddr().String()
+				client := e.Client.String()
+				return client == closed.LocalAddr().String() || client == later.LocalAddr().String()
 			})
 			return errors.Join(err, errorIf(stale, "%s keeps the copy of a closed connection", d))
 		})

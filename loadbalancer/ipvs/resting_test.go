@@ -27,7 +27,8 @@ func TestAnEditReadsOnlyItsOwnServerAndAPollReadsAll(t *testing.T) {
 		kernel := &readingKernel{fakeKernel: h.fakeKernel}
 		h.director.kernel, h.director.atRest = kernel, &restingServers{}
 		other := Key{Protocol: UDP, Address: webKey().Address}
-		h.want.Servers = append(h.want.Servers, Server{Key: other, Scheduler: Maglev, Backends: []netip.AddrPort{pod(1)}})
+		h.want.Servers = append(h.want.Servers,
+			Server{Key: other, Scheduler: Maglev, Backends: []netip.AddrPort{pod(1)}})
 		h.sync()
 		h.sync()
 

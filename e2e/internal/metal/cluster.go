@@ -48,7 +48,8 @@ func (l *Lab) StartCluster(ctx context.Context) (err error) {
 				Labels: map[string]string{DirectorLabel: strconv.FormatBool(m != l.Worker && m != l.Overlaid)},
 			},
 			Status: v1.NodeStatus{Addresses: []v1.NodeAddress{
-				{Type: v1.NodeInternalIP, Address: m.IPv4.String()}, {Type: v1.NodeInternalIP, Address: m.IPv6.String()},
+				{Type: v1.NodeInternalIP, Address: m.IPv4.String()},
+				{Type: v1.NodeInternalIP, Address: m.IPv6.String()},
 			}},
 		})
 	}

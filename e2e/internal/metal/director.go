@@ -84,7 +84,8 @@ func (d *Director) PowerOff(ctx context.Context) error {
 	d.Agent.Kill()
 	d.Keepalived.KillGroup()
 	_, wipeErr := d.Run(ctx, "sh", "-ec", `nft flush ruleset; conntrack --flush
-		ip -oneline address show eth0 | awk '$4 ~ /\/(32|128)$/ { print $4 }' | xargs -rI{} ip address delete {} dev eth0`)
+		ip -oneline address show eth0 | awk '$4 ~ /\/(32|128)$/ { print $4 }' |
+			xargs -rI{} ip address delete {} dev eth0`)
 	return errors.Join(err, wipeErr, os.RemoveAll(d.RunDir()))
 }
 

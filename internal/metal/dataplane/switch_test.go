@@ -66,7 +66,8 @@ func TestASwitchOfPlanes(t *testing.T) {
 		step.before()
 		report, err := s.Sync(t.Context(), step.chosen, Desired{VIPs: []ipvs.VIP{{}}})
 		serving, leaving := s.Planes()
-		if got := fmt.Sprintf("%s %s, %s %s, %v", old, next, serving, leaving, err); got != step.want || !report.Serving {
+		got := fmt.Sprintf("%s %s, %s %s, %v", old, next, serving, leaving, err)
+		if got != step.want || !report.Serving {
 			t.Fatalf("got %q, want %q; serving: %t", got, step.want, report.Serving)
 		}
 	}

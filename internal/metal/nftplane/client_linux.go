@@ -130,7 +130,8 @@ func (c *client) objects(f family) (chains []string, sets []set, err error) {
 		chains = append(chains, stringOf(attributes, unix.NFTA_CHAIN_NAME))
 	})
 	setsErr := c.ask(f, unix.NFT_MSG_GETSET, unix.NLM_F_DUMP, func(attributes []byte) {
-		if flags := nlsock.Number[uint32](nlsock.Find(attributes, unix.NFTA_SET_FLAGS)); flags&unix.NFT_SET_ANONYMOUS == 0 {
+		flags := nlsock.Number[uint32](nlsock.Find(attributes, unix.NFTA_SET_FLAGS))
+		if flags&unix.NFT_SET_ANONYMOUS == 0 {
 			sets = append(sets, set{name: stringOf(attributes, unix.NFTA_SET_NAME), isMap: flags&unix.NFT_SET_MAP != 0})
 		}
 	})

@@ -35,11 +35,24 @@ type set struct {
 
 type chain struct {
 	name string
-	// hook is empty in a chain that is only jumped to.
-	hook     knftables.BaseChainHook
+	// at is zero in a chain that is only jumped to.
+	at    attachment
+	rules []string
+}
+
+// attachment is where a base chain sees packets.
+type attachment struct {
 	kind     knftables.BaseChainType
+	hook     knftables.BaseChainHook
 	priority knftables.BaseChainPriority
-	rules    []string
+}
+
+func filterAt(hook knftables.BaseChainHook, priority knftables.BaseChainPriority) attachment {
+	return attachment{knftables.FilterType, hook, priority}
+}
+
+func natAt(hook knftables.BaseChainHook, priority knftables.BaseChainPriority) attachment {
+	return attachment{knftables.NATType, hook, priority}
 }
 
 // element belongs to a set that is not timed. Only that of a verdict map has a value.
@@ -111,10 +124,10 @@ func (s set) object() knftables.Object {
 }
 
 func (c chain) object() *knftables.Chain {
-	if c.hook == "" {
+	if c.at == (attachment{}) {
 		return &knftables.Chain{Name: c.name}
 	}
-	return &knftables.Chain{Name: c.name, Type: &c.kind, Hook: &c.hook, Priority: &c.priority}
+	return &knftables.Chain{Name: c.name, Type: &c.at.kind, Hook: &c.at.hook, Priority: &c.at.priority}
 }
 
 func (e element) object() *knftables.Element {

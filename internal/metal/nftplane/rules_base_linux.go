@@ -65,11 +65,12 @@ func (f family) zoneChains(phase dataplane.Phase) []chain {
 		protocols = "meta l4proto tcp" // IPVS keeps UDP in the default zone.
 	}
 	toZone := func(match string) string {
-		return fmt.Sprintf("%s @%s %s %s ct zone set %d", f.destination(), setToVIP, match, isHeld, conntrack.HolderZone)
+		return fmt.Sprintf("%s @%s %s %s ct zone set %d",
+			f.destination(), setToVIP, match, isHeld, conntrack.HolderZone)
 	}
 	return []chain{
 		{
-			name: "zone", hook: knftables.PreroutingHook, kind: knftables.FilterType, priority: knftables.RawPriority,
+			name: "zone", at: filterAt(knftables.PreroutingHook, knftables.RawPriority),
 			rules: []string{
 				toZone(fmt.Sprintf("%s %s != @%s", protocols, f.port(), setKeepClient)) + " accept",
 				// An error must find its connection, or pods never learn of a narrow path.
@@ -79,7 +80,7 @@ func (f family) zoneChains(phase dataplane.Phase) []chain {
 		{
 			// These are the replies of host-network pods. This host's own clients stay in the
 			// default zone, so that their connections do not depend on where the VIP is.
-			name: "zone-own", hook: knftables.OutputHook, kind: knftables.FilterType, priority: knftables.RawPriority,
+			name: "zone-own", at: filterAt(knftables.OutputHook, knftables.RawPriority),
 			rules: []string{toZone(fmt.Sprintf("%s %s != @%s", protocols, f.port(), setPorts))},
 		},
 	}
@@ -96,7 +97,7 @@ func (f family) guardChains() []chain {
 		}},
 		{
 			// Before any DNAT, which would otherwise open node ports and host ports on a VIP.
-			name: "arrive", hook: knftables.PreroutingHook, kind: knftables.FilterType, priority: knftables.ManglePriority,
+			name: "arrive", at: filterAt(knftables.PreroutingHook, knftables.ManglePriority),
 			rules: []string{
 				"ct state established,related accept",
 				fmt.Sprintf("%s @%s %s goto guard", f.destination(), setClosed, isHeld),
@@ -105,7 +106,7 @@ func (f family) guardChains() []chain {
 		{
 			// What was not translated must not reach the host's own listeners, nor its
 			// TCP stack, which would answer a stray packet by resetting the connection.
-			name: "untaken", hook: knftables.InputHook, kind: knftables.FilterType, priority: afterIPVS,
+			name: "untaken", at: filterAt(knftables.InputHook, afterIPVS),
 			rules: []string{
 				fmt.Sprintf("%s != @%s accept", f.destination(), setVIPs),
 				"ct direction reply accept",
@@ -135,8 +136,8 @@ func (f family) dnatChains(phase dataplane.Phase) []chain {
 			isHeld+" "+pick)
 	}
 	return []chain{
-		{name: "pick", hook: knftables.PreroutingHook, kind: knftables.NATType, priority: dnatPriority, rules: arriving},
-		{name: "pick-own", hook: knftables.OutputHook, kind: knftables.NATType, priority: dnatPriority, rules: own},
+		{name: "pick", at: natAt(knftables.PreroutingHook, dnatPriority), rules: arriving},
+		{name: "pick-own", at: natAt(knftables.OutputHook, dnatPriority), rules: own},
 	}
 }
 
@@ -145,7 +146,7 @@ func (f family) snatChains() []chain {
 	toVIP := fmt.Sprintf("ct zone %d ct status dnat %s @%s snat to %[2]s", conntrack.HolderZone, vip, setToVIP)
 	return []chain{
 		{
-			name: "leave", hook: knftables.PostroutingHook, kind: knftables.NATType, priority: snatPriority,
+			name: "leave", at: natAt(knftables.PostroutingHook, snatPriority),
 			rules: []string{
 				toVIP,
 				fmt.Sprintf("%s != @%s accept", vip, setVIPs),
@@ -158,7 +159,7 @@ func (f family) snatChains() []chain {
 			},
 		},
 		// A host-network pod must see the same peer whichever director holds the VIP.
-		{name: "stay", hook: knftables.InputHook, kind: knftables.NATType, priority: snatPriority, rules: []string{toVIP}},
+		{name: "stay", at: natAt(knftables.InputHook, snatPriority), rules: []string{toVIP}},
 	}
 }
 

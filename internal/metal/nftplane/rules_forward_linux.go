@@ -65,11 +65,11 @@ func (f family) forwardingPart(link string, canPin bool) *part {
 	}
 	// The source ranges are checked between these two chains, and so only for new flows.
 	p.chains = append(p.chains, chain{
-		name: "pick-node", hook: knftables.PreroutingHook, kind: knftables.FilterType, priority: "-140", rules: pick,
+		name: "pick-node", at: filterAt(knftables.PreroutingHook, "-140"), rules: pick,
 	})
 	if canPin {
 		p.chains = append(p.chains, chain{
-			name: "find-pin", hook: knftables.PreroutingHook, kind: knftables.FilterType, priority: "-160",
+			name: "find-pin", at: filterAt(knftables.PreroutingHook, "-160"),
 			rules: []string{toServer + " goto pinned"},
 		})
 		f.addPins(p)

@@ -116,7 +116,8 @@ func (f family) dispatch(p *part, server dataplane.Server, targets []target) []s
 			clients := affinitySet(server.Key, t.address)
 			p.sets = append(p.sets, set{name: clients, typeOf: f.source(), timed: true})
 			rules = append(rules, fmt.Sprintf("%s @%s goto %s", f.source(), clients, name))
-			remember := fmt.Sprintf("update @%s { %s timeout %.0fs }", clients, f.source(), server.Persistence.Seconds())
+			remember := fmt.Sprintf("update @%s { %s timeout %.0fs }",
+				clients, f.source(), server.Persistence.Seconds())
 			t.rules = append([]string{remember}, t.rules...)
 		}
 		p.addChain(name, t.rules...)

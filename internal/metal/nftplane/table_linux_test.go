@@ -191,7 +191,8 @@ func TestARewriteKeepsPinsAndClients(t *testing.T) {
 	mustSync(t, kernel.start(), desired(sticky))
 	mustSync(t, kernel.start(), desired(sticky, server(2)))
 	for line := range strings.Lines(kernel.LastTransaction.String()) {
-		if strings.HasPrefix(line, "delete") && (strings.Contains(line, "pins-") || strings.Contains(line, "clients/")) {
+		isState := strings.Contains(line, "pins-") || strings.Contains(line, "clients/")
+		if isState && strings.HasPrefix(line, "delete") {
 			t.Errorf("the rewrite has: %s", line)
 		}
 	}

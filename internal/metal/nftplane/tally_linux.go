@@ -51,12 +51,27 @@ func newTally(e *endpoints, suspects map[destination]*silence, now time.Time) *t
 }
 
 func (t *tally) addEntry(entry conntrack.Entry) {
-	if entry.Zone == conntrack.HolderZone {
+	var ended *eviction
+	switch inZone := entry.Zone == conntrack.HolderZone; {
+	case inZone && t.hasLeftZone(keyOf(entry.ID)):
+		// No packet finds such an entry any more, and it would stay for days.
+		ended = t.evict(destination{keyOf(entry.ID), entry.Backend}, "the port's policy or SNAT has changed", false)
+	case inZone:
 		t.ports[portRange{entry.Protocol, entry.Server.Addr(), entry.Backend}]++
+		fallthrough
+	default:
+		ended = t.add(flowOf(entry))
 	}
-	if ended := t.add(flowOf(entry)); ended != nil {
+	if ended != nil {
 		ended.entries = append(ended.entries, entry)
 	}
+}
+
+func (t *tally) hasLeftZone(key ipvs.Key) bool {
+	t.endpoints.mu.Lock()
+	defer t.endpoints.mu.Unlock()
+	server := t.endpoints.servers[key]
+	return server != nil && server.SNAT != ipvs.ToVIP
 }
 
 func (t *tally) addPin(pin flow.Flow) {

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/holdfast-lb/holdfast/internal/metal/conntrack"
 	"github.com/holdfast-lb/holdfast/internal/metal/dataplane"
 	"github.com/holdfast-lb/holdfast/internal/metal/flow"
 	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
@@ -109,6 +110,24 @@ func TestWhenAPodCountsAsUnanswered(t *testing.T) {
 		s := suspects[destination{web.Key, pod(1)}]
 		if got := s != nil && s.lasting(now); got != census.want {
 			t.Errorf("at census %d the pod is unanswered: %t", n, got)
+		}
+	}
+}
+
+func TestEntriesThatNoPacketFindsAreDeleted(t *testing.T) {
+	e, now := newEndpoints(), time.Now()
+	kept, removed, masqueraded := server(1, pod(1)), server(2, pod(1)), server(3, pod(1))
+	e.update(desired(kept, removed, masqueraded), now)
+	masqueraded.SNAT = ipvs.ToNode
+	e.update(desired(kept, masqueraded), now)
+	count := newTally(e, nil, now)
+	// The last is another agent's.
+	for n, s := range []dataplane.Server{kept, removed, masqueraded, server(4)} {
+		count.addEntry(conntrack.Entry{
+			ID: flowTo(s, pod(1), 1, flow.Open).ID, Backend: pod(1), Zone: conntrack.HolderZone, State: flow.Open,
+		})
+		if deleted := count.evictions[destination{s.Key, pod(1)}] != nil; deleted != (n == 1 || n == 2) {
+			t.Errorf("the entry of %s is deleted: %t", s.Key, deleted)
 		}
 	}
 }

@@ -33,7 +33,8 @@ func connection(port uint16) flow.Flow {
 	return flow.Flow{
 		ID: flow.ID{
 			Protocol: flow.TCP,
-			Client:   netip.AddrPortFrom(netip.MustParseAddr("198.51.100.7"), port), Server: netip.AddrPortFrom(vip(), 80),
+			Client:   netip.AddrPortFrom(netip.MustParseAddr("198.51.100.7"), port),
+			Server:   netip.AddrPortFrom(vip(), 80),
 		},
 		Backend: netip.MustParseAddrPort("10.0.0.1:8080"), SourcePort: 1000 + port, State: flow.Open,
 	}

@@ -271,7 +271,8 @@ func TestAStrangerNeitherReadsNorWrites(t *testing.T) {
 				theirs, _ := os.ReadFile(filepath.Join(stranger.credentials.Dir, "tls.crt"))
 				must(t, os.WriteFile(filepath.Join(stranger.credentials.Dir, "ca.crt"), ours, 0o600))
 				if sharesAuthority {
-					must(t, os.WriteFile(filepath.Join(master.credentials.Dir, "ca.crt"), append(ours, theirs...), 0o600))
+					both := append(ours, theirs...)
+					must(t, os.WriteFile(filepath.Join(master.credentials.Dir, "ca.crt"), both, 0o600))
 				}
 				stranger.with(func() { stranger.holds = true })
 				stranger.packet(connection(9))

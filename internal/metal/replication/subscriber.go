@@ -58,7 +58,7 @@ func (p *publisher) accept(ctx context.Context, listener net.Listener, credentia
 		case slots <- struct{}{}:
 			serving.Go(func() {
 				err := p.serve(ctx, conn, credentials)
-				klog.FromContext(ctx).V(1).Info("A replication stream has ended", "peer", conn.RemoteAddr(), "cause", err)
+				klog.FromContext(ctx).V(1).Info("A stream has ended", "peer", conn.RemoteAddr(), "cause", err)
 				<-slots
 			})
 		default:

@@ -16,7 +16,8 @@ func sampleFrames() []frame {
 	pin := flow.Flow{
 		ID: flow.ID{
 			Protocol: flow.UDP,
-			Client:   netip.MustParseAddrPort("[2001:db8::7]:4000"), Server: netip.MustParseAddrPort("[2001:db8::1]:53"),
+			Client:   netip.MustParseAddrPort("[2001:db8::7]:4000"),
+			Server:   netip.MustParseAddrPort("[2001:db8::1]:53"),
 		},
 		Backend: netip.MustParseAddrPort("[2001:db8::4]:0"), State: flow.Open, Pin: true,
 	}

@@ -149,9 +149,10 @@ func TestHowEachPlaneServesEachAssignment(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
+		services := []*v1.Service{assigned(t, "web", "192.0.2.10", c[1], 80, 80)}
 		d := buildDesired(inputs{
 			placement: placement{cfg: cfg, serviceLink: vrrp.Link{Name: "eth0"}},
-			services:  stateOf("b", []*v1.Service{assigned(t, "web", "192.0.2.10", c[1], 80, 80)}, podsOnNodeA, serviceState{}),
+			services:  stateOf("b", services, podsOnNodeA, serviceState{}),
 			findNode: func(name string, _ netip.Addr) (dataplane.Node, bool) {
 				return dataplane.Node{Addr: vip(1)}, name == "a"
 			},

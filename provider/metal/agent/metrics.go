@@ -34,7 +34,7 @@ func newAgentMetrics() *agentMetrics {
 		}, []string{"router"}),
 		draining: prometheus.NewGauge(prometheus.GaugeOpts{
 			Name: "holdfast_ipvs_draining_destinations",
-			Help: "Destinations that get no new connection, and wait for theirs to end. It counts for either data plane.",
+			Help: "Destinations, on either data plane, that wait for their connections to end.",
 		}),
 		restored: prometheus.NewCounter(prometheus.CounterOpts{
 			Name: "holdfast_ipvs_servers_vanished_total",
@@ -82,7 +82,8 @@ func newAgentMetrics() *agentMetrics {
 		}),
 	}
 	m.registry.MustRegister(m.steps, m.transitions, m.master, m.draining, m.restored, m.backends, m.ready,
-		m.conntrackEntries, m.conntrackLimit, m.snatPorts, m.lag, m.peers, m.connectedPeers, m.refusedFlows, m.snapshots)
+		m.conntrackEntries, m.conntrackLimit, m.snatPorts,
+		m.lag, m.peers, m.connectedPeers, m.refusedFlows, m.snapshots)
 	return m
 }
 

@@ -165,7 +165,9 @@ func (n *neighbours) unreachableError() error {
 }
 
 // unreachableNodes returns, by Service, the nodes that are not on the segment or do not answer there.
-func (n *neighbours) unreachableNodes(services []service, plane dataplane.Kind, kernel ipvs.Report) map[string][]string {
+func (n *neighbours) unreachableNodes(
+	services []service, plane dataplane.Kind, kernel ipvs.Report,
+) map[string][]string {
 	var found map[string][]string
 	for _, s := range services {
 		if s.policyOn(plane) != record.PolicyLocal || len(found) == maxPublished {

@@ -36,7 +36,8 @@ func TestTheIndexAgreesWithDerivingEverything(t *testing.T) {
 			differs := index.update(map[string]*v1.Service{"/" + name: objects["/"+name]})
 			want := stateOf("a", slices.Collect(maps.Values(objects)), podsOnNodeA, serviceState{})
 			options := cmp.Options{cmpopts.EquateComparable(netip.Addr{}, netip.AddrPort{}), cmpopts.EquateEmpty()}
-			if diff := cmp.Diff(want, index.state(), options); diff != "" || differs == cmp.Equal(before, want, options) {
+			diff := cmp.Diff(want, index.state(), options)
+			if diff != "" || differs == cmp.Equal(before, want, options) {
 				draws.Fatalf("it says that the state differs: %t (-want +got):\n%s", differs, diff)
 			}
 		}

@@ -38,7 +38,8 @@ status:
 			c.protocol, c.policy, c.assigned), service); err != nil {
 			t.Fatal(err)
 		}
-		cfg, err := config.Parse("file", "pools: {name: p, addresses: 192.0.2.10}\ntraffic: {dataPlane: "+string(c.to)+"}")
+		cfg, err := config.Parse("file",
+			"pools: {name: p, addresses: 192.0.2.10}\ntraffic: {dataPlane: "+string(c.to)+"}")
 		if err != nil {
 			t.Fatal(err)
 		}

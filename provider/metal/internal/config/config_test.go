@@ -203,7 +203,8 @@ controlPlane:
   virtualServers: {address: 192.0.2.5, scheduler: nq}
   backends: 192.0.2.1`
 	mustParse(t, fmt.Sprintf(text, "ipvs"))
-	const want = "file:1: traffic.scheduler: the data plane nftables has no scheduler lc: write one of [mh rr wrr sh]\n" +
+	const want = "file:1: traffic.scheduler: the data plane nftables has no scheduler lc: " +
+		"write one of [mh rr wrr sh]\n" +
 		"file:4: controlPlane.virtualServers[0].scheduler: the data plane nftables has no scheduler nq"
 	if _, err := Parse("file", fmt.Sprintf(text, "NFTables")); err == nil || !strings.HasPrefix(err.Error(), want) {
 		t.Errorf("got %v, want %s", err, want)

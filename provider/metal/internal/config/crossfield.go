@@ -25,7 +25,8 @@ func (c *Config) checkSchedulers(d *document) {
 	plane := c.Traffic.DataPlane
 	check := func(path string, scheduler ipvs.Scheduler) {
 		if scheduler != "" && !slices.Contains(plane.Schedulers(), scheduler) {
-			d.failAt(path, "the data plane %s has no scheduler %s: write one of %s", plane, scheduler, plane.Schedulers())
+			d.failAt(path, "the data plane %s has no scheduler %s: write one of %s",
+				plane, scheduler, plane.Schedulers())
 		}
 	}
 	check("traffic.scheduler", c.Traffic.Scheduler)
