@@ -87,9 +87,8 @@ func (e *endpoints) update(want dataplane.Desired, now time.Time) {
 		}
 	}
 	e.servers, e.vips = servers, want.VIPs
-	for at, d := range e.drains {
-		server := servers[at.server]
-		if server == nil || isTarget(server, at.backend) || d.counted && d.flows == 0 && now.Sub(d.seen) > formerFor {
+	for at := range e.drains {
+		if server := servers[at.server]; server == nil || isTarget(server, at.backend) {
 			delete(e.drains, at)
 		}
 	}

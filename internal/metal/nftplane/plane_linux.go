@@ -25,6 +25,11 @@ type Plane struct {
 	client    *client
 	endpoints *endpoints
 	census    *census
+
+	// want is the latest wanted state, and backends what it gives each server. inForce says that the rules have had it.
+	want     dataplane.Desired
+	backends map[ipvs.Key]int
+	inForce  bool
 	// leavingSince is zero unless the plane is leaving.
 	leavingSince time.Time
 
@@ -90,39 +95,50 @@ func closeAll(closers []func() error) error {
 func (p *Plane) Sync(ctx context.Context, want dataplane.Desired) (dataplane.Report, error) {
 	var hold bool
 	want.Servers, hold = p.endpoints.decided(want.Servers)
+	if p.backends == nil || !sameDesired(want, p.want) {
+		p.setWanted(want)
+	}
 	var report dataplane.Report
 	report.Serving, report.Filtered = true, true
 	var errs []error
 	for _, t := range p.tables {
-		state, err := t.sync(ctx, want, hold)
+		state, err := t.sync(ctx, hold)
 		report.Serving, report.Filtered = report.Serving && state.whole, report.Filtered && state.current
 		errs = append(errs, err)
-		if _, forwards := t.wanted[partID{kind: partForwarding}]; forwards && !t.canPin {
+		if _, forwards := t.wanted.parts[partID{kind: partForwarding}]; forwards && !t.canPin {
 			report.Limitation = fmt.Errorf("this nft cannot pin flows of the family %s, so those of Services with "+
 				"policy Local move when their nodes change: upgrade to nft 1.0.9 or later", t.ip)
 		}
 	}
 	now := time.Now()
 	// A back end drains only once the rules have stopped picking it.
-	if report.Filtered {
+	if report.Filtered && !p.inForce {
 		p.endpoints.update(want, now)
+		p.inForce = true
 	}
 	if report.Serving && len(want.Servers) > 0 {
-		errs = append(errs, p.opts.enableSysctls(len(p.tables[1].wanted) > 0))
+		errs = append(errs, p.opts.enableSysctls(len(p.tables[1].wanted.parts) > 0))
 	}
 	p.leavingSince = cmp.Or(p.leavingSince, now)
 	if want.Phase != dataplane.Leaving || !report.Filtered {
 		p.leavingSince = time.Time{}
 	}
-	return report, errors.Join(errors.Join(errs...), p.describe(&report, want))
+	return report, errors.Join(errors.Join(errs...), p.describe(&report))
+}
+
+func (p *Plane) setWanted(want dataplane.Desired) {
+	p.want, p.inForce, p.backends = want, false, make(map[ipvs.Key]int, len(want.Servers))
+	for i := range want.Servers {
+		p.backends[want.Servers[i].Key] = len(targets(&want.Servers[i]))
+	}
+	for _, t := range p.tables {
+		t.setWanted(want)
+	}
 }
 
 // describe adds the back ends and the census's findings to a report.
-func (p *Plane) describe(report *dataplane.Report, want dataplane.Desired) error {
-	report.Backends = make(map[ipvs.Key]int, len(want.Servers))
-	for i := range want.Servers {
-		report.Backends[want.Servers[i].Key] = len(targets(&want.Servers[i]))
-	}
+func (p *Plane) describe(report *dataplane.Report) error {
+	report.Backends = p.backends
 	p.endpoints.mu.Lock()
 	for at, d := range p.endpoints.drains {
 		if d.flows > 0 {

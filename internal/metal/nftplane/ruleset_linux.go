@@ -50,19 +50,38 @@ func sameRules(a, b *dataplane.Server) bool {
 		slices.Equal(a.Backends, b.Backends) && slices.Equal(a.Sources, b.Sources) && slices.Equal(a.Nodes, b.Nodes)
 }
 
+// sameDesired is far cheaper than building a ruleset, even one whose parts are all known.
+func sameDesired(a, b dataplane.Desired) bool {
+	if a.Phase != b.Phase || a.Interface != b.Interface || len(a.Servers) != len(b.Servers) {
+		return false
+	}
+	for i := range a.Servers {
+		x, y := &a.Servers[i], &b.Servers[i]
+		if x.Key != y.Key || x.DrainTimeout != y.DrainTimeout || x.Undecided != y.Undecided || !sameRules(x, y) ||
+			!slices.Equal(x.Standby, y.Standby) || !slices.Equal(x.Unreachable, y.Unreachable) {
+			return false
+		}
+	}
+	return slices.Equal(a.VIPs, b.VIPs)
+}
+
 type builtPart struct {
 	*part
 	input partInput
 }
 
 // ruleset is the contents of one family's table. It is empty if the family has no VIP.
-type ruleset map[partID]builtPart
+type ruleset struct {
+	parts    map[partID]builtPart
+	revision revision
+}
 
 // build returns the wanted ruleset. It takes from the former one every part whose input is the same.
-func (f family) build(want dataplane.Desired, canPin bool, former ruleset) ruleset {
-	rules := make(ruleset, len(former))
+func (f family) build(want dataplane.Desired, canPin bool, former *ruleset) *ruleset {
+	former = cmp.Or(former, &ruleset{})
+	rules := make(map[partID]builtPart, len(former.parts))
 	add := func(id partID, input partInput, build func() *part) {
-		if old, found := former[id]; found && old.input.equal(input) {
+		if old, found := former.parts[id]; found && old.input.equal(input) {
 			rules[id] = builtPart{old.part, input}
 		} else {
 			rules[id] = builtPart{build(), input}
@@ -99,7 +118,11 @@ func (f family) build(want dataplane.Desired, canPin bool, former ruleset) rules
 	if len(rules) > 0 {
 		add(partID{kind: partBase}, partInput{phase: want.Phase}, func() *part { return f.basePart(want.Phase) })
 	}
-	return rules
+	built := &ruleset{parts: rules}
+	for _, p := range rules {
+		built.revision = built.revision.plus(p.revision)
+	}
+	return built
 }
 
 func withOtherNodes(addresses []netip.Addr, nodes []dataplane.Node) []netip.Addr {
@@ -111,24 +134,16 @@ func withOtherNodes(addresses []netip.Addr, nodes []dataplane.Node) []netip.Addr
 	return addresses
 }
 
-func (r ruleset) revision() revision {
-	var sum revision
-	for _, p := range r {
-		sum = sum.plus(p.revision)
-	}
-	return sum
-}
-
 // changesTo returns the parts that differ, in a fixed order.
-func (r ruleset) changesTo(next ruleset) []change {
+func (r *ruleset) changesTo(next *ruleset) []change {
 	differing := map[partID]change{}
-	for id, wanted := range next {
-		if old := r[id].part; old == nil || old.revision != wanted.revision {
+	for id, wanted := range next.parts {
+		if old := r.parts[id].part; old == nil || old.revision != wanted.revision {
 			differing[id] = change{cmp.Or(old, &part{}), wanted.part}
 		}
 	}
-	for id, old := range r {
-		if _, wanted := next[id]; !wanted {
+	for id, old := range r.parts {
+		if _, wanted := next.parts[id]; !wanted {
 			differing[id] = change{old.part, &part{}}
 		}
 	}
@@ -142,9 +157,9 @@ func (r ruleset) changesTo(next ruleset) []change {
 }
 
 // timedSets returns the names of the sets that packets fill.
-func (r ruleset) timedSets() map[string]bool {
+func (r *ruleset) timedSets() map[string]bool {
 	names := map[string]bool{}
-	for _, p := range r {
+	for _, p := range r.parts {
 		for _, s := range p.sets {
 			if s.timed {
 				names[s.name] = true

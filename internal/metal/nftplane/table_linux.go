@@ -33,7 +33,7 @@ type table struct {
 	canPin bool
 
 	// wanted is the latest ruleset that was built, and applied the one in the kernel, or nil if that is unknown.
-	wanted, applied ruleset
+	wanted, applied *ruleset
 	// inspected is the generation of the host's ruleset in which the table was last found whole.
 	inspected      uint32
 	nextInspection time.Time
@@ -55,10 +55,12 @@ func (t *table) checkPins(ctx context.Context) {
 	t.canPin = t.writer.Check(ctx, tx) == nil
 }
 
+// setWanted builds what the next syncs lead to.
+func (t *table) setWanted(want dataplane.Desired) { t.wanted = t.build(want, t.canPin, t.wanted) }
+
 // sync writes what differs. With hold, it leaves alone a whole table that an earlier process wrote.
-func (t *table) sync(ctx context.Context, want dataplane.Desired, hold bool) (tableState, error) {
-	t.wanted = t.build(want, t.canPin, t.wanted)
-	wanted := t.wanted.revision()
+func (t *table) sync(ctx context.Context, hold bool) (tableState, error) {
+	wanted := t.wanted.revision
 	live, err := t.observe(wanted)
 	if err != nil {
 		return tableState{}, err
@@ -70,12 +72,12 @@ func (t *table) sync(ctx context.Context, want dataplane.Desired, hold bool) (ta
 		return tableState{whole: true, current: true}, nil
 	case whole && t.applied == nil && hold:
 		return tableState{whole: true}, nil
-	case whole && t.applied != nil && len(t.wanted) > 0 && t.amend(ctx) == nil:
+	case whole && t.applied != nil && len(t.wanted.parts) > 0 && t.amend(ctx) == nil:
 	default:
 		// This also follows a failed amendment, which may have met damage that was not noticed yet.
 		if err := t.rewrite(ctx); err != nil {
 			t.applied = nil // The next sync inspects the table first.
-			return tableState{whole: whole || len(t.wanted) == 0}, fmt.Errorf("write the nftables table: %w", err)
+			return tableState{whole: whole || len(t.wanted.parts) == 0}, fmt.Errorf("write the nftables table: %w", err)
 		}
 	}
 	t.applied = t.wanted
@@ -89,7 +91,7 @@ func (t *table) observe(wanted revision) (header, error) {
 		return header{}, err
 	}
 	live, err := t.reader.header(t.family)
-	if t.applied != nil && live.revision != t.applied.revision() {
+	if t.applied != nil && live.revision != t.applied.revision {
 		t.applied = nil
 	}
 	// An inspection never delays a change of a table that we know.
@@ -136,7 +138,7 @@ func (t *table) rewrite(ctx context.Context) error {
 	// Adding a table that exists also wakes it if it is dormant.
 	tx.Add(&knftables.Table{})
 	step := Step{Verb: loadbalancer.Update, Kind: "packet filter", Name: string(t.ip), Why: "write the whole table"}
-	if len(t.wanted) == 0 {
+	if len(t.wanted.parts) == 0 {
 		tx.Delete(&knftables.Table{})
 		step.Verb, step.Why = loadbalancer.Delete, "the family has no VIP"
 		err = t.writer.Run(ctx, tx)
@@ -154,7 +156,7 @@ func (t *table) rewrite(ctx context.Context) error {
 			tx.Delete(&knftables.Chain{Name: name})
 		}
 		tx.Add(&knftables.Chain{Name: revisionChain})
-		transition(tx, ruleset(nil).changesTo(t.wanted))
+		transition(tx, new(ruleset).changesTo(t.wanted))
 		err = t.commit(ctx, tx)
 	}
 	if err == nil {
@@ -165,7 +167,7 @@ func (t *table) rewrite(ctx context.Context) error {
 
 // commit runs a transaction that leads to the wanted ruleset.
 func (t *table) commit(ctx context.Context, tx *knftables.Transaction) error {
-	tx.Add(&knftables.Rule{Chain: revisionChain, Rule: "return", Comment: new(t.wanted.revision().String())})
+	tx.Add(&knftables.Rule{Chain: revisionChain, Rule: "return", Comment: new(t.wanted.revision.String())})
 	if err := t.writer.Run(ctx, tx); err != nil {
 		return err
 	}

@@ -140,9 +140,14 @@ type fataler interface {
 	Context() context.Context
 }
 
+func syncTo(t fataler, table *table, want dataplane.Desired, hold bool) (tableState, error) {
+	table.setWanted(want)
+	return table.sync(t.Context(), hold)
+}
+
 func mustSync(t fataler, table *table, want dataplane.Desired) {
 	t.Helper()
-	if state, err := table.sync(t.Context(), want, false); err != nil || !state.whole || !state.current {
+	if state, err := syncTo(t, table, want, false); err != nil || !state.whole || !state.current {
 		t.Fatalf("the table is %+v: %v", state, err)
 	}
 }
@@ -203,13 +208,13 @@ func TestWhatARefusedWriteLeaves(t *testing.T) {
 	table := kernel.start()
 	mustSync(t, table, desired(server(1, pod(1))))
 	kernel.refuse = errors.New("no nft")
-	state, err := table.sync(t.Context(), desired(server(1, pod(2))), false)
+	state, err := syncTo(t, table, desired(server(1, pod(2))), false)
 	if err == nil || state != (tableState{whole: true}) {
 		t.Errorf("with the former rules, the table is %+v: %v", state, err)
 	}
 	kernel.Table.Chains["guard"].Rules, table.nextInspection = nil, time.Time{}
 	kernel.transactions++
-	if state, err = table.sync(t.Context(), desired(server(1, pod(2))), false); err == nil || state.whole {
+	if state, err = syncTo(t, table, desired(server(1, pod(2))), false); err == nil || state.whole {
 		t.Errorf("with damaged rules, the table is %+v: %v", state, err)
 	}
 }
@@ -220,7 +225,7 @@ func TestUndecidedServersKeepTheRulesOfAnEarlierProcess(t *testing.T) {
 	undecided := server(1, pod(1), pod(2))
 	undecided.Undecided = true
 	servers, hold := newEndpoints().decided([]dataplane.Server{undecided})
-	state, err := kernel.start().sync(t.Context(), desired(servers...), hold)
+	state, err := syncTo(t, kernel.start(), desired(servers...), hold)
 	if err != nil || !state.whole || kernel.transactions != 1 {
 		t.Errorf("after %d transactions the table is %+v: %v", kernel.transactions, state, err)
 	}

@@ -152,6 +152,11 @@ func (t *tally) recordDrains(removed []ipvs.Key) {
 			d.seen = t.start
 		}
 		e.drains[at] = d
+		// An edit during the census may have brought the back end back, or removed its server.
+		server := e.servers[at.server]
+		if server == nil || isTarget(server, at.backend) || t.start.Sub(d.seen) > formerFor {
+			delete(e.drains, at)
+		}
 	}
 	for _, key := range removed {
 		delete(e.removed, key)

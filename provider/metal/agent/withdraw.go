@@ -8,6 +8,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/holdfast-lb/holdfast/loadbalancer/vrrp"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/record"
@@ -80,8 +81,7 @@ func (v clusterView) hasSuccessor(own vrrp.Status, now time.Time) bool {
 		case peer.Silent(now):
 			return false
 		case own.State == vrrp.Master:
-			return willing &&
-				!slices.ContainsFunc(own.VIPs, func(vip netip.Addr) bool { return !slices.Contains(theirs.VIPs, vip) })
+			return willing && hasAll(theirs.VIPs, own.VIPs)
 		case own.State == vrrp.Backup:
 			// A master that withdraws may be counting on this node.
 			return willing
@@ -89,6 +89,11 @@ func (v clusterView) hasSuccessor(own vrrp.Status, now time.Time) bool {
 			return willing || theirs.State == vrrp.Master
 		}
 	})
+}
+
+func hasAll(vips, wanted []netip.Addr) bool {
+	// Directors that agree list them in the same order.
+	return slices.Equal(vips, wanted) || sets.New(vips...).HasAll(wanted...)
 }
 
 // stranded returns the Services' VIPs that a handover would leave unserved, as far as the Leases show.
