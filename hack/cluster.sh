@@ -1,6 +1,9 @@
 #!/usr/bin/env bash
 # Runs e2e/cluster: the images of make images on real kubelets, in two QEMU guests.
+# With "native" first, the nodes are namespaces on this kernel, and use the data plane nftables.
 # Flags go to the tests. The logs are left in bin/cluster/logs.
+#
+#   IMAGES  A folder that hack/images.sh has just filled, to use instead of building again.
 set -euo pipefail
 source "$(dirname "$0")/lib.sh"
 cd "$(dirname "$0")/.."
@@ -10,19 +13,28 @@ if [[ $EUID -ne 0 || $(uname -sm) != 'Linux x86_64' ]]; then
 	say "This needs root, on Linux and x86-64."
 	exit 1
 fi
-for need in qemu-system-x86_64:qemu-system-x86 qemu-img:qemu-utils mke2fs:e2fsprogs ip:iproute2; do
-	from_debian "${need%:*}" "${need#*:}"
-done
+from_debian ip iproute2
 assets=$(hack/control-plane.sh)
 helm=$(hack/helm.sh)
 node=$(hack/node-root.sh)
-released=$(released_tree $first_release)
 
 out=$PWD/bin/cluster
 root=$out/root
 rm -rf "$out"
 mkdir -p "$out"/{logs,context}
-DIST=$out/dist BASE=${BASE:-none} VERSION='' REGISTRY='' hack/images.sh
+if [[ -n ${IMAGES:-} ]]; then
+	cp -a "$IMAGES" "$out/dist"
+else
+	DIST=$out/dist BASE=${BASE:-none} VERSION='' REGISTRY='' hack/images.sh
+fi
+
+# The control plane and the clients are in the suite's namespace, and the nodes are plugged into it.
+run_suite() {
+	go test -c -tags cluster -o "$out/suite" ./e2e/cluster
+	cd e2e/cluster
+	exec unshare --net env "KUBEBUILDER_ASSETS=$assets" "HELM=$helm" "HOLDFAST_CLUSTER=$out" "$1" \
+		"$out/suite" -test.v -test.timeout=90m "${@:2}"
+}
 
 # derive NAME DOCKERFILE builds a further image from the files in $out/context.
 derive() {
@@ -32,12 +44,19 @@ derive() {
 	own_buildah rmi "localhost/$1" >/dev/null
 }
 
-say "Building the pods, and the first release"
-export CGO_ENABLED=0
-go build -trimpath -ldflags=-s -o "$out/context/" ./e2e/cmd/pod
-go -C "$released" build -trimpath -ldflags=-s -o "$out/context/" ./cmd/cloud-controller-manager ./cmd/holdfast-agent
-unset CGO_ENABLED
+say "Building the pods"
+CGO_ENABLED=0 go build -trimpath -ldflags=-s -o "$out/context/" ./e2e/cmd/pod
 derive pod:dev $'FROM scratch\nCOPY pod /\nENTRYPOINT ["/pod"]'
+if [[ ${1:-} == native ]]; then
+	run_suite "HOLDFAST_NODE_ROOT=$node" -test.run=TestChart "${@:2}"
+fi
+
+for need in qemu-system-x86_64:qemu-system-x86 qemu-img:qemu-utils mke2fs:e2fsprogs; do
+	from_debian "${need%:*}" "${need#*:}"
+done
+say "Building the first release"
+released=$(released_tree $first_release)
+CGO_ENABLED=0 go -C "$released" build -trimpath -ldflags=-s -o "$out/context/" ./cmd/cloud-controller-manager ./cmd/holdfast-agent
 derive holdfast-controller:first $'FROM localhost/holdfast-controller:dev\nCOPY cloud-controller-manager /usr/local/bin/'
 # The first release's own image could not serve, for want of this file.
 echo 'ipv6-icmp 58' >"$out/context/protocols"
@@ -72,8 +91,4 @@ unshare --mount --net --pid --fork --kill-child bash -ec '
 mke2fs -q -t ext4 -d "$root" "$out/disk.raw" 8G >/dev/null
 rm -rf "$root" "$out/context"
 
-go test -c -tags cluster -o "$out/suite" ./e2e/cluster
-cd e2e/cluster
-# The control plane and the clients are in this namespace, and the guests are plugged into it.
-exec unshare --net env "KUBEBUILDER_ASSETS=$assets" "HELM=$helm" "HOLDFAST_CLUSTER=$out" "HOLDFAST_FIRST_RELEASE=$released" \
-	"$out/suite" -test.v -test.timeout=90m "$@"
+run_suite "HOLDFAST_FIRST_RELEASE=$released" "$@"

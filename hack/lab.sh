@@ -144,6 +144,12 @@ controller_image() {
 	(cd e2e/images && nice "${isolated[@]}" "${environment[@]}" GOMAXPROCS= "$out/images-suite" -test.v)
 }
 
+# Real kubelets run the same images.
+native_cluster() {
+	[[ $mode == test && $# -eq 0 && $EUID -eq 0 && $(uname -m) == x86_64 ]] || return 0
+	IMAGES=$out/dist nice hack/cluster.sh native
+}
+
 run() {
 	if [[ $mode == bench || $mode == demo ]]; then
 		[[ $EUID -eq 0 ]] || skip "it needs root"
@@ -154,6 +160,7 @@ run() {
 		say "Running the lab on this kernel, $(uname -r)"
 		unshare --net "${environment[@]}" "HOLDFAST_LAB_LOGS=$out/logs" "${command[@]}"
 		controller_image "$@"
+		native_cluster "$@"
 		return
 	fi
 	[[ $(uname -m) == x86_64 ]] || skip "it needs root and IPVS, or else an x86-64 host for its guest"
@@ -172,6 +179,7 @@ run() {
 	{
 		"${on_host[@]}"
 		controller_image "$@"
+		native_cluster "$@"
 	} &>"$out/beside" &
 	local beside=$!
 	printf '%q ' "${environment[@]}" HOLDFAST_LAB_LOGS=/run/exchange/logs "${command[@]}" >"$out/command"

@@ -15,7 +15,8 @@ const (
 	chart  = repository + "deploy/chart"
 	values = "--values=testdata/values.yaml"
 	// leftovers prints whatever of Holdfast's is on a node.
-	leftovers = `nft list tables | grep holdfast || true; ipvsadm --save --numeric; ipvsadm --list --daemon
+	leftovers = `nft list tables | grep holdfast || true
+		if [[ -e /proc/net/ip_vs ]]; then ipvsadm --save --numeric; ipvsadm --list --daemon; fi
 		ip -brief address | grep -oE '(192\.0\.2\.1[0-9]{2}|169\.254\.77\.[0-9]+)/' || true
 		conntrack --dump --zone 18502 2>/dev/null; find /run/holdfast /var/lib/holdfast -type f 2>/dev/null || true`
 )
@@ -29,7 +30,7 @@ type install struct {
 // TestChart follows one cluster. Each stage builds on the one before.
 func TestChart(t *testing.T) {
 	c := &install{cluster: startCluster(t)}
-	for _, stage := range []struct {
+	stages := []struct {
 		name string
 		run  func(*testing.T)
 	}{
@@ -42,7 +43,12 @@ func TestChart(t *testing.T) {
 		{"UninstallAndSuccessor", c.uninstallAndSuccessor},
 		{"UpgradeFromTheFirstRelease", c.upgrade},
 		{"GCE", c.gce},
-	} {
+	}
+	if isNative() {
+		// The first release needs IPVS, and the other provider has no data plane on the nodes.
+		stages = stages[:len(stages)-2]
+	}
+	for _, stage := range stages {
 		passed := t.Run(stage.name, func(t *testing.T) {
 			defer func() {
 				if t.Failed() {
@@ -61,7 +67,11 @@ func TestChart(t *testing.T) {
 
 func (c *install) install(t *testing.T) {
 	c.kubectl(t, "label nodes --all holdfast-lb.io/director=true")
-	c.helm(t, "install holdfast --create-namespace", chart, values)
+	args := []string{chart, values}
+	if isNative() {
+		args = append(args, "--set=metal.config.traffic.dataPlane=nftables")
+	}
+	c.helm(t, "install holdfast --create-namespace", args...)
 	c.kubectl(t, "apply --filename=testdata/web.yaml")
 	c.kubectl(t, "rollout status deployment/web")
 	c.web = c.address(t, "web")
@@ -100,6 +110,10 @@ func (c *install) replace(t *testing.T, n *node, components ...string) {
 
 // kernelIdentity changes if the packet filter or the record of our entries is made anew.
 func kernelIdentity(t *testing.T, n *node) string {
+	if isNative() {
+		// A rewrite keeps the table, and replaces its chains.
+		return n.run(t, "nft --handle list chain ip holdfast guard")
+	}
 	return n.run(t, "nft --handle list table inet holdfast | head -n 1")
 }
 

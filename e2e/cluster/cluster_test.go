@@ -44,12 +44,10 @@ func startCluster(t *testing.T) *cluster {
 			write("/etc/kubernetes/kubelet.conf",
 				kubeconfig("--client-name=system:node:"+n.name, "--org=system:nodes"))+
 			write("/etc/kubernetes/kube-proxy.conf", kubeconfig("--client-name=system:kube-proxy"))+
-			write("/var/lib/kubelet/config.yaml", read(t, "testdata/kubelet.yaml"))+
 			write("/etc/cni/net.d/pods.conflist", fmt.Sprintf(cniFormat, n.podCIDR()))+
-			"mkdir -p /etc/kubernetes/manifests; systemctl start kubelet\n"+
-			"systemd-run --unit=kube-proxy /usr/local/bin/kube-proxy --kubeconfig=/etc/kubernetes/kube-proxy.conf "+
-			"--cluster-cidr=10.244.0.0/16 --conntrack-max-per-core=0 --proxy-mode="+
-			[]string{"iptables", "nftables"}[n.number-1])
+			"mkdir -p /etc/kubernetes/manifests\n"+
+			startNodePrograms(t, "--kubeconfig=/etc/kubernetes/kube-proxy.conf --cluster-cidr=10.244.0.0/16 "+
+				"--conntrack-max-per-core=0 --proxy-mode="+[]string{"iptables", "nftables"}[n.number-1]))
 	}
 	for _, n := range c.nodes {
 		c.kubectl(t, "wait --timeout=9m --for=create node/"+n.name)

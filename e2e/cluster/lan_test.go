@@ -86,10 +86,14 @@ func startLAN(t *testing.T) *lan {
 			address: netip.AddrFrom4([4]byte{192, 0, 2, byte(10 + number)}),
 		}
 		l.nodes = append(l.nodes, n)
+		ip(fmt.Sprintf("route add %s via %s", n.podCIDR(), n.address))
+		if isNative() {
+			l.bootNative(t, n)
+			continue
+		}
 		ip("tuntap add mode tap " + n.name)
 		t.Cleanup(func() { ip("link delete " + n.name) })
 		ip("link set up master lan dev " + n.name)
-		ip(fmt.Sprintf("route add %s via %s", n.podCIDR(), n.address))
 		l.boot(t, n)
 	}
 	l.start(t, asset("etcd"), "--data-dir="+l.path("etcd"), "--unsafe-no-fsync",
@@ -142,11 +146,13 @@ func (l *lan) template(t *testing.T, name string) string {
 	return os.Expand(read(t, filepath.Join("testdata", name)), func(key string) string { return values[key] })
 }
 
-// node is a guest with systemd and containerd.
+// node is a guest with systemd and containerd, or a set of namespaces with containerd.
 type node struct {
 	name    string
 	number  int
 	address netip.Addr
+	// pid is the first process of a node that is no guest.
+	pid string
 }
 
 func (n *node) podCIDR() string { return fmt.Sprintf("10.244.%d.0/24", n.number) }
@@ -163,14 +169,25 @@ func (l *lan) boot(t *testing.T, n *node) {
 			"init_on_alloc=0 systemd.hostname="+n.name,
 		"-netdev", "tap,id=lan,script=no,downscript=no,ifname="+n.name,
 		"-device", fmt.Sprintf("virtio-net-pci,netdev=lan,romfile=,mac=52:54:00:77:00:%02d", n.number))
-	t.Cleanup(func() {
-		log, _ := n.try(t, "journalctl --no-pager --no-hostname; tail -n +1 /var/log/pods/*/*/*.log")
-		must(t, os.WriteFile(built("logs", t.Name()+"-"+n.name+".log"), []byte(log), 0o600))
-	})
+	t.Cleanup(func() { n.saveLog(t, "journalctl --no-pager --no-hostname; tail -n +1 /var/log/pods/*/*/*.log") })
+}
+
+func (n *node) saveLog(t *testing.T, script string) {
+	log, _ := n.try(t, script)
+	must(t, os.WriteFile(built("logs", t.Name()+"-"+n.name+".log"), []byte(log), 0o600))
 }
 
 // try runs a script as root, and returns what it printed.
 func (n *node) try(t *testing.T, script string) (string, error) {
+	if isNative() {
+		output, err := exec.CommandContext(context.WithoutCancel(t.Context()),
+			"nsenter", "--target="+n.pid, "--all", "bash", "-ec", script).CombinedOutput()
+		if err != nil {
+			err = fmt.Errorf("on %s, this failed: %.200s: %w\n%s", n.name, script, err,
+				process.Tail(string(output), 40))
+		}
+		return strings.TrimSpace(string(output)), err
+	}
 	dialer := net.Dialer{Timeout: 30 * time.Second}
 	conn, err := dialer.DialContext(context.WithoutCancel(t.Context()), "tcp",
 		netip.AddrPortFrom(n.address, 7000).String())
@@ -201,7 +218,7 @@ func (n *node) run(t *testing.T, script string) string {
 
 func (n *node) awaitBoot(t *testing.T) {
 	eventually(t, func() error {
-		_, err := n.try(t, "systemctl is-active containerd")
+		_, err := n.try(t, "test -e /run/booted || systemctl is-active containerd")
 		return err
 	})
 }

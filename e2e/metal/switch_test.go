@@ -4,6 +4,7 @@ package metal_test
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -36,6 +37,8 @@ func (c *cluster) switchOfPlanes(t *testing.T) {
 			})
 		}
 	}
+	// On nftables, the backups become eligible for the VIP with policy Local. That is a transition, and moves nothing.
+	elections := func(d *metal.Director) int { return strings.Count(fmt.Sprint(d.Transitions()), "MASTER") }
 	awaitTables := func(want string) {
 		t.Helper()
 		for _, d := range c.Directors {
@@ -57,7 +60,7 @@ func (c *cluster) switchOfPlanes(t *testing.T) {
 		{metal.Nftables, `"dataPlane":"nftables","leavingPlane":"ipvs"`, "ip"},
 		{metal.IPVS, `"dataPlane":"ipvs","leavingPlane":"nftables"`, "inet"},
 	} {
-		old, unmoved := c.master(t), noTransitions(t, c.Directors...)
+		old, unmoved := c.master(t), counted(t, "elections", elections, c.Directors)
 		before, local := c.dialGroup(t, service.Address(), 20, c.Client), c.connect(t, netlab.TCP, onDirector)
 		first := c.connect(t, netlab.TCP, service)
 		c.awaitSync(t, first, c.Others(old)...)

@@ -1,4 +1,4 @@
-// Package nft holds what the data plane and VRRP share of nftables.
+// Package nft holds what the data planes and VRRP share of nftables.
 package nft
 
 import (

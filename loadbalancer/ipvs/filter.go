@@ -7,9 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"go4.org/netipx"
-
 	"github.com/holdfast-lb/holdfast/internal/metal/conntrack"
+	"github.com/holdfast-lb/holdfast/internal/nft"
 )
 
 // holderZone is the conntrack zone of the TCP traffic that a VIP's holder SNATs.
@@ -236,22 +235,10 @@ func (fam family) sourceRules(servers []Server) []string {
 		if !server.Restricted || !fam.has(server.Address.Addr()) {
 			continue
 		}
-		// nft refuses ranges that overlap.
-		var builder netipx.IPSetBuilder
-		for _, source := range server.Sources {
-			if fam.has(source.Addr()) {
-				builder.AddPrefix(source.Masked())
-			}
-		}
-		merged, _ := builder.IPSet() // An invalid prefix admits no one.
-		var admitted []string
-		for _, prefix := range merged.Prefixes() {
-			admitted = append(admitted, prefix.String())
-		}
 		rule := fmt.Sprintf("IP daddr %s %s dport %d",
 			server.Address.Addr().WithZone(""), server.keyword(), server.Address.Port())
-		if len(admitted) > 0 {
-			rule += " IP saddr != { " + strings.Join(admitted, ", ") + " }"
+		if admitted := nft.Ranges(server.Sources, fam.has); admitted != "" {
+			rule += " IP saddr != " + admitted
 		}
 		rules = append(rules, rule+" drop")
 	}

@@ -5,9 +5,8 @@ import (
 	"net/netip"
 	"strings"
 
-	"go4.org/netipx"
-
 	"github.com/holdfast-lb/holdfast/internal/metal/dataplane"
+	"github.com/holdfast-lb/holdfast/internal/nft"
 	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
 )
 
@@ -46,22 +45,10 @@ func (f family) serverPart(server dataplane.Server, canPin bool) *part {
 }
 
 func (f family) sourceRule(sources []netip.Prefix) string {
-	// nft refuses ranges that overlap.
-	var builder netipx.IPSetBuilder
-	for _, source := range sources {
-		if f.has(source.Addr()) {
-			builder.AddPrefix(source.Masked())
-		}
+	if admitted := nft.Ranges(sources, f.has); admitted != "" {
+		return fmt.Sprintf("%s != %s drop", f.source(), admitted)
 	}
-	merged, _ := builder.IPSet() // An invalid prefix admits no one.
-	var admitted []string
-	for _, prefix := range merged.Prefixes() {
-		admitted = append(admitted, prefix.String())
-	}
-	if len(admitted) == 0 {
-		return "drop"
-	}
-	return fmt.Sprintf("%s != { %s } drop", f.source(), strings.Join(admitted, ", "))
+	return "drop"
 }
 
 func (f family) dnatRules(p *part, server dataplane.Server) []string {
