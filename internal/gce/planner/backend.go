@@ -123,15 +123,19 @@ func (in *Input) checkBackend() error {
 	case !spec.Has(model.IPv6):
 	case slices.ContainsFunc(in.ownRules(), isIPv6):
 		return invalid("backend %s cannot carry IPv6: take IPv6 out of spec.ipFamilies first", model.Classic)
+	case !spec.Has(model.IPv4) && in.Config.RollbackSafe:
+		return errRollbackSafe()
 	case !spec.Has(model.IPv4):
 		return invalid("spec.ipFamilies has only IPv6, which backend %s cannot carry: %s", model.Classic, optIn)
 	case spec.IPv6.Requested.IsValid():
-		return invalid("spec.loadBalancerIP is an IPv6 address, which backend %s cannot carry: %s", model.Classic, optIn)
+		return invalid("spec.loadBalancerIP is an IPv6 address, which backend %s cannot carry: %s", model.Classic,
+			optIn)
 	case spec.Sources == nil:
 		return noRange("the list of source ranges", model.IPv4.String())
 	default:
 		spec.Families = []model.Family{model.IPv4}
-		spec.ignore("spec.ipFamilies has IPv6, which is ignored because backend %s is IPv4 only: %s", model.Classic, optIn)
+		spec.ignore("spec.ipFamilies has IPv6, which is ignored because backend %s is IPv4 only: %s", model.Classic,
+			optIn)
 	}
 	return nil
 }
@@ -150,12 +154,16 @@ func (in Input) checkEndpointGroups() error {
 			"a Service with policy Local cannot move to backend %s without its EndpointSlices: %s",
 			model.EndpointGroups, in.Endpoints.Problem)
 	case in.Config.RollbackSafe && in.beginsEndpointGroups():
-		return loadbalancer.Refusef(loadbalancer.ReasonRollbackRefused,
-			"the upstream provider cannot take over backend %s, and gce.conf sets rollback-safe: "+
-				"undo the change, or lift that setting", model.EndpointGroups)
+		return errRollbackSafe()
 	default:
 		return nil
 	}
+}
+
+func errRollbackSafe() error {
+	return loadbalancer.Refusef(loadbalancer.ReasonRollbackRefused,
+		"the Service needs backend %s, which the upstream provider cannot take over, and gce.conf sets rollback-safe: "+
+			"undo the change, or lift that setting", model.EndpointGroups)
 }
 
 // beginsEndpointGroups reports whether the Service is to have endpoint groups, and no rule leads to any yet.

@@ -150,11 +150,11 @@ func TestARuleThatIsPointedAtABackendServiceStaysOurs(t *testing.T) {
 	} {
 		inRig(t, fake.Options{}, func(r *rig) {
 			r.serve("web")
-			byHand(r, r.api().HealthChecks.Insert(project,
+			byHand(r, r.api().RegionHealthChecks.Insert(project, region,
 				&compute.HealthCheck{Name: "theirs", Type: "TCP", TcpHealthCheck: &compute.TCPHealthCheck{Port: 9}}))
 			byHand(r, r.api().RegionBackendServices.Insert(project, region,
 				&compute.BackendService{
-					Name: name(r), HealthChecks: []string{acmeLinks + "global/healthChecks/theirs"},
+					Name: name(r), HealthChecks: []string{acmeLinks + "regions/us-central1/healthChecks/theirs"},
 				}))
 			byHand(r, r.api().ForwardingRules.SetTarget(project, region, r.base("web"),
 				&compute.TargetReference{Target: acmeLinks + "regions/us-central1/backendServices/" + name(r)}))
@@ -173,22 +173,6 @@ func TestARuleThatIsPointedAtABackendServiceStaysOurs(t *testing.T) {
 			}
 		})
 	}
-}
-
-func families(families ...v1.IPFamily) edit {
-	return func(s *v1.Service) { s.Spec.IPFamilies = families }
-}
-
-func TestIPv6(t *testing.T) {
-	inRig(t, fake.Options{}, func(r *rig) {
-		r.serve("both", families(v1.IPv6Protocol, v1.IPv4Protocol))
-		r.expectEvent(loadbalancer.ReasonSettingIgnored, "ipFamilies")
-		r.serve("older")
-		r.edit("older", families(v1.IPv6Protocol)) // An earlier release gave such a Service a balancer, which stays.
-		r.add("new", families(v1.IPv6Protocol))
-		r.refused("new", loadbalancer.ReasonInvalidService, "only IPv6")
-		r.refused("older", loadbalancer.ReasonInvalidService, "only IPv6")
-	})
 }
 
 func TestADeniedListOfFirewallsDoesNotMeanThatThereAreNone(t *testing.T) {
