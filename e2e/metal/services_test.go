@@ -39,11 +39,13 @@ type cluster struct {
 // run alone, and none may cost the connection group a connection unless it disperses it first.
 func TestServices(t *testing.T) {
 	c := startCluster(t, metal.IPVS)
-	c.play(t, slices.Concat(c.steadyScenarios(), c.movingScenarios(), []scenario{
-		{"LocalRollingUpdate", c.localRollingUpdate},
-		{"LocalHairpin", c.localHairpin},
-		{"SwitchOfPlanes", c.switchOfPlanes},
-	}, c.lastScenarios()))
+	c.play(t, slices.Concat(
+		[]scenario{{"SwitchOfPlanes", c.switchOfPlanes}},
+		c.steadyScenarios(),
+		c.movingScenarios(),
+		[]scenario{{"LocalRollingUpdate", c.localRollingUpdate}, {"LocalHairpin", c.localHairpin}},
+		c.lastScenarios(),
+	))
 }
 
 // TestNftables runs the same scenarios on the other data plane, and those of what only it can do.

@@ -12,83 +12,75 @@ import (
 
 	"github.com/holdfast-lb/holdfast/e2e/internal/metal"
 	"github.com/holdfast-lb/holdfast/e2e/internal/netlab"
-	"github.com/holdfast-lb/holdfast/e2e/internal/traffic"
 )
 
-// switchOfPlanes goes to nftables and back, with a handover while each switch is under way.
+// switchOfPlanes goes to nftables and back. It comes first, because a
+// connection that another scenario has left behind would keep IPVS for minutes.
 func (c *cluster) switchOfPlanes(t *testing.T) {
 	c.disperse()
-	// Earlier scenarios leave connections in IPVS, which would keep it for minutes.
-	for _, d := range c.Directors {
-		run(t, d.Host, "ipvsadm --clear")
-	}
 	service := c.serve(t, nil, c.first, c.second)
 	onDirector := c.create(t, func(spec *v1.ServiceSpec) {
 		spec.ExternalTrafficPolicy = v1.ServiceExternalTrafficPolicyLocal
 	}, c.pods[0])
 	c.answer(t, c.Client, netlab.TCP, onDirector.Address())
+	conn := c.connect(t, netlab.TCP, onDirector)
 
-	awaitPlanes := func(want string) {
-		t.Helper()
-		for _, d := range c.Directors {
-			eventually(t, func() error {
-				_, status, err := d.Get(bounded(t), "/status")
-				return errors.Join(err, errorIf(!strings.Contains(status, want), "%s lacks %s: %s", d, want, status))
-			})
-		}
-	}
-	// On nftables, the backups become eligible for the VIP with policy Local. That is a transition, and moves nothing.
-	elections := func(d *metal.Director) int { return strings.Count(fmt.Sprint(d.Transitions()), "MASTER") }
-	awaitTables := func(want string) {
-		t.Helper()
-		for _, d := range c.Directors {
-			eventually(t, func() error {
-				var families []string
-				for line := range strings.Lines(run(t, d.Host, "nft list tables")) {
-					if strings.Contains(line, metal.Table) && !strings.Contains(line, "ip6") {
-						families = append(families, strings.Fields(line)[1])
-					}
-				}
-				return errorIf(strings.Join(families, " ") != want, "%s has tables of %v, want %s", d, families, want)
-			})
-		}
-	}
-	for _, next := range []struct {
-		plane          metal.Plane
-		status, family string
-	}{
-		{metal.Nftables, `"dataPlane":"nftables","leavingPlane":"ipvs"`, "ip"},
-		{metal.IPVS, `"dataPlane":"ipvs","leavingPlane":"nftables"`, "inet"},
-	} {
-		old, unmoved := c.master(t), counted(t, "elections", elections, c.Directors)
-		before, local := c.dialGroup(t, service.Address(), 20, c.Client), c.connect(t, netlab.TCP, onDirector)
-		first := c.connect(t, netlab.TCP, service)
-		c.awaitSync(t, first, c.Others(old)...)
-		c.Plane = next.plane
-		must(t, c.Configure(c.config))
-		awaitPlanes(next.status)
-		during := c.dialGroup(t, service.Address(), 20, c.Client)
-		requireAll(t, before)
-		if _, err := local.Ask(20 * silence); err != nil {
+	c.switchTo(t, metal.Nftables, service, func() {
+		awaitNodes(t, c.Directors, onDirector.Address(), c.Directors[0].Machine)
+		if _, err := conn.Ask(20 * silence); err != nil {
 			t.Errorf("the connection with policy Local is lost: %v", err)
 		}
 		c.servers(t, c.Client, onDirector.Address(), 3)
-		unmoved()
+		must(t, errors.Join(conn.Close(), onDirector.Delete(bounded(t))))
+	})
+	c.switchTo(t, metal.IPVS, service, func() {})
+}
 
+// switchTo hands the VIPs over while both planes carry connections to a Service, after it has called halfway.
+func (c *cluster) switchTo(t *testing.T, plane metal.Plane, service *metal.Service, halfway func()) {
+	status, family := `"dataPlane":"nftables","leavingPlane":"ipvs"`, "ip"
+	if plane == metal.IPVS {
+		status, family = `"dataPlane":"ipvs","leavingPlane":"nftables"`, "inet"
+	}
+	// On nftables, the backups become eligible for a VIP with policy Local. That is a transition, and moves nothing.
+	elections := func(d *metal.Director) int { return strings.Count(fmt.Sprint(d.Transitions()), "MASTER") }
+	old, unmoved := c.master(t), counted(t, "elections", elections, c.Directors)
+	awaitCopies := func() {
 		last := c.connect(t, netlab.TCP, service)
 		c.awaitSync(t, last, c.Others(old)...)
-		must(t, errors.Join(local.Close(), first.Close(), last.Close()))
-		c.patchNode(t, old, `{"metadata": {"annotations": {"holdfast-lb.io/handover": "true"}}}`)
-		c.successor(t, old)
-		c.patchNode(t, old, `{"metadata": {"annotations": {"holdfast-lb.io/handover": null}}}`)
-		for _, group := range []*traffic.ConnGroup{before, during} {
-			requireAll(t, group)
-		}
-		before.Close()
-		awaitTables(next.family)
-		requireAll(t, during)
-		during.Close()
-		awaitEligible(t, old)
+		must(t, last.Close())
 	}
-	c.delete(t, onDirector)
+
+	before := c.dialGroup(t, service.Address(), 20, c.Client)
+	awaitCopies()
+	c.Plane = plane
+	must(t, c.Configure(c.config))
+	for _, d := range c.Directors {
+		eventually(t, func() error {
+			_, got, err := d.Get(bounded(t), "/status")
+			return errors.Join(err, errorIf(!strings.Contains(got, status), "%s lacks %s: %s", d, status, got))
+		})
+	}
+	during := c.dialGroup(t, service.Address(), 20, c.Client)
+	requireAll(t, before)
+	halfway()
+	unmoved()
+
+	awaitCopies()
+	must(t, old.Handover(bounded(t)))
+	c.successor(t, old)
+	must(t, old.Resume(bounded(t)))
+	requireAll(t, before)
+	requireAll(t, during)
+
+	before.Close()
+	for _, d := range c.Directors {
+		eventually(t, func() error {
+			tables := run(t, d.Host, "nft list tables")
+			return errorIf(tables != "table "+family+" "+metal.Table+"\n", "%s has the tables:\n%s", d, tables)
+		})
+	}
+	requireAll(t, during)
+	during.Close()
+	awaitEligible(t, old)
 }

@@ -47,14 +47,14 @@ func Open(opts Options) (*Plane, error) {
 	// The census outlives any one call, and ends with Close.
 	ctx, stop := context.WithCancel(context.Background())
 	p.stop = stop
-	if err := p.connect(ctx); err != nil {
+	if err := p.connect(); err != nil {
 		return nil, errors.Join(err, p.Close())
 	}
 	p.running.Go(func() { p.census.run(ctx) })
 	return p, nil
 }
 
-func (p *Plane) connect(ctx context.Context) (err error) {
+func (p *Plane) connect() (err error) {
 	if p.client, err = openClient(p.name); err != nil {
 		return err
 	}
@@ -65,7 +65,6 @@ func (p *Plane) connect(ctx context.Context) (err error) {
 			return fmt.Errorf("nftables is not usable: %w", err)
 		}
 		p.tables[i] = &table{family: f, writer: writer, reader: p.client, onStep: p.opts.OnStep}
-		p.tables[i].checkPins(ctx)
 	}
 	tables, err := openFlowTables(p.name)
 	if err != nil {
@@ -96,7 +95,7 @@ func (p *Plane) Sync(ctx context.Context, want dataplane.Desired) (dataplane.Rep
 	var hold bool
 	want.Servers, hold = p.endpoints.decided(want.Servers)
 	if p.backends == nil || !sameDesired(want, p.want) {
-		p.setWanted(want)
+		p.setWanted(ctx, want)
 	}
 	var report dataplane.Report
 	report.Serving, report.Filtered = true, true
@@ -107,7 +106,7 @@ func (p *Plane) Sync(ctx context.Context, want dataplane.Desired) (dataplane.Rep
 		errs = append(errs, err)
 		if _, forwards := t.wanted.parts[partID{kind: partForwarding}]; forwards && !t.canPin {
 			report.Limitation = fmt.Errorf("this nft cannot pin flows of the family %s, so those of Services with "+
-				"policy Local move when their nodes change: upgrade to nft 1.0.9 or later", t.ip)
+				"policy Local move when their nodes change: upgrade nft", t.ip)
 		}
 	}
 	now := time.Now()
@@ -126,13 +125,13 @@ func (p *Plane) Sync(ctx context.Context, want dataplane.Desired) (dataplane.Rep
 	return report, errors.Join(errors.Join(errs...), p.describe(&report))
 }
 
-func (p *Plane) setWanted(want dataplane.Desired) {
+func (p *Plane) setWanted(ctx context.Context, want dataplane.Desired) {
 	p.want, p.inForce, p.backends = want, false, make(map[ipvs.Key]int, len(want.Servers))
 	for i := range want.Servers {
 		p.backends[want.Servers[i].Key] = len(targets(&want.Servers[i]))
 	}
 	for _, t := range p.tables {
-		t.setWanted(want)
+		t.setWanted(ctx, want)
 	}
 }
 

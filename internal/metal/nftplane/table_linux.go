@@ -3,6 +3,8 @@ package nftplane
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"sigs.k8s.io/knftables"
@@ -27,10 +29,10 @@ type tableReader interface {
 // table keeps one family's table. It writes through the nft program, which knows the syntax.
 type table struct {
 	family
-	writer knftables.Interface
-	reader tableReader
-	onStep func(Step)
-	canPin bool
+	writer              knftables.Interface
+	reader              tableReader
+	onStep              func(Step)
+	canPin, pinsChecked bool
 
 	// wanted is the latest ruleset that was built, and applied the one in the kernel, or nil if that is unknown.
 	wanted, applied *ruleset
@@ -45,18 +47,26 @@ type tableState struct {
 	whole, current bool
 }
 
-// checkPins finds out whether nft can write this family's pins. Before 1.0.9 it aborts on a key as long as IPv6's.
+// checkPins finds out whether nft can write this family's pins. nft 1.0.6 aborts on a key as long as IPv6's.
 func (t *table) checkPins(ctx context.Context) {
 	tx := t.writer.NewTransaction()
 	tx.Add(&knftables.Table{})
 	tx.Add(set{name: "trial", typeOf: t.flow(flow.TCP) + " : " + t.destination(), isMap: true, timed: true}.object())
 	tx.Add(&knftables.Chain{Name: "trial"})
 	tx.Add(&knftables.Rule{Chain: "trial", Rule: t.update("trial", flow.TCP, briefTimeout, t.destination())})
-	t.canPin = t.writer.Check(ctx, tx) == nil
+	// Any other failure would show again in the transaction that follows, and must not drop the pins that exist.
+	err := t.writer.Check(ctx, tx)
+	t.canPin, t.pinsChecked = err == nil || !strings.Contains(err.Error(), "Assertion"), true
 }
 
 // setWanted builds what the next syncs lead to.
-func (t *table) setWanted(want dataplane.Desired) { t.wanted = t.build(want, t.canPin, t.wanted) }
+func (t *table) setWanted(ctx context.Context, want dataplane.Desired) {
+	forwards := func(s dataplane.Server) bool { return s.Forwarded && t.has(s.Address.Addr()) }
+	if !t.pinsChecked && slices.ContainsFunc(want.Servers, forwards) {
+		t.checkPins(ctx)
+	}
+	t.wanted = t.build(want, t.canPin, t.wanted)
+}
 
 // sync writes what differs. With hold, it leaves alone a whole table that an earlier process wrote.
 func (t *table) sync(ctx context.Context, hold bool) (tableState, error) {

@@ -94,7 +94,7 @@ func newFakeTable() *fakeTable {
 
 // start returns the table of a new process.
 func (f *fakeTable) start() *table {
-	return &table{family: families()[0], writer: f, reader: f, onStep: func(Step) {}, canPin: true}
+	return &table{family: families()[0], writer: f, reader: f, onStep: func(Step) {}}
 }
 
 func pod(n int) netip.AddrPort { return netip.MustParseAddrPort(fmt.Sprintf("10.0.0.%d:8080", n)) }
@@ -141,7 +141,7 @@ type fataler interface {
 }
 
 func syncTo(t fataler, table *table, want dataplane.Desired, hold bool) (tableState, error) {
-	table.setWanted(want)
+	table.setWanted(t.Context(), want)
 	return table.sync(t.Context(), hold)
 }
 
