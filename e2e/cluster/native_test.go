@@ -20,10 +20,10 @@ import (
 func isNative() bool { return os.Getenv("HOLDFAST_NODE_ROOT") != "" }
 
 // newCgroup makes a cgroup for a node, and removes it with its children when the test ends.
-func (l *lan) newCgroup(t *testing.T) string {
+func (l *lan) newCgroup(t *testing.T, n *node) string {
 	parent, _, _ := strings.Cut(l.run(t, "findmnt", "--types=cgroup2", "--noheadings", "--output=TARGET"), "\n")
-	cgroup, err := os.MkdirTemp(parent, "holdfast-node-")
-	must(t, err)
+	cgroup := filepath.Join(parent, fmt.Sprintf("holdfast-%d-%s", os.Getpid(), n.name))
+	must(t, os.Mkdir(cgroup, 0o755))
 	t.Cleanup(func() {
 		// The node's processes take a moment to go.
 		eventually(t, func() error {
@@ -47,7 +47,7 @@ func (l *lan) newCgroup(t *testing.T) string {
 func (l *lan) bootNative(t *testing.T, n *node) {
 	pidFile := l.path(n.name + ".pid")
 	cmd := l.command(t.Context(), "sh", "-ec", `echo $$ >"$0/cgroup.procs"; echo $$ >"$1"; shift; exec "$@"`,
-		l.newCgroup(t), pidFile, "unshare", "--net", "--mount", "--uts", "--ipc", "--cgroup", "--pid", "--fork",
+		l.newCgroup(t, n), pidFile, "unshare", "--net", "--mount", "--uts", "--ipc", "--cgroup", "--pid", "--fork",
 		"--kill-child", repository+"hack/native-node.sh", n.name, l.path(n.name))
 	for _, name := range []string{"HOLDFAST_NODE_ROOT", "HOLDFAST_CLUSTER", "KUBEBUILDER_ASSETS"} {
 		cmd.Env = append(cmd.Env, name+"="+os.Getenv(name))

@@ -30,6 +30,7 @@ func (c *cluster) replicationScenarios() []scenario {
 		{"HostNetworkPod", c.hostNetworkPod},
 		{"RollingReboot", c.rollingReboot},
 		{"StaysOutUntilCaughtUp", c.staysOutUntilCaughtUp},
+		{"IdleForHours", c.idleForHours},
 		{"Metrics", c.metrics},
 	}
 }
@@ -273,6 +274,18 @@ func (c *cluster) staysOutUntilCaughtUp(t *testing.T) {
 	stranger.Agent.Kill()
 	must(t, stranger.StartAgent(t.Context()))
 	awaitReady(t, c.Directors...)
+}
+
+// idleForHours reads the kernels' timers, since no test can wait for them.
+func (c *cluster) idleForHours(t *testing.T) {
+	service := c.serve(t, nil, c.first)
+	c.awaitSync(t, c.connect(t, netlab.TCP, service), c.Directors...)
+	for _, d := range c.Directors {
+		entries, err := d.Tracked(bounded(t), netlab.TCP, service.Address())
+		if err != nil || len(entries) != 1 || entries[0].Timeout < 12*time.Hour {
+			t.Errorf("%s has the entries %+v: %v", d, entries, err)
+		}
+	}
 }
 
 func (c *cluster) metrics(t *testing.T) {

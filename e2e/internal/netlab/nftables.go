@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"regexp"
 	"strings"
+	"time"
 )
 
 // Tracked is a conntrack entry.
@@ -16,11 +17,12 @@ type Tracked struct {
 	// State is empty for UDP.
 	State           string
 	Client, Backend netip.AddrPort
+	Timeout         time.Duration
 }
 
 var (
 	trackedLine = regexp.MustCompile(
-		`(?m)^\w+ +\d+ \d+ (?:([A-Z_]+) )?src=(\S+) dst=\S+ sport=(\d+) dport=\d+ .*?src=(\S+) dst=\S+ sport=(\d+) `)
+		`(?m)^\w+ +\d+ (\d+) (?:([A-Z_]+) )?src=(\S+) dst=\S+ sport=(\d+) dport=\d+ .*?src=(\S+) dst=\S+ sport=(\d+) `)
 	// A rule names a back end in a map of DNAT, or in the name of a chain that it goes to.
 	backendInRule = regexp.MustCompile(`\d+ : ([0-9a-f.:]+) \. (\d+)|goto to/\w+/[^/]+/\d+/([^/]+)/(\d+)`)
 )
@@ -45,8 +47,10 @@ func (h *Host) Tracked(ctx context.Context, protocol Protocol, service netip.Add
 	})
 	var entries []Tracked
 	for _, match := range trackedLine.FindAllStringSubmatch(string(output), -1) {
+		timeout, _ := time.ParseDuration(match[1] + "s")
 		entries = append(entries, Tracked{
-			State: match[1], Client: parseEndpoint(match[2], match[3]), Backend: parseEndpoint(match[4], match[5]),
+			Timeout: timeout, State: match[2],
+			Client: parseEndpoint(match[3], match[4]), Backend: parseEndpoint(match[5], match[6]),
 		})
 	}
 	return entries, err

@@ -89,7 +89,8 @@ func (f *follower) follow(ctx context.Context) error {
 	}
 	// The peer must hear from us also while a large snapshot is being applied.
 	running.Go(func() {
-		for sleep(ctx, heartbeat) && acknowledge() == nil {
+		for sleep(ctx, heartbeat) {
+			_ = acknowledge() // The next read fails too.
 		}
 	})
 	copies := newReplica(f.opts.Store)

@@ -271,7 +271,7 @@ func TestAStrangerNeitherReadsNorWrites(t *testing.T) {
 				theirs, _ := os.ReadFile(filepath.Join(stranger.credentials.Dir, "tls.crt"))
 				must(t, os.WriteFile(filepath.Join(stranger.credentials.Dir, "ca.crt"), ours, 0o600))
 				if sharesAuthority {
-					both := append(ours, theirs...)
+					both := slices.Concat(ours, theirs)
 					must(t, os.WriteFile(filepath.Join(master.credentials.Dir, "ca.crt"), both, 0o600))
 				}
 				stranger.with(func() { stranger.holds = true })

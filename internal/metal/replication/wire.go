@@ -127,10 +127,9 @@ func (f *frame) parse(body []byte) (err error) {
 			return errors.New("it has a body")
 		}
 	case frameMark, frameAck:
-		if len(body) != 8 || body[0] >= 0x80 {
+		if size, _ := binary.Decode(body, binary.BigEndian, &f.mark); size == 0 || size != len(body) || f.mark < 0 {
 			return errors.New("it holds no time")
 		}
-		f.mark = time.Duration(binary.BigEndian.Uint64(body) &^ (1 << 63))
 	case frameVIPs:
 		f.vips, err = parseList(body, parseVIP)
 	case frameFlows:

@@ -146,7 +146,7 @@ func (a Assignment) Status() *v1.LoadBalancerStatus {
 		mode = v1.LoadBalancerIPModeVIP
 	}
 	for _, addr := range a.Addresses {
-		ingress := v1.LoadBalancerIngress{IP: addr.String(), IPMode: ptr.To(mode)}
+		ingress := v1.LoadBalancerIngress{IP: addr.String(), IPMode: new(mode)}
 		for _, port := range a.Ports {
 			ingress.Ports = append(ingress.Ports, v1.PortStatus{Port: port.Number, Protocol: port.Protocol})
 		}
