@@ -30,6 +30,7 @@ func (c *cluster) replicationScenarios() []scenario {
 		{"HostNetworkPod", c.hostNetworkPod},
 		{"RollingReboot", c.rollingReboot},
 		{"StaysOutUntilCaughtUp", c.staysOutUntilCaughtUp},
+		{"IdleForHours", c.idleForHours},
 		{"Metrics", c.metrics},
 	}
 }
@@ -147,7 +148,8 @@ func (c *cluster) missedWhileDown(t *testing.T) {
 		eventually(t, func() error {
 			entries, err := d.Tracked(bounded(t), netlab.TCP, service.Address())
 			stale := slices.ContainsFunc(entries, func(e netlab.Tracked) bool {
-				return e.Client.String() == closed.LocalAddr().String() || e.Client.String() == later.LocalAddr().String()
+				client := e.Client.String()
+				return client == closed.LocalAddr().String() || client == later.LocalAddr().String()
 			})
 			return errors.Join(err, errorIf(stale, "%s keeps the copy of a closed connection", d))
 		})
@@ -272,6 +274,18 @@ func (c *cluster) staysOutUntilCaughtUp(t *testing.T) {
 	stranger.Agent.Kill()
 	must(t, stranger.StartAgent(t.Context()))
 	awaitReady(t, c.Directors...)
+}
+
+// idleForHours reads the kernels' timers, since no test can wait for them.
+func (c *cluster) idleForHours(t *testing.T) {
+	service := c.serve(t, nil, c.first)
+	c.awaitSync(t, c.connect(t, netlab.TCP, service), c.Directors...)
+	for _, d := range c.Directors {
+		entries, err := d.Tracked(bounded(t), netlab.TCP, service.Address())
+		if err != nil || len(entries) != 1 || entries[0].Timeout < 12*time.Hour {
+			t.Errorf("%s has the entries %+v: %v", d, entries, err)
+		}
+	}
 }
 
 func (c *cluster) metrics(t *testing.T) {

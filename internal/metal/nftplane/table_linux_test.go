@@ -94,7 +94,7 @@ func newFakeTable() *fakeTable {
 
 // start returns the table of a new process.
 func (f *fakeTable) start() *table {
-	return &table{family: families()[0], writer: f, reader: f, onStep: func(Step) {}, canPin: true}
+	return &table{family: families()[0], writer: f, reader: f, onStep: func(Step) {}}
 }
 
 func pod(n int) netip.AddrPort { return netip.MustParseAddrPort(fmt.Sprintf("10.0.0.%d:8080", n)) }
@@ -140,9 +140,14 @@ type fataler interface {
 	Context() context.Context
 }
 
+func syncTo(t fataler, table *table, want dataplane.Desired, hold bool) (tableState, error) {
+	table.setWanted(t.Context(), want)
+	return table.sync(t.Context(), hold)
+}
+
 func mustSync(t fataler, table *table, want dataplane.Desired) {
 	t.Helper()
-	if state, err := table.sync(t.Context(), want, false); err != nil || !state.whole || !state.current {
+	if state, err := syncTo(t, table, want, false); err != nil || !state.whole || !state.current {
 		t.Fatalf("the table is %+v: %v", state, err)
 	}
 }
@@ -191,7 +196,8 @@ func TestARewriteKeepsPinsAndClients(t *testing.T) {
 	mustSync(t, kernel.start(), desired(sticky))
 	mustSync(t, kernel.start(), desired(sticky, server(2)))
 	for line := range strings.Lines(kernel.LastTransaction.String()) {
-		if strings.HasPrefix(line, "delete") && (strings.Contains(line, "pins-") || strings.Contains(line, "clients/")) {
+		isState := strings.Contains(line, "pins-") || strings.Contains(line, "clients/")
+		if isState && strings.HasPrefix(line, "delete") {
 			t.Errorf("the rewrite has: %s", line)
 		}
 	}
@@ -202,13 +208,13 @@ func TestWhatARefusedWriteLeaves(t *testing.T) {
 	table := kernel.start()
 	mustSync(t, table, desired(server(1, pod(1))))
 	kernel.refuse = errors.New("no nft")
-	state, err := table.sync(t.Context(), desired(server(1, pod(2))), false)
+	state, err := syncTo(t, table, desired(server(1, pod(2))), false)
 	if err == nil || state != (tableState{whole: true}) {
 		t.Errorf("with the former rules, the table is %+v: %v", state, err)
 	}
 	kernel.Table.Chains["guard"].Rules, table.nextInspection = nil, time.Time{}
 	kernel.transactions++
-	if state, err = table.sync(t.Context(), desired(server(1, pod(2))), false); err == nil || state.whole {
+	if state, err = syncTo(t, table, desired(server(1, pod(2))), false); err == nil || state.whole {
 		t.Errorf("with damaged rules, the table is %+v: %v", state, err)
 	}
 }
@@ -219,7 +225,7 @@ func TestUndecidedServersKeepTheRulesOfAnEarlierProcess(t *testing.T) {
 	undecided := server(1, pod(1), pod(2))
 	undecided.Undecided = true
 	servers, hold := newEndpoints().decided([]dataplane.Server{undecided})
-	state, err := kernel.start().sync(t.Context(), desired(servers...), hold)
+	state, err := syncTo(t, kernel.start(), desired(servers...), hold)
 	if err != nil || !state.whole || kernel.transactions != 1 {
 		t.Errorf("after %d transactions the table is %+v: %v", kernel.transactions, state, err)
 	}
