@@ -37,7 +37,7 @@ test: ## Run every test. With CI=true a skip is a failure.
 	@# The sweeps and the histories run on virtual time, so they can take what the lab leaves of the processor.
 	@GOGC=400 nice -n 19 go test -timeout=30m -run $(SWEEPS)'|TestRandomHistories' \
 		./provider/gce/internal/services ./provider/gce/internal/histories & \
-		status=0; hack/lab.sh test || status=$$?; wait $$!; exit $$status
+		status=0; hack/progress.sh "Testing bare metal in the lab, beside the crash sweeps and the random histories." hack/lab.sh test || status=$$?; wait $$!; exit $$status
 
 .PHONY: e2e-metal
 e2e-metal: ## Test Services on real keepalived and both data planes, under QEMU if this kernel will not do.

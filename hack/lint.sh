@@ -27,9 +27,8 @@ for os in linux darwin; do
 	GOOS=$os go vet -tags cluster ./...
 done
 hack/compatibility.sh
-say "golangci-lint"
 status=0
-findings=$("$folder/golangci-lint" run ./...) || status=$?
+findings=$(hack/progress.sh golangci-lint "$folder/golangci-lint" run ./...) || status=$?
 # Checkouts share its cache. A finding that comes from there bears another
 # checkout's path, and is judged by the nolint comments in that one's files.
 if ((status != 0)) && grep -q '^\.\./' <<<"$findings"; then

@@ -20,7 +20,8 @@ if ! have gcloud; then
 fi
 
 # Only -v names skipped tests. Keep the rest of its output for failed packages.
-GOGC=${GOGC:-400} go test -race -v -timeout=30m "$@" | awk -v ci="${CI:-}" '
+GOGC=${GOGC:-400} hack/progress.sh "Testing under the race detector. A package is named when it has finished." \
+	go test -race -v -timeout=30m "$@" | awk -v ci="${CI:-}" '
 	/^ *--- SKIP/      { print; skipped++; next }
 	/^(ok|\?) /        { if ($1 == "ok") print; held = 0; fflush(); next }
 	/^FAIL\t/          { for (i = 0; i < held; i++) print lines[i]; print; held = 0; fflush(); next }
