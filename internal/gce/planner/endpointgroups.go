@@ -30,11 +30,11 @@ type Endpoints struct {
 
 // Version differs between inputs whose nodes or endpoints would lead to different plans.
 func (in Input) Version() uint64 {
-	if !in.Endpoints.Known {
+	if !in.Spec.UsesEndpointGroups() {
 		return in.Nodes.Version
 	}
 	hash := fnv.New64a()
-	fmt.Fprint(hash, in.Nodes.Version, in.Endpoints.Nodes)
+	fmt.Fprint(hash, in.Nodes.versionWithIPs, in.Endpoints.Nodes)
 	return hash.Sum64()
 }
 
@@ -94,7 +94,8 @@ func (in Input) planEndpointGroups() []model.EndpointGroup {
 	groups := model.Resources{}
 	for _, place := range in.Nodes.places {
 		if key := in.Spec.Base.EndpointGroup(place.zone, place.subnetwork.Name); !in.unreadable(place.zone) {
-			groups.Add(model.EndpointGroup{Zone: key.Zone, Name: key.Name, Owner: in.Spec.Owner, Subnetwork: place.subnetwork})
+			groups.Add(
+				model.EndpointGroup{Zone: key.Zone, Name: key.Name, Owner: in.Spec.Owner, Subnetwork: place.subnetwork})
 		}
 	}
 	needed := maps.Clone(groups)
@@ -134,7 +135,8 @@ func (in Input) planEndpoints(groups model.Resources) map[model.Key][]model.VM {
 	for _, place := range in.Nodes.places {
 		keys[place] = in.Spec.Base.EndpointGroup(place.zone, place.subnetwork.Name)
 	}
-	for _, vm := range in.candidates() {
+	candidates := in.candidates()
+	for _, vm := range candidates {
 		key := keys[place{vm.Zone(), in.Nodes.nodes[vm].Subnetwork}]
 		if model.Contains(live, vm) {
 			eligible = append(eligible, vm)
@@ -143,8 +145,8 @@ func (in Input) planEndpoints(groups model.Resources) map[model.Key][]model.VM {
 		}
 	}
 	chosen := subset(eligible, live, in.memberLimit()-min(len(held), in.memberLimit()/2), in.Spec.Base)
-	noneUsable := len(chosen) == 0 && (!in.FollowsPods() || len(in.Nodes.Members) == 0)
-	if noneUsable || len(live) > 0 && in.firewallAdmitsNoNode() {
+	noPods := in.FollowsPods() && len(candidates) == 0 && len(in.Nodes.Members) > 0
+	if len(chosen) == 0 && !noPods || len(live) > 0 && in.firewallAdmitsNoNode() {
 		// The last members stay: having no usable node is more likely a fault than a wish.
 		chosen = live
 	}
@@ -207,8 +209,10 @@ func (in Input) endpointsRetryAfter() time.Duration {
 func (c choices) nodesLeftOutOfEndpointGroups(add func(cause string, names ...string)) {
 	candidates, members := c.candidates(), c.liveMembers()
 	if c.FollowsPods() {
-		add("have pods of the Service, but are excluded from load balancers or have no VM",
-			slices.DeleteFunc(slices.Clone(c.Endpoints.Nodes), func(name string) bool { return c.Nodes.byName[name] != "" })...)
+		add(
+			"have pods of the Service, but are excluded from load balancers or have no VM",
+			slices.DeleteFunc(slices.Clone(c.Endpoints.Nodes),
+				func(name string) bool { return c.Nodes.byName[name] != "" })...)
 	}
 	if limit := c.memberLimit(); c.Spec.Local && len(candidates) > limit {
 		add(fmt.Sprintf("do not fit in the balancer, which takes %d", limit),
@@ -219,7 +223,8 @@ func (c choices) nodesLeftOutOfEndpointGroups(add func(cause string, names ...st
 			c.Nodes.namesOf(model.Common(candidates, c.Nodes.withoutIPv6))...)
 	}
 	for _, zone := range c.Observed.Unreadable {
-		waiting := slices.DeleteFunc(model.Without(candidates, members), func(vm model.VM) bool { return vm.Zone() != zone })
+		waiting := slices.DeleteFunc(model.Without(candidates, members),
+			func(vm model.VM) bool { return vm.Zone() != zone })
 		add("cannot join their endpoint group while zone "+zone+" fails", c.Nodes.namesOf(waiting)...)
 	}
 }

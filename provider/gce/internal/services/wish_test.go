@@ -23,10 +23,10 @@ func schemes() map[string]edit { return map[string]edit{"external": external, "i
 
 func forbidden() fake.Fault { return fake.Fault{Status: http.StatusForbidden, Reason: "forbidden"} }
 
-// during runs a Service's sync, and something else after a delay.
-func (r *rig) during(name string, delay time.Duration, meanwhile func()) (err error) {
+// during runs the sync of "web", and something else after a delay.
+func (r *rig) during(delay time.Duration, meanwhile func()) (err error) {
 	var syncing sync.WaitGroup
-	syncing.Go(func() { err = r.reconcile(name) })
+	syncing.Go(func() { err = r.reconcile("web") })
 	time.Sleep(delay)
 	meanwhile()
 	syncing.Wait()
@@ -62,7 +62,7 @@ func TestAnUndoneEditKeepsTheIP(t *testing.T) {
 				r.dropGuards()
 				r.edit("web", move[0])
 				var before []fake.Call
-				r.must(r.during("web", delay, func() {
+				r.must(r.during(delay, func() {
 					before = r.cloud.Calls()
 					r.edit("web", move[1])
 				}))
@@ -87,7 +87,7 @@ func TestANodeThatComesBackIsNotRemoved(t *testing.T) {
 		r.removeNode(node.Name)
 		r.addNodes(1)
 		r.expectWrites(func() {
-			r.must(r.during("web", time.Second/2, func() { r.must(r.cluster.nodes.Add(node)) }))
+			r.must(r.during(time.Second/2, func() { r.must(r.cluster.nodes.Add(node)) }))
 		}, "targetPools.addInstance")
 	})
 }
@@ -216,7 +216,7 @@ func TestADeletionStopsWhenTheTypeComesBack(t *testing.T) {
 		ip := r.ip("web").String()
 		r.edit("web", clusterIP)
 		back := func() { r.edit("web", func(s *v1.Service) { s.Spec.Type = v1.ServiceTypeLoadBalancer }) }
-		if r.during("web", time.Second/2, back) == nil {
+		if r.during(time.Second/2, back) == nil {
 			r.t.Errorf("the deletion succeeded, so the stock controller would remove the finalizer")
 		}
 		r.converge()
@@ -233,13 +233,14 @@ func (r *rig) restore(name string, edits ...edit) {
 	r.restart()
 }
 
-func publishing(ip netip.Addr) edit {
-	return func(s *v1.Service) { s.Status.LoadBalancer = *statusOf(ip) }
+func publishing(ips ...netip.Addr) edit {
+	return func(s *v1.Service) { s.Status.LoadBalancer = *statusOf(ips) }
 }
 
 func TestARestoredServiceTakesItsIPBackThroughAnyCrash(t *testing.T) {
 	claims := map[string]func(netip.Addr) edit{
-		"spec": func(ip netip.Addr) edit { return onIP(ip.String()) }, "status": publishing,
+		"spec":   func(ip netip.Addr) edit { return onIP(ip.String()) },
+		"status": func(ip netip.Addr) edit { return publishing(ip) },
 	}
 	for name, scheme := range schemes() {
 		for field, claim := range claims {
@@ -249,7 +250,7 @@ func TestARestoredServiceTakesItsIPBackThroughAnyCrash(t *testing.T) {
 						r.serve("web", scheme, local(30000))
 						ip := r.ip("web")
 						r.restore("web", scheme, local(30001), claim(ip))
-						r.guards["web"] = &guard{ip: ip, mayInterrupt: true}
+						r.guards["web"] = &guard{ips: []netip.Addr{ip}, mayInterrupt: true}
 						happened = r.syncWith(diesWaiting, nth)
 						r.converge()
 						r.expectEvent(loadbalancer.ReasonInterrupting, "an earlier Service of this name")
@@ -306,7 +307,7 @@ func TestARestoredService(t *testing.T) {
 		inUpstreamCluster(t, true, func(r *rig) {
 			old, ip := r.service("plain"), r.ip("plain")
 			r.restore("plain")
-			r.guards["plain"] = &guard{ip: ip, mayInterrupt: true}
+			r.guards["plain"] = &guard{ips: []netip.Addr{ip}, mayInterrupt: true}
 			r.serviceChanged(old, r.service("plain"))
 			r.converge()
 			r.expectEvent(loadbalancer.ReasonPreviousIP, ip.String())
