@@ -35,7 +35,7 @@ test: ## Run every test. With CI=true a skip is a failure.
 
 .PHONY: e2e-metal
 e2e-metal: ## Test Services on real keepalived and both data planes, under QEMU if this kernel will not do.
-	@hack/lab.sh test -test.run='TestAgent|TestServices|TestNftables$$|TestVRRP'
+	@hack/lab.sh test -test.run='TestAgent|TestServices|TestNftables(BGP|Networks|Takeover)?$$|TestVRRP'
 
 .PHONY: e2e-control-plane
 e2e-control-plane: ## Test the control plane's VIP in the same lab.
@@ -49,6 +49,10 @@ e2e-cluster: ## Install the images on real kubelets, under QEMU. It needs root.
 bench-metal: ## Measure moves, speed and scale in the same lab. MEASURE=moves,speed runs a part.
 	@hack/lab.sh bench $${MEASURE:+-measure "$$MEASURE"}
 	@[[ -n $${MEASURE:-} ]] || hack/lab.sh bench-ipvs
+
+.PHONY: bench-takeover
+bench-takeover: ## Measure the gaps of a takeover from MetalLB, and of a failover with BGP, against their targets.
+	@hack/lab.sh test -test.run='TestNftables(Takeover|BGP)' -targets
 
 .PHONY: demo-metal
 demo-metal: ## Pull the plug on a director under traffic, in network namespaces. It needs root.
@@ -75,7 +79,7 @@ conformance: $(CONTROLLER) bin/conformance ## Check the fake's readings and the 
 .PHONY: generate
 generate: ## Rewrite the plain manifests, the chart's alerts and docs/reference.md.
 	{ echo '# Copied from deploy/alerts.yaml by make generate.'; cat deploy/alerts.yaml; } >deploy/chart/alerts.yaml
-	for provider in gce metal; do text="$$(hack/manifest.sh $$provider)"; echo "$$text" >deploy/$$provider.yaml; done
+	for provider in gce metal metal-bgp; do text="$$(hack/manifest.sh $$provider)"; echo "$$text" >deploy/$$provider.yaml; done
 	go run ./hack/reference
 
 .PHONY: dist

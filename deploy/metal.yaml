@@ -88,6 +88,10 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
+  # For pools with namespaceSelectors.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
   # To check who asks for /metrics.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
@@ -302,6 +306,7 @@ spec:
             # A whole folder, so that an edit arrives without a restart.
             - {name: config, mountPath: /etc/holdfast, readOnly: true}
             - {name: replication, mountPath: /etc/holdfast-replication, readOnly: true}
+            - {name: bgp, mountPath: /etc/holdfast-bgp, readOnly: true}
             - {name: run, mountPath: /run/holdfast}
             - {name: state, mountPath: /var/lib/holdfast}
             # A container's own /proc/sys is read-only.
@@ -314,6 +319,11 @@ spec:
             secretName: "holdfast-replication"
             defaultMode: 256
             # IPVS needs none, and the agent says if the data plane nftables lacks it.
+            optional: true
+        - name: bgp
+          secret:
+            secretName: "holdfast-bgp"
+            defaultMode: 256
             optional: true
         - name: run
           hostPath: {path: /run/holdfast, type: DirectoryOrCreate}

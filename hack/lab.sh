@@ -75,7 +75,7 @@ kvm_works() {
 [[ $(uname -s) == Linux ]] || skip "it needs Linux"
 missing=0
 for need in keepalived:keepalived nft:nftables ipvsadm:ipvsadm iptables:iptables ipset:ipset conntrack:conntrack \
-	ip:iproute2 modprobe:kmod setpriv:util-linux; do
+	ip:iproute2 modprobe:kmod setpriv:util-linux bird:bird2 vtysh:frr; do
 	from_debian "${need%:*}" "${need#*:}" || missing=1
 done
 ((missing == 0)) || skip "the programs named above are missing"
@@ -98,7 +98,7 @@ mkdir -p "$out/logs"
 go build -o "$out/" ./cmd/cloud-controller-manager ./cmd/holdfast-agent
 case $mode in
 test)
-	go build -o "$out/" ./e2e/cmd/confine
+	go build -o "$out/" ./cmd/holdfast ./e2e/cmd/confine
 	go test -c -o "$out/suite" ./e2e/metal
 	command=("$out/suite" -test.v -test.timeout=25m -test.parallel=16 "$@")
 	# Others have no way to unpack or enter an image, and the tests of images then skip.

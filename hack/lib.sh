@@ -39,8 +39,16 @@ from_debian() {
 		return 1
 	fi
 	say "Installing $*"
-	apt-get update -qq >&2 &&
-		DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >&2
+	apt-get update -qq >&2 || return
+	# The tests start their own daemons. This file keeps a package from starting one on the host.
+	local policy=/usr/sbin/policy-rc.d ours= status=0
+	if [[ ! -e $policy ]]; then
+		ours=$policy
+		install -m 755 /dev/stdin "$policy" <<<$'#!/bin/sh\nexit 101'
+	fi
+	DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >&2 || status=$?
+	[[ -z $ours ]] || rm "$ours"
+	return $status
 }
 
 # own_buildah is buildah with a store of its own, and without a container runtime.

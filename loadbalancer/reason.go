@@ -120,6 +120,12 @@ const (
 	// ReasonCloudError (Warning) carries an error that outlasted its retries. The
 	// controller keeps trying.
 	ReasonCloudError Reason = "CloudError"
+	// ReasonStatusContested (Warning) says that another controller keeps rewriting the
+	// Service's status, and that Holdfast has stopped restoring it. Stop that controller.
+	ReasonStatusContested Reason = "StatusContested"
+	// ReasonTakingOver (condition) says that another controller assigned the Service's
+	// addresses, and that its status stays as it is until a director holds them.
+	ReasonTakingOver Reason = "TakingOver"
 	// ReasonPaused (Normal) says that the paused annotation, or that key of gce.conf,
 	// stops every write. Remove it to resume.
 	ReasonPaused Reason = "Paused"
@@ -146,7 +152,7 @@ func (r Reason) Warns() bool {
 	switch r {
 	case ReasonCreated, ReasonUpdated, ReasonDeleted, ReasonAwaited, ReasonAssigned, ReasonDriftRepaired,
 		ReasonInSync, ReasonSyncing, ReasonPortStillForwarded, ReasonPaused, ReasonServing, ReasonRollbackUnsafe,
-		ReasonMoving:
+		ReasonMoving, ReasonTakingOver:
 		return false
 	default:
 		return true

@@ -73,6 +73,8 @@ func newCommand() *cobra.Command {
 			"know each other.")
 	flags.Uint16Var(&opts.ReplicationPort, "replication-port", 10272,
 		"The TCP port on which other directors copy this one's connections, with the data plane nftables.")
+	flags.StringVar(&opts.BGPPasswordsDir, "bgp-passwords", "/etc/holdfast-bgp",
+		"The folder with a file for each passwordKey of bgp.peers.")
 	logFlags := flag.NewFlagSet("log", flag.ContinueOnError)
 	klog.InitFlags(logFlags)
 	flags.AddGoFlag(logFlags.Lookup("v"))

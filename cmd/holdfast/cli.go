@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
 	_ "k8s.io/client-go/plugin/pkg/client/auth" // The kubeconfigs that kubectl accepts.
 	"k8s.io/client-go/rest"
@@ -47,6 +48,7 @@ type cli struct {
 	out, errOut *printer
 	progress    *progress
 	client      kubernetes.Interface
+	dynamic     dynamic.Interface
 	// warned keeps a watch from repeating its warnings.
 	warned sync.Map
 }
@@ -81,6 +83,9 @@ func (c *cli) connect() error {
 		config.WarningHandler = rest.NoWarnings{}
 		config.QPS, config.Burst = kubeQPS, kubeBurst
 		c.client, err = kubernetes.NewForConfig(config)
+	}
+	if err == nil {
+		c.dynamic, err = dynamic.NewForConfig(config)
 	}
 	if err != nil {
 		return fmt.Errorf("connect to the cluster: %w", err)

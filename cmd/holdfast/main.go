@@ -123,7 +123,7 @@ func (c *cli) command(name string) *cobra.Command {
 		_ = root.RegisterFlagCompletionFunc(flag, complete) // The flags exist.
 	}
 	root.AddCommand(c.doctorCommand(name), c.planCommand(name), c.statusCommand(name), c.orphansCommand(name),
-		c.releaseCommand(name))
+		c.releaseCommand(name), c.importCommand(name), c.takeoverCommand(name), c.rebalanceCommand(name))
 	return root
 }
 

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/holdfast-lb/holdfast/internal/metal/bird"
 	"github.com/holdfast-lb/holdfast/loadbalancer"
 	"github.com/holdfast-lb/holdfast/loadbalancer/gce"
 	metalinspect "github.com/holdfast-lb/holdfast/provider/metal/inspect"
@@ -227,6 +228,22 @@ func (c *cli) printStatus(result status, metal bool) {
 	}
 	c.printPools(result.Pools)
 	c.printDirectors(result.Directors)
+	c.printSessions(result.Directors)
+}
+
+func (c *cli) printSessions(directors []metalinspect.Director) {
+	var rows []row
+	for _, director := range directors {
+		for _, session := range director.Sessions {
+			colour := plain
+			if session.State != bird.Established {
+				colour = caution
+			}
+			state := strings.TrimSpace(string(session.State) + " " + session.Detail)
+			rows = append(rows, row{colour, []string{session.Peer, session.Address.String(), director.Node, state}})
+		}
+	}
+	c.section([]string{"BGP PEER", "ADDRESS", "DIRECTOR", "STATE"}, rows)
 }
 
 func (c *cli) section(header []string, rows []row) {

@@ -133,3 +133,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: On {{ $labels.node }}, a VIP uses {{ $value | humanizePercentage }} of its ports towards one pod.
+      - alert: HoldfastBGPSessionDown
+        expr: holdfast_bgp_session_established == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: The BGP session of {{ $labels.node }} to {{ $labels.peer }} is not established.

@@ -87,6 +87,17 @@ metal:
     # Set no CPU limit: a throttled keepalived misses its adverts.
     resources:
       requests: {cpu: 50m, memory: 16Mi}
+  # BIRD runs, from the agent's image, if metal.config has a section bgp.
+  bird:
+    # Runs it in any case, as for a file in existingConfigMap.
+    enabled: false
+    # A Secret of the release's namespace, with a key for each passwordKey. Empty means holdfast-bgp.
+    passwordsSecret: ""
+    podLabels: {}
+    podAnnotations: {}
+    # Set no CPU limit: a throttled BIRD misses its BFD packets.
+    resources:
+      requests: {cpu: 20m, memory: 16Mi}
 
 # Both need the Prometheus operator's custom resources.
 serviceMonitor:

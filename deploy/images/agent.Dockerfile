@@ -3,7 +3,7 @@
 ARG BASE=docker.io/library/debian:13-slim
 FROM $BASE
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends keepalived nftables \
+    && apt-get install --yes --no-install-recommends bird2 keepalived nftables \
     && rm -rf /var/lib/apt/lists/*
 ARG TARGETARCH
 COPY linux_$TARGETARCH/holdfast-agent /usr/local/bin/

@@ -15,7 +15,7 @@ import (
 )
 
 func TestPlainManifestsAreFresh(t *testing.T) {
-	for _, provider := range []string{"gce", "metal"} {
+	for _, provider := range []string{"gce", "metal", "metal-bgp"} {
 		rendered := run(t, "env", "HELM="+helm(t), root+"hack/manifest.sh", provider)
 		committed, err := deploy.Manifest(provider)
 		must(t, err)

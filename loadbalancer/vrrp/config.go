@@ -61,6 +61,31 @@ type Instance struct {
 	// it when the caller knows enough to go on serving, but not to start. keepalived's command
 	// line faults every instance at its start, so that it never acts on an old file by itself.
 	Unconfirmed bool
+	// ServedElsewhere is the caller's word that another host has the VIPs. It
+	// counts for Yielding where unicast peers are behind a router, and so cannot be probed.
+	ServedElsewhere bool
+	Preference      Preference
+}
+
+// Preference is a host's place in an instance's elections. With the zero value, its address decides.
+type Preference int
+
+// The preferences. A Favourite takes over before any Reserve, but takes nothing from a master.
+const (
+	Favourite Preference = iota + 1
+	Reserve
+)
+
+// priority leaves a Favourite's timer well ahead of the others'. Less quietPenalty, it is still below them all.
+func (i Instance) priority() int {
+	switch i.Preference {
+	case Favourite:
+		return lowestPriority + quietPenalty - 1
+	case Reserve:
+		return (lowestPriority + i.Link.priority()) / 2
+	default:
+		return i.Link.priority()
+	}
 }
 
 // placeholder is the one address that an instance advertises. Directors whose
@@ -145,7 +170,7 @@ func render(dir string, instances []Instance) ([]byte, error) {
 		track(quietFile(i.Link.Name), -quietPenalty)
 
 		line("vrrp_instance %s {\n  state BACKUP\n  nopreempt", i.Name)
-		line("  interface %s\n  virtual_router_id %d\n  priority %d", i.Link.Name, i.RouterID, i.Link.priority())
+		line("  interface %s\n  virtual_router_id %d\n  priority %d", i.Link.Name, i.RouterID, i.priority())
 		line("  advert_int %s", strconv.FormatFloat(i.AdvertInterval.Seconds(), 'f', 2, 64))
 		if len(i.Link.Peers) > 0 && i.Link.Source.IsValid() {
 			line("  unicast_src_ip %s", i.Link.Source)
@@ -163,7 +188,7 @@ type configured struct {
 	name, link     string
 	advertInterval time.Duration
 	placeholder    netip.Addr
-	vips           []netip.Addr
+	vips, peers    []netip.Addr
 }
 
 // addresses returns all that the instance's master has.
@@ -214,6 +239,8 @@ func parse(config []byte) []configured {
 			last.advertInterval, _ = time.ParseDuration(words[1] + "s")
 		case err != nil:
 			block = words[0]
+		case block == "unicast_peer":
+			last.peers = append(last.peers, address)
 		case block == "virtual_ipaddress":
 			last.placeholder = address
 		case block == "virtual_ipaddress_excluded":

@@ -25,7 +25,7 @@ func (w *foreignWatch) check(live observed, report Report) (foreign []string) {
 	if now.Sub(w.lastPoll) >= foreignPoll {
 		unanswered := map[string]time.Time{}
 		for n, i := range live.instances {
-			if report.Instances[n].State != Backup || live.daemon.state != running || len(i.vips) == 0 {
+			if report.Instances[n].State != Backup || live.daemon.state != running || len(i.vips) == 0 || i.routed() {
 				continue
 			}
 			// A failed probe says nothing about the master.

@@ -15,5 +15,5 @@ func dumpInterrupted(error) bool                                     { return fa
 func muteAnnouncements(context.Context, string, []linkAddress) error { return errors.ErrUnsupported }
 func unmuteAnnouncements(string) error                               { return errors.ErrUnsupported }
 func tryInotify(string) error                                        { return errors.ErrUnsupported }
-func anyAnswers(string, []netip.Addr) (bool, error)                  { return false, errors.ErrUnsupported }
+func answering(string, []netip.Addr) ([]netip.Addr, error)           { return nil, errors.ErrUnsupported }
 func forgetNeighbours(string, []netip.Addr) error                    { return errors.ErrUnsupported }

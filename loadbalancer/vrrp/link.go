@@ -34,14 +34,15 @@ type Link struct {
 	own []netip.Addr
 }
 
+const lowestPriority = 150
+
 // priority differs between neighbouring hosts, so that their timers do too and
 // only one takes over. All are high, which keeps those timers short.
 func (l Link) priority() int {
-	const lowest = 150
 	if len(l.own) == 0 {
-		return lowest
+		return lowestPriority
 	}
-	return lowest + int(l.own[0].As16()[15])*37%100
+	return lowestPriority + int(l.own[0].As16()[15])*37%100
 }
 
 // Find completes a link from the host, which may be holding some of vips. An
@@ -126,6 +127,16 @@ func isSingle(address netlink.Addr) bool {
 
 // Owns reports whether an address is the interface's own, and so cannot be a VIP.
 func (l Link) Owns(addr netip.Addr) bool { return slices.Contains(l.own, addr) || addr == l.Source }
+
+// Address returns the interface's own address of a family, or the zero value. It prefers one that is not link-local.
+func (l Link) Address(ipv6 bool) (found netip.Addr) {
+	for _, addr := range l.own {
+		if addr.Is6() == ipv6 && (!found.IsValid() || found.IsLinkLocalUnicast()) {
+			found = addr
+		}
+	}
+	return found
+}
 
 func defaultInterface() (string, error) {
 	for _, family := range []int{familyIPv4, familyIPv6} {

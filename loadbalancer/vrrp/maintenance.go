@@ -63,7 +63,9 @@ func giveUp(ctx context.Context, dir string) ([]configured, error) {
 }
 
 func awaitSuccessors(ctx context.Context, instances []configured) error {
-	waiting := slices.DeleteFunc(slices.Clone(instances), func(i configured) bool { return len(i.vips) == 0 })
+	waiting := slices.DeleteFunc(slices.Clone(instances), func(i configured) bool {
+		return len(i.vips) == 0 || i.routed()
+	})
 	// A backup that hears a master give up takes over within one advert interval.
 	timeout := time.Second
 	for _, i := range waiting {

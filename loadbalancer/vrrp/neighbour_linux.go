@@ -37,12 +37,14 @@ func neighbours(link string, addresses []netip.Addr) ([]netlink.Neigh, error) {
 	return entries, nil
 }
 
-// anyAnswers reports whether another host has answered for one of the addresses.
+// answering returns those of the addresses that another host has answered for.
 // It also has the kernel ask for them, by ARP or neighbour discovery, for the next call.
-func anyAnswers(link string, addresses []netip.Addr) (answered bool, err error) {
+func answering(link string, addresses []netip.Addr) (answered []netip.Addr, err error) {
 	entries, err := neighbours(link, addresses)
-	for _, entry := range entries {
-		answered = answered || entry.State&(resolved|static) != 0
+	for i, entry := range entries {
+		if entry.State&(resolved|static) != 0 {
+			answered = append(answered, addresses[i])
+		}
 		if entry.State&static == 0 {
 			entry.State, entry.Flags = netlink.NUD_NONE, netlink.NTF_USE
 			err = errors.Join(err, netlink.NeighSet(&entry))

@@ -30,7 +30,7 @@ func (w *yieldWatch) resolve(wanted []Instance, live observed) (resolved []Insta
 		}
 		answered[i.Name] = cmp.Or(w.answered[i.Name], now)
 		if poll && !w.takenBack[i.Name] {
-			if isServed(i.Name, live) {
+			if isServed(i, live) {
 				answered[i.Name] = now
 			}
 			// Wait longer than a failover between the other directors takes.
@@ -51,12 +51,15 @@ func (w *yieldWatch) resolve(wanted []Instance, live observed) (resolved []Insta
 
 // isServed reports whether another host answered the neighbour probes
 // that the previous call started. If it cannot tell, it returns true.
-func isServed(name string, live observed) bool {
-	at := slices.IndexFunc(live.instances, func(i configured) bool { return i.name == name })
+func isServed(wanted Instance, live observed) bool {
+	at := slices.IndexFunc(live.instances, func(i configured) bool { return i.name == wanted.Name })
 	if at < 0 || len(live.instances[at].vips) == 0 || live.master(live.instances[at]) {
 		return true
 	}
 	i := live.instances[at]
+	if i.routed() {
+		return wanted.ServedElsewhere
+	}
 	answered, err := anyAnswers(i.link, i.sample())
 	return resetNeighbours(i) != nil || answered || err != nil
 }

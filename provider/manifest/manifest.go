@@ -41,6 +41,8 @@ type Manifest struct {
 	Sources []json.RawMessage
 	// Others describes the objects of other kinds.
 	Others []string
+	// OtherSources holds each of the Others as JSON.
+	OtherSources []json.RawMessage
 }
 
 // A parser collects the objects of one file.
@@ -152,6 +154,7 @@ func (p *parser) add(raw []byte) error {
 		return p.addService(raw)
 	default:
 		p.Others = append(p.Others, strings.TrimSpace(object.Kind+" "+object.Metadata.Name))
+		p.OtherSources = append(p.OtherSources, raw)
 		return nil
 	}
 }

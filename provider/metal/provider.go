@@ -75,7 +75,7 @@ func (p *Provider) Build(
 	}
 	balancers, selector := allocator.NewBalancers(file, p.register), file.Current().Services
 	start := func(ctx context.Context, client kubernetes.Interface, factory informers.SharedInformerFactory) error {
-		directors := func() []record.Report { return nil }
+		var directors func() []record.Report
 		if p.leaseNamespace != "" {
 			directors = serving.Start(ctx, client, factory, p.leaseNamespace, selector)
 		}
@@ -99,12 +99,12 @@ func (p *Provider) Build(
 func (p *Provider) observer(manager *appconfig.CompletedConfig, file *config.File) app.ControllerInitFuncConstructor {
 	observer := observe.New(p.register)
 	observer.ReadOnly(manager)
-	start := func(ctx context.Context, _ kubernetes.Interface, factory informers.SharedInformerFactory) error {
+	start := func(ctx context.Context, client kubernetes.Interface, factory informers.SharedInformerFactory) error {
 		go file.Watch(ctx, func() {})
-		nodes := factory.Core().V1().Nodes().Lister()
+		nodes, namespaces := factory.Core().V1().Nodes().Lister(), allocator.WatchNamespaces(ctx, client, func() {})
 		survey := func(_ context.Context, services []*v1.Service) ([]observe.Finding, error) {
 			all, err := nodes.List(labels.Everything())
-			return allocator.Survey(file.Current(), services, record.NodeAddresses(all, nil)), err
+			return allocator.Survey(file.Current(), services, record.NodeAddresses(all, nil), namespaces), err
 		}
 		return observer.Start(ctx, factory, time.Minute, survey)
 	}

@@ -140,6 +140,11 @@ holdfast
 hostNetwork: true
 # The agent finds and signals keepalived by its PID.
 hostPID: true
+{{ include "holdfast.onDirectors" . }}
+{{- end }}
+
+{{/* Where and as whom the pods of a director run. */}}
+{{- define "holdfast.onDirectors" -}}
 dnsPolicy: Default
 priorityClassName: {{ with .Values.metal.directors.priorityClassName }}{{ quote . }}{{ else }}system-node-critical{{ end }}
 nodeSelector:

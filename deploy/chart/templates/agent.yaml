@@ -60,6 +60,7 @@ spec:
             # A whole folder, so that an edit arrives without a restart.
             - {name: config, mountPath: /etc/holdfast, readOnly: true}
             - {name: replication, mountPath: /etc/holdfast-replication, readOnly: true}
+            - {name: bgp, mountPath: /etc/holdfast-bgp, readOnly: true}
             - {name: run, mountPath: /run/holdfast}
             - {name: state, mountPath: /var/lib/holdfast}
             # A container's own /proc/sys is read-only.
@@ -72,6 +73,11 @@ spec:
             secretName: {{ (.Values.metal.replication).existingSecret | default "holdfast-replication" | quote }}
             defaultMode: 256
             # IPVS needs none, and the agent says if the data plane nftables lacks it.
+            optional: true
+        - name: bgp
+          secret:
+            secretName: {{ (.Values.metal.bird).passwordsSecret | default "holdfast-bgp" | quote }}
+            defaultMode: 256
             optional: true
         - name: run
           hostPath: {path: /run/holdfast, type: DirectoryOrCreate}

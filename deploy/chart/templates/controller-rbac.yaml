@@ -21,6 +21,11 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
+  {{- else }}
+  # For pools with namespaceSelectors.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
   {{- end }}
   {{- if and $gce (not (include "holdfast.classOnly" .)) }}
   - apiGroups: [""]

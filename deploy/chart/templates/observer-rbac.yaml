@@ -12,6 +12,10 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
+  {{- else }}
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
   {{- end }}
   # To check who asks for /metrics. A review is a question, and stores nothing.
   - apiGroups: [authentication.k8s.io]

@@ -25,6 +25,7 @@ const (
 	Controller = "holdfast-controller"
 	Agent      = "holdfast-agent"
 	Keepalived = "holdfast-keepalived"
+	Bird       = "holdfast-bird"
 )
 
 // Manifest is the objects of one file.

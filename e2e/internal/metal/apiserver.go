@@ -66,6 +66,13 @@ func (l *Lab) StartAPIServer(ctx context.Context, m *netlab.Machine) (*APIServer
 	if err != nil {
 		return nil, fmt.Errorf("create a client: %w", err)
 	}
+	plugins := "ValidatingAdmissionPolicy,MutatingAdmissionPolicy,MutatingAdmissionWebhook," +
+		"RuntimeClass,DefaultStorageClass,PersistentVolumeClaimResize,Priority,ResourceQuota,PodSecurity"
+	apis := "autoscaling/v1=false,autoscaling/v2=false,batch/v1=false,certificates.k8s.io/v1=false," +
+		"policy/v1=false,resource.k8s.io/v1=false,storage.k8s.io/v1=false,node.k8s.io/v1=false"
+	if !l.Webhooks {
+		plugins, apis = plugins+",ValidatingAdmissionWebhook", apis+",admissionregistration.k8s.io/v1=false"
+	}
 	server.Program, err = l.Start(ctx, m.Host, filepath.Join(l.env.Assets, "kube-apiserver"),
 		"--etcd-servers="+l.etcdURL(), "--advertise-address="+m.IPv4.String(), fmt.Sprint("--secure-port=", apiPort),
 		"--client-ca-file="+ca, "--tls-cert-file="+pem, "--tls-private-key-file="+pem, "--authorization-mode=RBAC",
@@ -75,12 +82,7 @@ func (l *Lab) StartAPIServer(ctx context.Context, m *netlab.Machine) (*APIServer
 		"--shutdown-delay-duration=5s", "--shutdown-watch-termination-grace-period=1s",
 		// The rest leaves out what nothing here uses, for a quicker start under emulation.
 		"--enable-priority-and-fairness=false", "--profiling=false", "--watch-cache=false",
-		"--disable-admission-plugins=ValidatingAdmissionPolicy,MutatingAdmissionPolicy,"+
-			"MutatingAdmissionWebhook,ValidatingAdmissionWebhook,"+
-			"RuntimeClass,DefaultStorageClass,PersistentVolumeClaimResize,Priority,ResourceQuota,PodSecurity",
-		"--runtime-config=autoscaling/v1=false,autoscaling/v2=false,batch/v1=false,certificates.k8s.io/v1=false,"+
-			"policy/v1=false,resource.k8s.io/v1=false,storage.k8s.io/v1=false,node.k8s.io/v1=false,"+
-			"admissionregistration.k8s.io/v1=false")
+		"--disable-admission-plugins="+plugins, "--runtime-config="+apis)
 	return server, err
 }
 

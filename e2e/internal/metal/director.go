@@ -18,6 +18,8 @@ import (
 	"syscall"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+
 	"github.com/holdfast-lb/holdfast/e2e/internal/confine"
 	"github.com/holdfast-lb/holdfast/e2e/internal/image"
 	"github.com/holdfast-lb/holdfast/e2e/internal/netlab"
@@ -37,6 +39,8 @@ type Director struct {
 	Credentials string
 	// KeepalivedImage runs the chart's container in place of this machine's keepalived.
 	KeepalivedImage bool
+	// BirdImage does the same for BIRD.
+	BirdImage bool
 
 	lab         *Lab
 	client      *http.Client
@@ -108,7 +112,8 @@ func (d *Director) Destinations(
 func (d *Director) StartAgent(ctx context.Context, wrapper ...string) (err error) {
 	command := append(append(wrapper, d.lab.AgentProgram()), install().agentFlags...)
 	command = append(command, "--config="+d.ConfigFile, "--node-name="+d.Name, "--listen="+agentAddress,
-		"--run-dir="+d.RunDir(), "--state-dir="+d.StateDir(), "--replication-credentials="+d.Credentials)
+		"--run-dir="+d.RunDir(), "--state-dir="+d.StateDir(), "--replication-credentials="+d.Credentials,
+		"--bgp-passwords="+d.lab.Path("bgp-passwords"))
 	if d.lab.server != nil {
 		command = append(command, "--kubeconfig="+d.lab.Path("agent.conf"))
 	}
@@ -122,12 +127,10 @@ func (d *Director) StartKeepalived(ctx context.Context, wrapper ...string) (err 
 	if err := os.MkdirAll(d.RunDir(), 0o700); err != nil {
 		return err
 	}
-	command, container := slices.Clone(wrapper), install().keepalivedPod.Containers[0]
-	for _, word := range slices.Concat(container.Command, container.Args) {
-		command = append(command, strings.ReplaceAll(word, "/run/holdfast", d.RunDir()))
-	}
+	pod := install().keepalivedPod
+	command := slices.Concat(wrapper, d.onRunDir(pod))
 	if d.KeepalivedImage {
-		d.Keepalived, err = d.startKeepalivedContainer(ctx, command)
+		d.Keepalived, err = d.startContainer(ctx, pod, command)
 	} else {
 		d.Keepalived, err = d.lab.Start(ctx, d.Host, command[0], command[1:]...)
 	}
@@ -142,8 +145,16 @@ func (d *Director) StartKeepalived(ctx context.Context, wrapper ...string) (err 
 	return nil
 }
 
-func (d *Director) startKeepalivedContainer(ctx context.Context, command []string) (*Program, error) {
-	spec, err := d.lab.Node(d.Machine).Pod(install().keepalivedPod)
+// onRunDir returns a pod's command line for the director's own folder.
+func (d *Director) onRunDir(pod v1.PodSpec) (command []string) {
+	for _, word := range slices.Concat(pod.Containers[0].Command, pod.Containers[0].Args) {
+		command = append(command, strings.ReplaceAll(word, "/run/holdfast", d.RunDir()))
+	}
+	return command
+}
+
+func (d *Director) startContainer(ctx context.Context, pod v1.PodSpec, command []string) (*Program, error) {
+	spec, err := d.lab.Node(d.Machine).Pod(pod)
 	if err != nil {
 		return nil, err
 	}

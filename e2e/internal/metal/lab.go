@@ -58,6 +58,8 @@ type Lab struct {
 	Authority *Authority
 	// Plane is what Configure asks for, and where a director's destinations are looked for.
 	Plane Plane
+	// Webhooks has the API servers call validating webhooks.
+	Webhooks bool
 
 	env       Environment
 	name, dir string
@@ -207,7 +209,7 @@ func (p *Program) KillGroup() {
 func (l *Lab) Holder(vip netip.Addr, except ...*Director) (*Director, error) {
 	var holders []*Director
 	for _, d := range l.Others(except...) {
-		has, err := d.Has(vip)
+		has, err := d.HasAnywhere(vip)
 		if err != nil {
 			return nil, err
 		}

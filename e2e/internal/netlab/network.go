@@ -39,6 +39,7 @@ type Network struct {
 	fabric   *Host
 	machines []*Machine
 	hosts    []*Host
+	ports    int
 }
 
 // Machine is a host that is plugged into the switch.
@@ -101,6 +102,19 @@ func (n *Network) AddMachine(name string, number int) (*Machine, error) {
 		return nil, err
 	}
 	return m, errors.Join(m.Attach(), host.configure(24, 64, LAN(gateway), LAN6(gateway)))
+}
+
+// AddRouter adds the machine that the others have as their gateway.
+func (n *Network) AddRouter() (*Machine, error) {
+	host, err := n.addHost("router")
+	if err != nil {
+		return nil, err
+	}
+	host.IPv4, host.IPv6 = LAN(gateway), LAN6(gateway)
+	m := &Machine{Host: host, number: gateway, network: n}
+	return m, errors.Join(cable(n.fabric, m.Name, host, 1500), m.Attach(),
+		host.AddAddress(Interface, netip.PrefixFrom(host.IPv4, 24)),
+		host.AddAddress(Interface, netip.PrefixFrom(host.IPv6, 64)))
 }
 
 // cable joins the Interface of a host to a new port of another.

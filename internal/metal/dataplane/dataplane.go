@@ -55,9 +55,26 @@ type Desired struct {
 	VIPs    []ipvs.VIP
 	// Interface is the one on the VIPs' segment.
 	Interface string
+	// Segments and Relays are for nftables alone. Segments are those that pools name.
+	Segments []Segment
+	Relays   []Relay
 	// Sync is for IPVS, and zero for no connection sync.
 	Sync  ipvs.SyncGroup
 	Phase Phase
+}
+
+// Segment is an interface with VIPs.
+type Segment struct {
+	Interface string
+	// Mark chooses the routing table for the VIPs' replies. It is 0 for the main one.
+	Mark uint32
+	VIPs []netip.Addr
+}
+
+// Relay names the node that has the connections which were open when a VIP was taken over from another load balancer.
+type Relay struct {
+	VIP  netip.Addr
+	Node Node
 }
 
 // Server is one port of a VIP. IPVS reads only the embedded part.

@@ -3,6 +3,7 @@ package nftplane
 import (
 	"fmt"
 	"net/netip"
+	"strings"
 	"time"
 
 	"sigs.k8s.io/knftables"
@@ -48,15 +49,15 @@ func (f family) update(name string, protocol flow.Protocol, timeout time.Duratio
 	return fmt.Sprintf("update @%s { %s timeout %.0fs%s }", name, f.flow(protocol), timeout.Seconds(), value)
 }
 
-// forwardingPart returns the chains that take packets from a link before this node's kube-proxy does.
-func (f family) forwardingPart(link string, canPin bool) *part {
+// forwardingPart returns the chains that take packets from some links before this node's kube-proxy does.
+func (f family) forwardingPart(links []string, canPin bool) *part {
 	p := &part{kind: "forwarding", name: string(f.ip), sets: []set{
 		{name: setForwarded, typeOf: f.port()},
 		{name: mapForwarded, typeOf: f.port() + " : verdict", isMap: true},
 		{name: mapErrors, typeOf: f.destination() + " : verdict", isMap: true},
 	}}
 	// dup does not check the TTL, so two masters could pass a packet back and forth for ever.
-	arrives := fmt.Sprintf("iifname %q %s > 1", link, f.ttl)
+	arrives := fmt.Sprintf(`iifname { "%s" } %s > 1`, strings.Join(links, `", "`), f.ttl)
 	toServer := fmt.Sprintf("%s %s @%s %s", arrives, f.port(), setForwarded, isHeld)
 	pick := []string{
 		"ct state established,related accept",

@@ -18,29 +18,37 @@ const (
 	partVIP
 	partServer
 	partHairpin
+	partSegment
+	partRelaying
+	partRelay
 )
 
 type partID struct {
 	kind partKind
 	key  ipvs.Key
+	link string
 }
 
 func addressID(kind partKind, addr netip.Addr) partID {
-	return partID{kind, ipvs.Key{Address: netip.AddrPortFrom(addr, 0)}}
+	return partID{kind: kind, key: ipvs.Key{Address: netip.AddrPortFrom(addr, 0)}}
 }
 
 // partInput is all that a part is built from.
 type partInput struct {
-	phase  dataplane.Phase
-	link   string
-	vip    ipvs.VIP
-	nodes  []netip.Addr
-	server *dataplane.Server
+	phase dataplane.Phase
+	links []string
+	mark  uint32
+	relay dataplane.Relay
+	vip   ipvs.VIP
+	// addresses are the nodes of a VIP, or the VIPs of a segment.
+	addresses []netip.Addr
+	server    *dataplane.Server
 }
 
 func (in partInput) equal(other partInput) bool {
-	return in.phase == other.phase && in.link == other.link && in.vip == other.vip &&
-		slices.Equal(in.nodes, other.nodes) && (in.server == nil || sameRules(in.server, other.server))
+	return in.phase == other.phase && in.mark == other.mark && in.relay == other.relay && in.vip == other.vip &&
+		slices.Equal(in.links, other.links) && slices.Equal(in.addresses, other.addresses) &&
+		(in.server == nil || sameRules(in.server, other.server))
 }
 
 // sameRules reports whether two versions of a server need the same rules.
@@ -75,7 +83,7 @@ func (f family) build(want dataplane.Desired, canPin bool, former ruleset) rules
 		if !f.has(vip) {
 			continue
 		}
-		add(partID{partServer, server.Key}, partInput{server: server},
+		add(partID{kind: partServer, key: server.Key}, partInput{server: server},
 			func() *part { return f.serverPart(*server, canPin) })
 		if server.SNAT == ipvs.KeepClient {
 			for _, pod := range server.Backends {
@@ -88,18 +96,43 @@ func (f family) build(want dataplane.Desired, canPin bool, former ruleset) rules
 	}
 	for _, vip := range want.VIPs {
 		if f.has(vip.Addr) {
-			add(addressID(partVIP, vip.Addr), partInput{vip: vip, nodes: nodesOf[vip.Addr]},
+			add(addressID(partVIP, vip.Addr), partInput{vip: vip, addresses: nodesOf[vip.Addr]},
 				func() *part { return f.vipPart(vip, nodesOf[vip.Addr]) })
 		}
 	}
-	if len(nodesOf) > 0 {
-		add(partID{kind: partForwarding}, partInput{link: want.Interface},
-			func() *part { return f.forwardingPart(want.Interface, canPin) })
-	}
+	f.buildPaths(want, canPin, nodesOf, add)
 	if len(rules) > 0 {
 		add(partID{kind: partBase}, partInput{phase: want.Phase}, func() *part { return f.basePart(want.Phase) })
 	}
 	return rules
+}
+
+// buildPaths adds the parts that choose where packets go, apart from a pod: segments, relays and forwarding.
+func (f family) buildPaths(
+	want dataplane.Desired, canPin bool, nodesOf map[netip.Addr][]netip.Addr, add func(partID, partInput, func() *part),
+) {
+	links := []string{want.Interface}
+	for _, s := range want.Segments {
+		if s.Interface != want.Interface {
+			links = append(links, s.Interface)
+		}
+		vips := slices.DeleteFunc(slices.Clone(s.VIPs), func(vip netip.Addr) bool { return !f.has(vip) })
+		if s.Mark != 0 && len(vips) > 0 {
+			add(partID{kind: partSegment, link: s.Interface}, partInput{mark: s.Mark, addresses: vips},
+				func() *part { return f.segmentPart(s.Interface, s.Mark, vips) })
+		}
+	}
+	for _, relay := range want.Relays {
+		// Without pins, a forwarded flow could not be told from one that is older than the takeover.
+		if f.has(relay.VIP) && (canPin || len(nodesOf[relay.VIP]) == 0) {
+			add(partID{kind: partRelaying}, partInput{}, f.relayingPart)
+			add(addressID(partRelay, relay.VIP), partInput{relay: relay}, func() *part { return f.relayPart(relay) })
+		}
+	}
+	if len(nodesOf) > 0 {
+		add(partID{kind: partForwarding}, partInput{links: links},
+			func() *part { return f.forwardingPart(links, canPin) })
+	}
 }
 
 func withOtherNodes(addresses []netip.Addr, nodes []dataplane.Node) []netip.Addr {
@@ -134,7 +167,7 @@ func (r ruleset) changesTo(next ruleset) []change {
 	}
 	changes := make([]change, 0, len(differing))
 	for _, id := range slices.SortedFunc(maps.Keys(differing), func(a, b partID) int {
-		return cmp.Or(cmp.Compare(a.kind, b.kind), a.key.Compare(b.key))
+		return cmp.Or(cmp.Compare(a.kind, b.kind), a.key.Compare(b.key), cmp.Compare(a.link, b.link))
 	}) {
 		changes = append(changes, differing[id])
 	}

@@ -41,6 +41,8 @@ type Options struct {
 	ReplicationDir string
 	// ReplicationPort is where the data plane nftables serves the other directors.
 	ReplicationPort uint16
+	// BGPPasswordsDir has a file for each passwordKey of bgp.peers.
+	BGPPasswordsDir string
 	// DaemonSet is the "namespace/name" of the one that runs the agent, if any. When
 	// that takes the agent off the node for good, the agent cleans up as it stops.
 	DaemonSet string
@@ -71,6 +73,10 @@ type agent struct {
 	controlPlane *controlPlaneWatch
 	links        linkCache
 	neighbours   *neighbours
+	segments     *segments
+	speaker      *speaker
+	regrouper    regrouper
+	vacancy      vacancyWatch
 	// withdrawingSince is zero while the Node gives no cause to withdraw.
 	started, withdrawingSince time.Time
 	// changed wakes the traffic loop. routers passes that loop's results to the VRRP loop.
@@ -115,6 +121,7 @@ func Run(ctx context.Context, opts Options) error {
 	a.workers.Go(func() { a.status.serve(ctx, listener) })
 	a.workers.Go(func() { a.file.Watch(ctx, a.wake) })
 	a.workers.Go(func() { a.runVRRPLoop(ctx) })
+	a.workers.Go(func() { a.speaker.run(ctx) })
 	a.runTrafficLoop(ctx, startWatches)
 
 	a.replicas.stop()
@@ -145,6 +152,8 @@ func newAgent(logger klog.Logger, opts Options) (*agent, error) {
 	}
 	a.planes = newPlanes(opts, a.status.applied)
 	a.replicas = &replicas{opts: opts, status: a.status, changed: a.wake}
+	a.segments, a.speaker = newSegments(opts, a.status, a.links), newSpeaker(opts, a.status, a.wake)
+	a.vacancy.probe = probeSegment
 	a.cluster = &clusterWatch{opts: opts, status: a.status, changed: a.wake}
 	var err error
 	a.lastGood, err = loadConfig(&a.lastGoodFile)

@@ -18,6 +18,8 @@ import (
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"k8s.io/klog/v2"
 
+	"github.com/holdfast-lb/holdfast/internal/metal/bird"
+	"github.com/holdfast-lb/holdfast/internal/metal/routing"
 	"github.com/holdfast-lb/holdfast/loadbalancer/vrrp"
 )
 
@@ -45,7 +47,8 @@ func Cleanup(ctx context.Context, opts Options) error {
 // filter has to guard the VIPs until they are gone.
 func cleanupAfterVRRP(ctx context.Context, opts Options) error {
 	logger := klog.FromContext(ctx)
-	err := newPlanes(opts, func(step stepSummary) { logger.Info("Applied a step", "step", step.text) }).Cleanup(ctx)
+	applied := func(step stepSummary) { logger.Info("Applied a step", "step", step.text) }
+	err := newPlanes(opts, applied).Cleanup(ctx)
 	if err != nil {
 		return err
 	}
@@ -54,9 +57,18 @@ func cleanupAfterVRRP(ctx context.Context, opts Options) error {
 		servicesFile(opts.RunDir).path, strandedFile(opts.RunDir).path, neighboursFile(opts.RunDir).path,
 		flushSocket(opts.RunDir), lastGood.path,
 	}
+	paths = append(paths, bird.Files(opts.RunDir)...)
+	cfg, _ := loadConfig(&lastGood)
 	// Two agents can share the state folder. Only the one that serves the control plane owns this file.
-	if cfg, _ := loadConfig(&lastGood); cfg != nil && len(cfg.ControlPlane.VirtualServers) > 0 {
+	if cfg != nil && len(cfg.ControlPlane.VirtualServers) > 0 {
 		paths = append(paths, apiServersFile(opts.StateDir).path)
+	}
+	// Likewise, only the one that serves Services owns the routing tables.
+	if cfg != nil && len(cfg.Segments()) > 0 {
+		tables := routing.Tables{OnStep: func(step routing.Step) { applied(summarise(step)) }}
+		if _, err := tables.Sync(nil); err != nil {
+			return err
+		}
 	}
 	for _, path := range paths {
 		if removeErr := os.Remove(path); !errors.Is(removeErr, fs.ErrNotExist) {

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -33,11 +34,20 @@ type inputs struct {
 	unconfirmed bool
 	// missingAdverts says that other directors send this one no adverts.
 	missingAdverts bool
+	// findSegment returns the link of an interface that pools name, if this node has it. marks are their packet marks.
+	findSegment func(name string) (vrrp.Link, bool)
+	marks       map[string]uint32
+	// favoured names the groups whose favourite director this is.
+	favoured []string
+	// takesOver has the node hold the standby VIPs too.
+	takesOver bool
 }
 
 type desired struct {
-	traffic dataplane.Desired
-	routers []router
+	traffic   dataplane.Desired
+	routers   []router
+	standby   []standbyVIP
+	announced []announcedVIP
 }
 
 // A router is a group of VIPs that move together: one VRRP instance on one segment.
@@ -47,6 +57,8 @@ type router struct {
 	balanced bool
 	// replicated says that other directors can take their connections over.
 	replicated bool
+	// masqueraded says that a VIP has snat: node, so that its connections end if the group moves.
+	masqueraded bool
 	// setting is the key in the file that gives it its router ID.
 	setting string
 }
@@ -124,48 +136,107 @@ func (d *desired) addServices(in inputs) {
 		}
 	}
 	d.traffic.Servers = slices.Grow(d.traffic.Servers, len(in.services.Services))
-	// The shared instance runs even without a VIP, so that a master is already elected when the first VIP comes.
-	shared := in.serviceRouter(kindShared, "vrrp.routerID", cfg.VRRP)
-	shared.replicated = true
-	type place struct {
-		group uint8
-		index int
-	}
-	places, groups := make(map[netip.Addr]place, len(in.services.Services)), map[uint8]bool{}
+	shared, ownGroups := newSharedGroups(in), map[uint8]bool{}
+	places := make(map[netip.Addr]vipPlace, len(in.services.Services))
 	for _, service := range in.services.Services {
-		group, policy := &shared, service.policyOn(cfg.Traffic.DataPlane)
-		if service.RouterID != 0 {
-			if groups[service.RouterID] || cfg.ReservesRouterID(service.RouterID) {
-				continue // The controller will assign it another router ID.
-			}
-			groups[service.RouterID], group = true, in.ownRouter(service, policy)
-		}
-		for _, vip := range service.VIPs {
-			at, seen := places[vip]
-			if seen && at.group != service.RouterID || !in.mayServe(vip) {
-				continue
-			}
-			if !seen {
-				at = place{service.RouterID, len(d.traffic.VIPs)}
-				places[vip], group.VIPs = at, append(group.VIPs, vip)
-				d.traffic.VIPs = append(d.traffic.VIPs, ipvs.VIP{Addr: vip, SNAT: ipvs.KeepClient, Closed: true})
-			}
-			if policy == record.PolicyCluster {
-				d.traffic.VIPs[at.index].SNAT = cfg.Traffic.SNAT
-			}
-			d.traffic.Servers = in.appendServers(d.traffic.Servers, service, policy, vip)
-		}
-		if group != &shared {
-			d.routers = append(d.routers, *group)
+		switch {
+		case service.RouterID == 0:
+			d.addService(in, service, shared.get(service.Interface, service.Group), places)
+		case !ownGroups[service.RouterID] && !cfg.ReservesRouterID(service.RouterID):
+			// Otherwise the controller will assign it another router ID.
+			group := in.ownRouter(service, service.policyOn(cfg.Traffic.DataPlane))
+			d.addService(in, service, group, places)
+			ownGroups[service.RouterID], d.routers = true, append(d.routers, *group)
 		}
 	}
-	d.routers = append(d.routers, shared)
+	for _, group := range shared.order {
+		d.routers = append(d.routers, *group)
+	}
+	d.addSegments(in)
 
 	// A VIP stays closed until keepalived has let go of it.
 	for _, vip := range in.held {
 		if _, wanted := places[vip]; !wanted && !cfg.ControlPlane.HasVIP(vip) {
 			d.traffic.VIPs = append(d.traffic.VIPs, ipvs.VIP{Addr: vip, SNAT: ipvs.KeepClient, Closed: true})
 		}
+	}
+}
+
+// vipPlace is a VIP's group, which is nil if the node lacks its segment, and its index in the data plane's list.
+type vipPlace struct {
+	group *router
+	index int
+}
+
+// addService gives a node that lacks a VIP's segment the rules too, so that its own processes reach the Service.
+func (d *desired) addService(in inputs, s service, group *router, places map[netip.Addr]vipPlace) {
+	policy := s.policyOn(in.cfg.Traffic.DataPlane)
+	for _, vip := range s.VIPs {
+		at, seen := places[vip]
+		if seen && at.group != group || !in.mayServe(vip) || group != nil && group.Link.Owns(vip) {
+			continue
+		}
+		if !seen {
+			at = vipPlace{group, len(d.traffic.VIPs)}
+			places[vip] = at
+			d.traffic.VIPs = append(d.traffic.VIPs, ipvs.VIP{Addr: vip, SNAT: ipvs.KeepClient, Closed: true})
+		}
+		pool := in.cfg.PoolOfVIP(vip, s.Pool)
+		snat := cmp.Or(pool.SNAT, in.cfg.Traffic.SNAT)
+		if policy == record.PolicyCluster {
+			d.traffic.VIPs[at.index].SNAT = snat
+		}
+		d.traffic.Servers = in.appendServers(d.traffic.Servers, s, policy, vip, snat)
+		d.addRelay(in, s, vip)
+
+		// A VIP that keepalived has been given stays, because the record lags behind a takeover.
+		if s.Standby && !in.takesOver && !slices.Contains(in.held, vip) {
+			d.addStandby(vip, group, s.Served && pool.Announce != config.BGP)
+			continue
+		}
+		announced := announcedVIP{addr: vip, service: s.Name}
+		if group != nil {
+			announced.group = group.Name
+			group.masqueraded = group.masqueraded || policy == record.PolicyCluster && snat == ipvs.ToNode
+			if !seen || !slices.Contains(group.VIPs, vip) {
+				group.VIPs = append(group.VIPs, vip)
+			}
+		}
+		if pool.Announce == config.BGP {
+			announced.pool = new(pool)
+			d.announced = append(d.announced, announced)
+		}
+	}
+}
+
+func (d *desired) addStandby(vip netip.Addr, group *router, expected bool) {
+	standby := standbyVIP{addr: vip, expected: expected}
+	if group != nil {
+		standby.link = group.Link.Name
+	}
+	d.standby = append(d.standby, standby)
+}
+
+// addRelay lets the first of the Services on an address name its former node.
+func (d *desired) addRelay(in inputs, s service, vip netip.Addr) {
+	ofVIP := func(r dataplane.Relay) bool { return r.VIP == vip }
+	if s.FormerNode == "" || slices.ContainsFunc(d.traffic.Relays, ofVIP) {
+		return
+	}
+	if node, reachable := in.findNode(s.FormerNode, vip); reachable {
+		d.traffic.Relays = append(d.traffic.Relays, dataplane.Relay{VIP: vip, Node: node})
+	}
+}
+
+func (d *desired) addSegments(in inputs) {
+	for _, configured := range in.cfg.Segments() {
+		segment := dataplane.Segment{Interface: configured.Interface, Mark: in.marks[configured.Interface]}
+		for _, r := range d.routers {
+			if r.Link.Name == segment.Interface && r.replicated {
+				segment.VIPs = append(segment.VIPs, r.VIPs...)
+			}
+		}
+		d.traffic.Segments = append(d.traffic.Segments, segment)
 	}
 }
 
@@ -181,7 +252,7 @@ func (in inputs) ownRouter(s service, policy record.Policy) *router {
 
 // appendServers adds the Service's ports on one of its VIPs.
 func (in inputs) appendServers(
-	servers []dataplane.Server, s service, policy record.Policy, vip netip.Addr,
+	servers []dataplane.Server, s service, policy record.Policy, vip netip.Addr, snat ipvs.SNAT,
 ) []dataplane.Server {
 	traffic := in.cfg.Traffic
 	scheduler := traffic.Scheduler
@@ -193,7 +264,7 @@ func (in inputs) appendServers(
 		if port.Address.Addr() != vip {
 			continue
 		}
-		server := dataplane.Server{SNAT: traffic.SNAT, Standby: port.Standby, Server: ipvs.Server{
+		server := dataplane.Server{SNAT: snat, Standby: port.Standby, Server: ipvs.Server{
 			Key:          port.Key,
 			Backends:     port.Backends,
 			Scheduler:    scheduler,

@@ -100,11 +100,16 @@ func (a *agent) syncOnce(ctx context.Context, placed placement, held []netip.Add
 	a.controlPlane.follow(ctx, placed.cfg.ControlPlane)
 	unconfirmed := !services.Listed || !view.nodesSynced || !view.leasesSynced
 	a.neighbours.follow(view, placed, now)
+	known := a.neighbours.known
+	a.segments.follow(placed, known.Labels, held, now)
 	want := buildDesired(inputs{
 		placement: placed, services: services, controlPlaneServers: a.controlPlane.servers(), held: held,
 		nodeAddresses: view.nodeAddresses, findNode: a.neighbours.find,
 		unconfirmed: unconfirmed, missingAdverts: missingAdverts != nil,
+		findSegment: a.segments.find, marks: a.segments.marks, favoured: known.Favoured,
+		takesOver: view.annotated(record.AnnotationTakeOver),
 	})
+	a.status.setWarning(componentSegments, a.segments.missingError())
 	kernel := a.syncTraffic(ctx, placed.cfg.Traffic.DataPlane, want.traffic)
 	a.status.setWarning(componentBackends, unansweredError(want.traffic, kernel))
 	a.status.setWarning(componentForwarding, a.neighbours.unreachableError())
@@ -119,11 +124,30 @@ func (a *agent) syncOnce(ctx context.Context, placed placement, held []netip.Add
 		}
 	}
 	cause, handoverErr := a.withdraw(view, routers, own, now)
+	a.status.setWarning(componentRebalance, a.regrouper.yield(view, routers, own, a.replicas.copiesAll, now))
+	announcing := speakerInput{placement: placed, node: known.Labels, vips: want.announced}
+	// The saved state stands in for the cluster, so that BIRD is watched while the API server is away.
+	if services.Known && placed.serviceLink.Name != "" && (!unconfirmed || known.Labels != nil) {
+		a.speaker.wanted.Store(&announcing)
+	}
+	unannounced := a.speaker.yield(view, announcing, routers, now)
+	for i := range routers {
+		// A dead master's Lease lasts for a minute, but its stream of connections ends within seconds.
+		routers[i].ServedElsewhere = view.servedElsewhere(routers[i].Name, now) && a.replicas.hearsFrom(routers[i].VIPs)
+	}
+	vacant := a.vacancy.vacant(want.standby, now)
 	handoverErr = errors.Join(handoverErr, a.replicas.delayHandover(ctx, routers, own))
 	a.status.setProblem(componentCatchUp, a.replicas.keepOutUntilCaughtUp(routers))
 	a.status.setWarning(componentHandover, errors.Join(handoverErr, a.strandedFile.save(view.stranded(own, now))))
 	a.status.edit(func(status *record.Director) {
-		status.Withdrawing = cause
+		status.Withdrawing, status.Favoured, status.Unannounced = cause, known.Favoured, unannounced
+		status.Standby, status.Vacant = nil, nil
+		if kernel.Serving && kernel.Filtered {
+			for _, vip := range want.standby {
+				status.Standby = append(status.Standby, vip.addr)
+			}
+			status.Vacant = vacant
+		}
 		status.WithoutBackends = namesOf(services.Services, func(s service) bool { return s.withoutBackends(kernel) })
 		status.Unanswered = namesOf(services.Services, func(s service) bool { return s.unanswered(kernel) })
 		status.DataPlane, status.LeavingPlane = a.planes.Planes()

@@ -11,6 +11,7 @@ type agentMetrics struct {
 	restored    prometheus.Counter
 	backends    *prometheus.GaugeVec
 	ready       prometheus.Gauge
+	sessions    *prometheus.GaugeVec
 
 	conntrackEntries, conntrackLimit, snatPorts prometheus.Gauge
 	lag, peers, connectedPeers, refusedFlows    prometheus.Gauge
@@ -48,6 +49,10 @@ func newAgentMetrics() *agentMetrics {
 			Name: "holdfast_agent_ready",
 			Help: "1 if the agent's /readyz passes, else 0.",
 		}),
+		sessions: prometheus.NewGaugeVec(prometheus.GaugeOpts{
+			Name: "holdfast_bgp_session_established",
+			Help: "1 if this director's BGP session to the peer is established, else 0.",
+		}, []string{"peer"}),
 		conntrackEntries: prometheus.NewGauge(prometheus.GaugeOpts{
 			Name: "holdfast_conntrack_entries",
 			Help: "Entries in the node's conntrack table, copies and other programs' included. 0 with IPVS.",
@@ -81,7 +86,7 @@ func newAgentMetrics() *agentMetrics {
 			Help: "Bulk transfers sent: one a minute, and one after a new peer, a move of VIPs or an overflow.",
 		}),
 	}
-	m.registry.MustRegister(m.steps, m.transitions, m.master, m.draining, m.restored, m.backends, m.ready,
+	m.registry.MustRegister(m.steps, m.transitions, m.master, m.draining, m.restored, m.backends, m.ready, m.sessions,
 		m.conntrackEntries, m.conntrackLimit, m.snatPorts, m.lag, m.peers, m.connectedPeers, m.refusedFlows, m.snapshots)
 	return m
 }

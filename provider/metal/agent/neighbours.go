@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/vishvananda/netlink"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/holdfast-lb/holdfast/internal/metal/dataplane"
 	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
@@ -28,6 +29,9 @@ type knownNeighbours struct {
 	Nodes map[string][]netip.Addr `json:"nodes,omitempty"`
 	// Peers are the other directors' addresses for replication.
 	Peers []netip.AddrPort `json:"peers,omitempty"`
+	// Labels are those of this director's Node, and Favoured names the groups whose favourite it is.
+	Labels   labels.Set `json:"labels,omitempty"`
+	Favoured []string   `json:"favoured,omitempty"`
 }
 
 func neighboursFile(runDir string) stateFile[knownNeighbours] {
@@ -84,6 +88,12 @@ func (n *neighbours) follow(view clusterView, placed placement, now time.Time) {
 				next.Peers = append(next.Peers, peer.Replication)
 			}
 		}
+	}
+	if view.node != nil {
+		next.Labels = view.node.Labels
+	}
+	if groups, known := view.favoured(placed.cfg, now); known {
+		next.Favoured = groups
 	}
 	changed := !reflect.DeepEqual(next, n.known)
 	if changed || n.link != placed.serviceLink.Name || now.Sub(n.routesRead) >= routesTTL {

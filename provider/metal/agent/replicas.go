@@ -29,8 +29,10 @@ type replicas struct {
 	link       string
 	advertised netip.AddrPort
 	snapshots  uint64
-	cancel     context.CancelFunc
-	running    sync.WaitGroup
+	// copiesAll says that replication runs, and is connected to every other director.
+	copiesAll bool
+	cancel    context.CancelFunc
+	running   sync.WaitGroup
 
 	// flush is nil unless a handover waits for it. yielded holds the instances that are past that.
 	flush   *flushAttempt
@@ -45,6 +47,11 @@ type flushAttempt struct {
 }
 
 func (r *replicas) address() netip.AddrPort { return r.advertised }
+
+// hearsFrom reports whether the holder of some VIPs may be alive, as far as replication can tell.
+func (r *replicas) hearsFrom(vips []netip.Addr) bool {
+	return r.replicator == nil || r.copiesAll || r.replicator.CaughtUp(vips)
+}
 
 // follow starts or stops replication, and names its peers. plane may be nil.
 func (r *replicas) follow(ctx context.Context, plane dataplane.Plane, placed placement, peers []netip.AddrPort) {
@@ -68,6 +75,7 @@ func (r *replicas) follow(ctx context.Context, plane dataplane.Plane, placed pla
 		r.replicator.Follow(ctx, peers)
 		status = r.replicator.Status()
 	}
+	r.copiesAll = r.replicator != nil && status.Connected == status.Peers
 	r.status.setWarning(componentCopies, status.Err)
 	metrics := r.status.metrics
 	metrics.lag.Set(status.Lag.Seconds())

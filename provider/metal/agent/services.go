@@ -40,6 +40,33 @@ type service struct {
 	Ports       []servicePort  `json:"ports"`
 	// Served says that an endpoint serves, on any port; with a RouterID, one on this node.
 	Served bool `json:"served,omitempty"`
+
+	Pool      string `json:"pool,omitempty"`
+	Group     uint8  `json:"group,omitempty"`
+	Interface string `json:"interface,omitempty"`
+	// Standby keeps the VIPs from keepalived, because another load balancer may be serving them.
+	Standby    bool   `json:"standby,omitempty"`
+	FormerNode string `json:"formerNode,omitempty"`
+	// VIPsV2 takes the place of VIPs in the file, where an earlier release would hold those wrongly.
+	VIPsV2 []netip.Addr `json:"vipsV2,omitempty"`
+}
+
+// forFile returns the state as it is saved.
+func (state serviceState) forFile() serviceState {
+	state.Services = slices.Clone(state.Services)
+	for i, s := range state.Services {
+		if s.Group != 0 || s.Interface != "" || s.Standby {
+			state.Services[i].VIPs, state.Services[i].VIPsV2 = nil, s.VIPs
+		}
+	}
+	return state
+}
+
+// fromFile undoes forFile, in place.
+func (state serviceState) fromFile() {
+	for i, s := range state.Services {
+		state.Services[i].VIPs, state.Services[i].VIPsV2 = append(s.VIPs, s.VIPsV2...), nil
+	}
 }
 
 type servicePort struct {
@@ -104,6 +131,11 @@ func stateOf(
 			VIPs:        assignment.Addresses,
 			RouterID:    assignment.RouterID,
 			Persistence: persistenceOf(s),
+			Pool:        assignment.Pool,
+			Group:       assignment.Group,
+			Interface:   assignment.Interface,
+			Standby:     assignment.Stage == record.StageStandby,
+			FormerNode:  strings.TrimSpace(s.Annotations[record.AnnotationFormerNode]),
 		}
 		next.Scheduler, _ = record.Scheduler(s)
 		next.Sources, next.Restricted = sourcesOf(s)

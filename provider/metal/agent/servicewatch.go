@@ -49,6 +49,7 @@ func newServiceWatch(opts Options, status *agentStatus, changed func()) *service
 	state, found, err := w.file.load()
 	status.lostState(err)
 	state.Known = found
+	state.fromFile()
 	w.state.Store(&state)
 	return w
 }
@@ -143,7 +144,7 @@ func (w *serviceWatch) keepSaved(ctx context.Context) {
 			<-w.unsaved
 		}
 		start := time.Now()
-		w.status.setProblem(componentServices, w.file.save(w.current()))
+		w.status.setProblem(componentServices, w.file.save(w.current().forFile()))
 		sleep(ctx, savingShare*time.Since(start))
 	}
 }

@@ -58,6 +58,13 @@ const (
 	componentReplication     component = "replication"
 	componentCopies          component = "copies of connections"
 	componentCatchUp         component = "catching up"
+	componentSegments        component = "segments"
+	componentRouting         component = "routing"
+	componentPools           component = "pools"
+	componentRebalance       component = "rebalance"
+	componentBGP             component = "BGP"
+	componentSessions        component = "BGP sessions"
+	componentBGPChange       component = "BGP change"
 )
 
 type problem struct {
@@ -84,7 +91,8 @@ type agentStatus struct {
 func newAgentStatus(logger klog.Logger, node string) *agentStatus {
 	starting := problem{text: "not looked at yet", unready: true}
 	return &agentStatus{
-		logger: logger, metrics: newAgentMetrics(), director: record.Director{Node: node}, lastTraffic: time.Now(),
+		logger: logger, metrics: newAgentMetrics(), lastTraffic: time.Now(),
+		director: record.Director{Node: node, RecordVersion: record.Version2},
 		problems: map[component]problem{componentTraffic: starting, componentVRRP: starting},
 	}
 }

@@ -17,6 +17,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/holdfast-lb/holdfast/internal/lbclass"
@@ -132,8 +133,29 @@ func Open(
 	}
 	c.plane = file.Current().Traffic.DataPlane
 	c.Pools = allocator.UsageOf(file.Current().Pools, maps.Keys(used))
-	c.dryRun = allocator.NewDryRun(file.Current(), services, record.NodeAddresses(nodes, reports))
+	namespaces, err := namespaceLabels(ctx, client, file.Current())
+	if err != nil {
+		return nil, err
+	}
+	c.dryRun = allocator.NewDryRun(file.Current(), services, record.NodeAddresses(nodes, reports), namespaces)
 	return c, nil
+}
+
+// namespaceLabels lists the namespaces only if a pool selects them. One that a manifest is yet to create has no labels.
+func namespaceLabels(
+	ctx context.Context, client kubernetes.Interface, cfg *config.Config,
+) (allocator.NamespaceLabels, error) {
+	byName := map[string]labels.Set{}
+	if cfg.SelectsNamespaces() {
+		list, err := client.CoreV1().Namespaces().List(ctx, metav1.ListOptions{})
+		if err != nil {
+			return nil, fmt.Errorf("list the namespaces: %w", err)
+		}
+		for _, namespace := range list.Items {
+			byName[namespace.Name] = namespace.Labels
+		}
+	}
+	return func(name string) (labels.Set, bool) { return byName[name], true }, nil
 }
 
 // Change is what the controller would do to a Service's assignment.
@@ -157,9 +179,12 @@ func (c *Cluster) Preview(service *v1.Service) (Change, error) {
 		RouterID  int            `diff:"routerID"`
 		Policy    record.Policy  `diff:"policy"`
 		DataPlane dataplane.Kind `diff:"dataPlane"`
+		Interface string         `diff:"interface"`
 	}
-	old := fields{before.Addresses, before.Ports, int(before.RouterID), before.Policy, c.planeOf(before)}
-	wanted := fields{after.Addresses, after.Ports, int(after.RouterID), after.Policy, c.plane}
+	old := fields{
+		before.Addresses, before.Ports, int(before.RouterID), before.Policy, c.planeOf(before), before.Interface,
+	}
+	wanted := fields{after.Addresses, after.Ports, int(after.RouterID), after.Policy, c.plane, after.Interface}
 	if old.DataPlane == "" || len(after.Addresses) == 0 {
 		old.DataPlane, wanted.DataPlane = "", ""
 	}
@@ -185,7 +210,9 @@ func (c *Cluster) Preview(service *v1.Service) (Change, error) {
 			step.Why = lostInSwitch(before, c.plane)
 		}
 		keepsClients := (before.Policy == record.PolicyCluster) == (after.Policy == record.PolicyCluster)
-		step.Interrupts = change.ChangesIP || before.RouterID != after.RouterID || !keepsClients || step.Why != ""
+		regroups := before.RouterID != after.RouterID || record.IsAssigned(service) &&
+			before.Interface != after.Interface
+		step.Interrupts = change.ChangesIP || regroups || !keepsClients || step.Why != ""
 	}
 	return change, err
 }

@@ -45,7 +45,7 @@ status:
 		holds := []vrrp.Status{{State: vrrp.Master, VIPs: []netip.Addr{netip.MustParseAddr("192.0.2.10")}}}
 		cluster := &Cluster{
 			Directors: []Director{{DataPlane: c.from, Instances: holds}}, plane: c.to,
-			dryRun: allocator.NewDryRun(cfg, []*v1.Service{service}, map[netip.Addr]bool{}),
+			dryRun: allocator.NewDryRun(cfg, []*v1.Service{service}, map[netip.Addr]bool{}, nil),
 		}
 		change, err := cluster.Preview(service)
 		got := "no step"

@@ -28,6 +28,10 @@ type allocation struct {
 	// assignedAt is when this controller first assigned the addresses, if
 	// they were loaded from a status that it wrote. Otherwise it is zero.
 	assignedAt time.Time
+	// placed is false for addresses from another controller's status, until they have been given a group.
+	placed bool
+	// contestedUntil holds a takeover at its stage.
+	contestedUntil time.Time
 }
 
 // allocations records which Service has which addresses and router ID. It does no I/O and no locking.
@@ -97,18 +101,21 @@ func (as *allocations) assign(pc poolConfig, r request) error {
 	}
 	old := as.byService[r.uid]
 	next := allocation{
-		name: r.name, sharingKey: r.sharingKey, former: old.former, Assignment: record.Assignment{Ports: r.ports},
+		name: r.name, sharingKey: r.sharingKey, former: old.former, placed: true, contestedUntil: old.contestedUntil,
+		Assignment: record.Assignment{Ports: r.ports, ForeignAnnotations: r.honoursForeign},
 	}
-	for i, family := range r.families {
-		addr, err := as.choose(pc, r, family, next.Addresses)
-		_, named := r.addresses[family]
-		if err != nil && (named || i < r.required || as.kept(pc, r, family).IsValid()) {
-			return err
-		} else if err == nil {
-			next.Addresses = append(next.Addresses, addr)
+	if as.staysInTakeover(pc, r) {
+		// Another family's address waits, because the ingress list is not ours to change yet.
+		next.Stage, r.families = old.Stage, nil
+		for _, addr := range old.Addresses {
+			r.families = append(r.families, familyOf(addr))
 		}
 	}
-	next.Pool = poolOf(pc.cfg, next.Addresses[0]).Name
+	var err error
+	if next.Addresses, err = as.chooseAll(pc, r); err != nil {
+		return err
+	}
+	next.Pool = pc.cfg.PoolOf(next.Addresses[0]).Name
 	if slices.Contains(old.Addresses, next.Addresses[0]) {
 		// Keep the pool name that the address was assigned under, so that renaming a pool moves no Service.
 		next.Pool = cmp.Or(r.pool, old.Pool, next.Pool)
@@ -128,6 +135,9 @@ func (as *allocations) assign(pc poolConfig, r request) error {
 					"or use externalTrafficPolicy Cluster")
 		}
 	}
+	if err := as.place(pc.cfg, old, &next.Assignment); err != nil {
+		return err
+	}
 	if len(old.Addresses) > 0 && (!slices.Equal(old.Addresses, next.Addresses) || old.RouterID != next.RouterID) {
 		next.former = old.assignments()
 	}
@@ -135,12 +145,25 @@ func (as *allocations) assign(pc poolConfig, r request) error {
 	return nil
 }
 
+func (as *allocations) chooseAll(pc poolConfig, r request) (addresses []netip.Addr, _ error) {
+	for i, family := range r.families {
+		addr, err := as.choose(pc, r, family, addresses)
+		_, named := r.addresses[family]
+		if err != nil && (named || i < r.required || as.kept(pc, r, family).IsValid()) {
+			return nil, err
+		} else if err == nil {
+			addresses = append(addresses, addr)
+		}
+	}
+	return addresses, nil
+}
+
 // kept returns the address of a family that the Service has and should keep.
 func (as *allocations) kept(pc poolConfig, r request, family v1.IPFamily) netip.Addr {
 	old := as.byService[r.uid]
 	for _, addr := range old.Addresses {
 		named, isNamed := r.addresses[family]
-		movesPool := r.pool != "" && r.pool != old.Pool && r.pool != poolOf(pc.cfg, addr).Name
+		movesPool := r.pool != "" && r.pool != old.Pool && r.pool != pc.cfg.PoolOf(addr).Name
 		if familyOf(addr) == family && (named == addr || !isNamed && !movesPool) {
 			return addr
 		}
@@ -152,13 +175,17 @@ func (as *allocations) choose(pc poolConfig, r request, family v1.IPFamily, chos
 	if addr := as.kept(pc, r, family); addr.IsValid() {
 		return addr, as.checkSharing(pc.cfg, r, addr)
 	}
-	pools, err := poolsFor(pc.cfg, r)
+	applicant, err := pc.applicantOf(r)
+	if err != nil {
+		return netip.Addr{}, err
+	}
+	pools, err := poolsFor(pc.cfg, r, applicant)
 	if err != nil {
 		return netip.Addr{}, err
 	}
 	if addr, named := r.addresses[family]; named {
-		pool := poolOf(pc.cfg, addr)
-		if pool.Name == "" || !pool.Admits(r.namespace) || r.pool != "" && r.pool != pool.Name || pc.hostIPs[addr] {
+		pool := pc.cfg.PoolOf(addr)
+		if pool.Name == "" || !pool.Admits(applicant) || r.pool != "" && r.pool != pool.Name || pc.hostIPs[addr] {
 			return addr, loadbalancer.Refusef(loadbalancer.ReasonAddressUnavailable,
 				"%s is a node's own address, or in no pool that this Service may use: ask for another, "+
 					"or add it to a pool", addr)
@@ -170,8 +197,10 @@ func (as *allocations) choose(pc poolConfig, r request, family v1.IPFamily, chos
 		}
 		return addr, as.checkSharing(pc.cfg, r, addr)
 	}
-	// Both addresses of a Service come from one pool if they can.
+	// Both addresses of a Service come from one pool if they can, and always from one segment.
 	if len(chosen) > 0 {
+		link := interfaceOf(pc.cfg, as.byService[r.uid], chosen[0])
+		pools = slices.DeleteFunc(pools, func(p config.Pool) bool { return poolInterface(pc.cfg, p) != link })
 		pools = append(slices.DeleteFunc(slices.Clone(pools), func(p config.Pool) bool {
 			return !p.Contains(chosen[0])
 		}), pools...)
@@ -193,48 +222,11 @@ func (as *allocations) choose(pc poolConfig, r request, family v1.IPFamily, chos
 		family, strings.Join(names, " or "))
 }
 
-func poolOf(cfg *config.Config, addr netip.Addr) config.Pool {
-	if at := slices.IndexFunc(cfg.Pools, func(p config.Pool) bool { return p.Contains(addr) }); at >= 0 {
-		return cfg.Pools[at]
-	}
-	return config.Pool{}
-}
-
-// poolsFor returns the named pool, else the namespace's own, else those open to all.
-func poolsFor(cfg *config.Config, r request) ([]config.Pool, error) {
-	var own, open []config.Pool
-	for _, pool := range cfg.Pools {
-		switch {
-		case !pool.Admits(r.namespace):
-		case r.pool != "":
-			if pool.Name == r.pool {
-				return []config.Pool{pool}, nil
-			}
-		case pool.AutoAssign && len(pool.Namespaces) > 0:
-			own = append(own, pool)
-		case pool.AutoAssign:
-			open = append(open, pool)
-		}
-	}
-	switch {
-	case len(own) > 0:
-		return own, nil
-	case r.pool != "":
-		return nil, invalid("annotation %s is %q, but namespace %s may use no pool of that name",
-			record.AnnotationPool, r.pool, r.namespace)
-	case len(open) == 0 && len(r.addresses) == 0:
-		return nil, invalid("no pool assigns addresses to namespace %s by itself: name one in annotation %s",
-			r.namespace, record.AnnotationPool)
-	default:
-		return open, nil
-	}
-}
-
 func (as *allocations) free(pc poolConfig, pool config.Pool, family v1.IPFamily) (netip.Addr, bool) {
 	for _, addresses := range pool.Ranges {
 		addr := as.unheldFrom(addresses.From())
 		for ; familyOf(addr) == family && addresses.Contains(addr); addr = as.unheldFrom(addr.Next()) {
-			if !pc.hostIPs[addr] && len(pc.otherUsers(addr, "")) == 0 {
+			if pool.Contains(addr) && !pc.hostIPs[addr] && len(pc.otherUsers(addr, "")) == 0 {
 				return addr, true
 			}
 		}
@@ -306,7 +298,7 @@ func (as *allocations) routerID(cfg *config.Config, uid types.UID) (uint8, bool)
 	taken := map[uint8]bool{}
 	for _, alloc := range as.byService {
 		for _, a := range alloc.assignments() {
-			taken[a.RouterID] = true
+			taken[a.RouterID], taken[a.Group] = true, true
 		}
 	}
 	for id := cfg.LocalRouterIDs.First; id != 0 && cfg.LocalRouterIDs.Contains(id); id++ {

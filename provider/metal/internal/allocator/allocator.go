@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/utils/ptr"
 
+	"github.com/holdfast-lb/holdfast/loadbalancer"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/config"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/record"
 )
@@ -29,6 +30,7 @@ type allocator struct {
 	mu          sync.Mutex
 	allocations *allocations
 	waiting     map[types.UID]*v1.Service
+	contests    map[types.UID]contest
 }
 
 // ensureLoaded loads the existing assignments on first use. It lists from the API server,
@@ -47,6 +49,7 @@ func (a *allocator) ensureLoaded(ctx context.Context) error {
 	}
 	pc := a.poolConfig()
 	a.allocations, a.waiting = loadAllocations(pc, services), map[types.UID]*v1.Service{}
+	a.contests = map[types.UID]contest{}
 	for _, service := range services {
 		_, has := a.allocations.byService[service.UID]
 		if !has && pc.cfg.Services.Wants(service) && wasRefused(service) {
@@ -57,36 +60,50 @@ func (a *allocator) ensureLoaded(ctx context.Context) error {
 	return nil
 }
 
+// decide reads a Service's request, and assigns it. The notices are of settings that have no effect.
+func (as *allocations) decide(pc poolConfig, service *v1.Service) ([]loadbalancer.Notice, error) {
+	as.advance(pc, service.UID)
+	r, err := requestOf(service)
+	if err == nil {
+		r, err = as.honourForeign(pc, r)
+	}
+	if err == nil {
+		err = as.assign(pc, r)
+	}
+	return r.notices, err
+}
+
 // assign returns the Service's assignment. With a refusal it returns the previous assignment.
 func (a *allocator) assign(
-	ctx context.Context, service *v1.Service, r request, refusal error,
-) (record.Assignment, error) {
+	ctx context.Context, service *v1.Service,
+) (record.Assignment, []loadbalancer.Notice, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if err := a.ensureLoaded(ctx); err != nil {
-		return record.Assignment{}, err
+		return record.Assignment{}, nil, err
 	}
 	pc := a.poolConfig()
-	before, known := a.allocations.byService[r.uid]
+	before, known := a.allocations.byService[service.UID]
 	if !known {
 		// A Service that arrives with a status, as from a backup, keeps it if it can.
 		a.allocations.load(pc, service, false)
 	}
-	a.allocations.dropNodeIPs(pc, r.uid)
-	delete(a.waiting, r.uid)
-	if refusal == nil {
-		refusal = a.allocations.assign(pc, r)
+	a.allocations.dropNodeIPs(pc, service.UID)
+	delete(a.waiting, service.UID)
+	contested := a.yield(pc, service)
+	notices, refusal := a.allocations.decide(pc, service)
+	if contested {
+		refusal = contestedRefusal(service)
+	} else if refusal != nil {
+		a.waiting[service.UID] = service
 	}
-	if refusal != nil {
-		a.waiting[r.uid] = service
-	}
-	after := a.allocations.byService[r.uid]
+	after := a.allocations.byService[service.UID]
 	if known && (!slices.Equal(before.Ports, after.Ports) || before.sharingKey != after.sharingKey) {
 		a.assignWaiting()
 	}
 	a.updateMetrics()
 	after.Class = ptr.Deref(service.Spec.LoadBalancerClass, "")
-	return after.Assignment, refusal
+	return after.Assignment, notices, refusal
 }
 
 // published frees a Service's former addresses and router ID, once its status no longer shows them.
@@ -108,6 +125,7 @@ func (a *allocator) release(uid types.UID) {
 		return
 	}
 	delete(a.waiting, uid)
+	delete(a.contests, uid)
 	a.allocations.put(uid, allocation{})
 	a.assignWaiting()
 }
@@ -129,7 +147,7 @@ func (a *allocator) assignWaiting() {
 	if len(a.waiting) > 0 {
 		pc := a.poolConfig()
 		for _, service := range slices.SortedFunc(maps.Values(a.waiting), byAge) {
-			if r, err := requestOf(service); err == nil && a.allocations.assign(pc, r) == nil {
+			if _, err := a.allocations.decide(pc, service); err == nil {
 				delete(a.waiting, service.UID)
 				a.onAssigned(service)
 			}

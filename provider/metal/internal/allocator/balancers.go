@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -38,12 +39,14 @@ type Balancers struct {
 	selector  lbclass.Selector
 	allocator allocator
 
-	client    kubernetes.Interface
-	recorder  events.EventRecorder
-	services  listers.ServiceLister
-	nodes     listers.NodeLister
-	indexer   cache.Indexer
-	directors func() []record.Report
+	client   kubernetes.Interface
+	recorder events.EventRecorder
+	services listers.ServiceLister
+	nodes    listers.NodeLister
+	indexer  cache.Indexer
+	// directors is nil if their Leases are not read.
+	directors  func() []record.Report
+	namespaces NamespaceLabels
 	// queue holds the Services that need a sync which the stock controller will not ask for.
 	queue *queue.Queue[cache.ObjectName]
 }
@@ -65,7 +68,7 @@ func (b *Balancers) Start(
 	factory informers.SharedInformerFactory,
 	directors func() []record.Report,
 ) error {
-	b.directors = directors
+	b.directors, b.namespaces = directors, WatchNamespaces(ctx, client, b.allocator.poolsChanged)
 	services, nodes := factory.Core().V1().Services(), factory.Core().V1().Nodes()
 	b.client, b.allocator.client, b.recorder = client, client, report.NewRecorder(ctx, client)
 	b.services, b.nodes, b.indexer = services.Lister(), nodes.Lister(), services.Informer().GetIndexer()
@@ -87,17 +90,19 @@ func (b *Balancers) Start(
 		services.Informer().AddIndexers(otherUseIndex(b.selector))); err != nil {
 		return fmt.Errorf("watch Services and Nodes: %w", err)
 	}
-	plane := b.file.Current().Traffic.DataPlane
+	previous := b.file.Current()
 	go b.file.Watch(ctx, func() {
 		if !equality.Semantic.DeepEqual(b.file.Current().Services, b.selector) {
 			klog.FromContext(ctx).Info("The change under services takes effect when the controller is restarted")
 		}
 		b.allocator.poolsChanged()
-		if next := b.file.Current().Traffic.DataPlane; next != plane {
-			plane = next
+		next := b.file.Current()
+		if next.Traffic.DataPlane != previous.Traffic.DataPlane || len(next.Segments())+len(previous.Segments()) > 0 {
 			b.enqueueAssigned()
 		}
+		previous = next
 	})
+	go b.followTakeovers(ctx)
 	go func() {
 		// If ctx ends first, Run only shuts the queue down.
 		cache.WaitForCacheSync(ctx.Done(), services.Informer().HasSynced, nodes.Informer().HasSynced)
@@ -122,7 +127,13 @@ func (b *Balancers) serviceUpdated(before, after any) {
 	service, _ := after.(*v1.Service)
 	// The status is the only record of an assignment, so restore it if something else wipes or rewrites it.
 	rewritten := !equality.Semantic.DeepEqual(old.Status, service.Status)
-	if rewritten || report.LostFinalizer(b.selector, old, service) || b.byClass(old) || b.byClass(service) {
+	if rewritten && b.selector.Wants(service) {
+		b.allocator.statusChanged(old, service)
+	}
+	// A pool's serviceSelectors may admit the Service now.
+	relabelled := wasRefused(service) && !maps.Equal(old.Labels, service.Labels)
+	if rewritten || relabelled || report.LostFinalizer(b.selector, old, service) || b.byClass(old) ||
+		b.byClass(service) {
 		b.enqueue(service)
 	}
 	if !slices.Equal(otherUses(b.selector, old), otherUses(b.selector, service)) {
@@ -159,7 +170,7 @@ func (b *Balancers) nodeChanged(before, after any) {
 	b.allocator.poolsChanged()
 }
 
-// enqueueAssigned follows a switch of the data plane, which decides how policy Local is served.
+// enqueueAssigned follows the data plane, which decides how policy Local is served, and the pools' interfaces.
 func (b *Balancers) enqueueAssigned() {
 	services, _ := b.services.List(labels.Everything()) // A lister does not fail.
 	for _, service := range services {
@@ -202,7 +213,13 @@ func (b *Balancers) poolConfig() poolConfig {
 	nodes, _ := b.nodes.List(labels.Everything()) // A lister does not fail.
 	cfg := *b.file.Current()
 	cfg.Services = b.selector
-	return newPoolConfig(&cfg, record.NodeAddresses(nodes, b.directors()), b.indexer)
+	var directors []record.Report
+	if b.directors != nil {
+		directors = b.directors()
+	}
+	pc := newPoolConfig(&cfg, record.NodeAddresses(nodes, directors), b.indexer)
+	pc.namespaceLabels, pc.directors, pc.readsLeases = b.namespaces, directors, b.directors != nil
+	return pc
 }
 
 // GetLoadBalancerName implements cloudprovider.LoadBalancer.
@@ -243,18 +260,24 @@ func (b *Balancers) ensure(ctx context.Context, service *v1.Service) (*v1.LoadBa
 	if current == nil || current.UID != service.UID || !b.selector.Wants(current) {
 		return service.Status.LoadBalancer.DeepCopy(), nil // EnsureLoadBalancerDeleted will follow.
 	}
-	r, err := requestOf(current)
-	assignment, err := b.allocator.assign(ctx, current, r, err)
+	assignment, notices, err := b.allocator.assign(ctx, current)
 	state := report.Served()
+	if assignment.Stage != record.StageDone {
+		state = stageNotice(assignment)
+	}
 	if refusal, refused := errors.AsType[*loadbalancer.RefusalError](err); refused {
 		state = refusal.Notice
 	} else if err != nil {
 		return nil, err
 	}
-	if err := b.publish(ctx, current, assignment, state, r.notices); err != nil {
+	if err := b.publish(ctx, current, assignment, state, notices); err != nil {
 		return nil, err
 	}
 	b.allocator.published(current.UID, assignment)
+	if assignment.Stage != record.StageDone {
+		// The stock controller writes the result if it differs from its own copy of the Service.
+		return service.Status.LoadBalancer.DeepCopy(), err
+	}
 	return assignment.Status(), err
 }
 
@@ -289,20 +312,22 @@ func (b *Balancers) publish(
 		}
 	}
 	if len(a.Addresses) > 0 {
-		set(record.ConditionAssigned, true, loadbalancer.Notice{
-			Reason: loadbalancer.ReasonAssigned, Message: a.Message(),
-		})
-		if !servicehelpers.LoadBalancerStatusEqual(a.Status(), &service.Status.LoadBalancer) {
+		set(a.ConditionType(), true, loadbalancer.Notice{Reason: loadbalancer.ReasonAssigned, Message: a.Message()})
+		dropAssignments(&patch, service, a.ConditionType())
+		contested := state.Reason == loadbalancer.ReasonStatusContested
+		if !contested && !a.ShownBy(service) {
 			patch.SetIngress(a.Status().Ingress...)
 		}
-		if !slices.Equal(a.Addresses, record.Read(service).Addresses) {
+		if !contested && !slices.Equal(a.Addresses, record.Read(service).Addresses) {
 			toEmit = append(toEmit,
 				loadbalancer.Noticef(loadbalancer.ReasonAssigned, "Assigned %s from pool %s", a.Addresses, a.Pool))
 		}
 	} else if record.IsAssigned(service) {
 		// Its status names a node's or another Service's address, which agents must not serve for it.
-		patch.DropCondition(record.ConditionAssigned)
-		patch.SetIngress()
+		dropAssignments(&patch, service, "")
+		if state.Reason != loadbalancer.ReasonStatusContested {
+			patch.SetIngress()
+		}
 	}
 	if err := patch.Send(ctx, b.client, service); err != nil {
 		return err
@@ -311,6 +336,15 @@ func (b *Balancers) publish(
 		report.Emit(klog.FromContext(ctx).WithValues("service", klog.KObj(service)), b.recorder, service, notice)
 	}
 	return nil
+}
+
+// dropAssignments removes the conditions that can hold an assignment, apart from one.
+func dropAssignments(patch *report.Patch, service *v1.Service, except string) {
+	for _, conditionType := range []string{record.ConditionAssigned, record.ConditionAssignedV2} {
+		if conditionType != except && meta.FindStatusCondition(service.Status.Conditions, conditionType) != nil {
+			patch.DropCondition(conditionType)
+		}
+	}
 }
 
 // lostToNodes returns a notice if publishing an assignment takes nodes' addresses out of the status.
@@ -353,6 +387,7 @@ func (b *Balancers) release(ctx context.Context, service *v1.Service) error {
 	if service.DeletionTimestamp == nil && !b.selector.Wants(service) {
 		patch.DropCondition(report.ConditionInSync)
 		patch.DropCondition(record.ConditionAssigned)
+		patch.DropCondition(record.ConditionAssignedV2)
 	}
 	if lbclass.Releases(service) {
 		patch.Metadata.DropFinalizers = []string{lbclass.Finalizer}

@@ -168,7 +168,11 @@ func (r *rig) want(key, want string) {
 		r.Errorf("%s has %s, want %s", key, got, want)
 	}
 	for _, ingress := range service.Status.LoadBalancer.Ingress {
-		if (*ingress.IPMode == v1.LoadBalancerIPModeProxy) == (a.Policy == record.PolicyLocal) {
+		if a.Stage != record.StageDone {
+			if ptr.Deref(ingress.IPMode, "") == v1.LoadBalancerIPModeProxy {
+				r.Errorf("%s has mode Proxy before a director holds it", key)
+			}
+		} else if (*ingress.IPMode == v1.LoadBalancerIPModeProxy) == (a.Policy == record.PolicyLocal) {
 			r.Errorf("%s has mode %s", key, *ingress.IPMode)
 		}
 	}
@@ -336,7 +340,7 @@ func TestTheStatusIsKeptAndRestored(t *testing.T) {
 		r.apply("adopted", shows("10.9.9.9"))
 		r.apply("copy", shows("192.0.2.11"))
 		r.want("web", "[192.0.2.11] 0 InSync")
-		r.want("adopted", "[10.9.9.9] 0 InSync")
+		r.want("adopted", "[10.9.9.9] 0 TakingOver")
 		r.want("copy", "[192.0.2.12] 0 InSync")
 
 		wiped, _ := r.get("web")

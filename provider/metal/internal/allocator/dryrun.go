@@ -19,12 +19,15 @@ type DryRun struct {
 }
 
 // NewDryRun starts from what the Services' status shows.
-func NewDryRun(cfg *config.Config, services []*v1.Service, nodeIPs map[netip.Addr]bool) *DryRun {
+func NewDryRun(
+	cfg *config.Config, services []*v1.Service, nodeIPs map[netip.Addr]bool, namespaces NamespaceLabels,
+) *DryRun {
 	indexer := cache.NewIndexer(cache.MetaNamespaceKeyFunc, otherUseIndex(cfg.Services))
 	for _, service := range services {
 		_ = indexer.Add(service) // It fails only for an object without a name.
 	}
 	pc := newPoolConfig(cfg, nodeIPs, indexer)
+	pc.namespaceLabels = namespaces
 	return &DryRun{allocations: loadAllocations(pc, services), poolConfig: pc}
 }
 
@@ -37,11 +40,8 @@ func (r *DryRun) Assign(service *v1.Service) (record.Assignment, []loadbalancer.
 		r.allocations.put(service.UID, allocation{})
 		return record.Assignment{}, nil, nil
 	}
-	request, err := requestOf(service)
-	if err == nil {
-		err = r.allocations.assign(r.poolConfig, request)
-	}
+	notices, err := r.allocations.decide(r.poolConfig, service)
 	assignment := r.allocations.byService[service.UID].Assignment
 	assignment.Class = ptr.Deref(service.Spec.LoadBalancerClass, "")
-	return assignment, request.notices, err
+	return assignment, notices, err
 }

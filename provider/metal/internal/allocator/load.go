@@ -7,7 +7,6 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/record"
 )
@@ -42,9 +41,11 @@ func (as *allocations) load(pc poolConfig, service *v1.Service, existing bool) {
 		alloc.Ports = r.ports // Another controller wrote the status.
 	}
 	assigned := record.IsAssigned(service)
+	alloc.placed = assigned
 	if assigned {
-		alloc.assignedAt = meta.FindStatusCondition(service.Status.Conditions, record.ConditionAssigned).
-			LastTransitionTime.Time
+		alloc.assignedAt = record.Condition(service).LastTransitionTime.Time
+	} else {
+		alloc.Stage = record.StageStandby
 	}
 	// Services that shared an address go on doing so, even if their annotations now forbid it.
 	sharedBefore := func(other allocation) bool {

@@ -14,8 +14,10 @@ import (
 )
 
 // Survey returns what the controller would write in each Service's status.
-func Survey(cfg *config.Config, services []*v1.Service, nodeIPs map[netip.Addr]bool) []observe.Finding {
-	run := NewDryRun(cfg, services, nodeIPs)
+func Survey(
+	cfg *config.Config, services []*v1.Service, nodeIPs map[netip.Addr]bool, namespaces NamespaceLabels,
+) []observe.Finding {
+	run := NewDryRun(cfg, services, nodeIPs, namespaces)
 	var findings []observe.Finding
 	for _, service := range slices.SortedFunc(slices.Values(services), byAge) {
 		if !cfg.Services.Wants(service) {

@@ -25,7 +25,11 @@ type poolConfig struct {
 	// Service keeps one that it has, so that a typo in the file does not change its IP.
 	nodeIPs, hostIPs map[netip.Addr]bool
 	// services has the index indexByOtherUse.
-	services cache.Indexer
+	services        cache.Indexer
+	namespaceLabels NamespaceLabels
+	// directors decide how far a takeover may go. Unless readsLeases is set, it is done at once.
+	directors   []record.Report
+	readsLeases bool
 }
 
 func newPoolConfig(cfg *config.Config, nodeIPs map[netip.Addr]bool, services cache.Indexer) poolConfig {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
@@ -32,6 +33,13 @@ type request struct {
 	local      bool
 	scheduler  ipvs.Scheduler
 	notices    []loadbalancer.Notice
+	labels     labels.Set
+	// poolKey is the annotation that pool comes from.
+	poolKey string
+
+	// foreignAddresses and foreignPool count only once honoursForeign is set. mayMove lets them move the Service.
+	foreignAddresses, foreignPool setting
+	honoursForeign, mayMove       bool
 }
 
 func (r request) policy(cfg *config.Config) record.Policy {
@@ -61,9 +69,11 @@ func requestOf(service *v1.Service) (request, error) {
 	r := request{
 		uid: service.UID, namespace: service.Namespace, name: service.Namespace + "/" + service.Name,
 		families: service.Spec.IPFamilies, required: 1, addresses: map[v1.IPFamily]netip.Addr{},
-		pool:       strings.ToLower(strings.TrimSpace(service.Annotations[record.AnnotationPool])),
-		sharingKey: strings.TrimSpace(service.Annotations[record.AnnotationSharingKey]),
-		local:      service.Spec.ExternalTrafficPolicy == v1.ServiceExternalTrafficPolicyLocal,
+		pool:    strings.ToLower(strings.TrimSpace(service.Annotations[record.AnnotationPool])),
+		poolKey: record.AnnotationPool,
+		labels:  service.Labels,
+		mayMove: strings.EqualFold(strings.TrimSpace(service.Annotations[record.AnnotationInterruptions]), "allowed"),
+		local:   service.Spec.ExternalTrafficPolicy == v1.ServiceExternalTrafficPolicyLocal,
 	}
 	if len(r.families) == 0 {
 		r.families = []v1.IPFamily{v1.IPv4Protocol}
@@ -79,6 +89,7 @@ func requestOf(service *v1.Service) (request, error) {
 	})
 	r.scheduler, _ = record.Scheduler(service)
 	r.noteIgnored(service)
+	r.readForeign(service.Annotations)
 
 	if at := slices.IndexFunc(r.ports, func(p record.Port) bool { return p.Protocol == v1.ProtocolSCTP }); at >= 0 {
 		return r, invalid("port %d has protocol SCTP, which is not balanced: use TCP or UDP", r.ports[at].Number)
@@ -112,19 +123,20 @@ func (r *request) readAddresses(field, list string) error {
 }
 
 func (r *request) noteIgnored(service *v1.Service) {
-	ignore := func(format string, args ...any) {
-		r.notices = append(r.notices, loadbalancer.Noticef(loadbalancer.ReasonSettingIgnored, format, args...))
-	}
 	known := []string{
 		record.AnnotationPool, record.AnnotationAddresses, record.AnnotationSharingKey, record.AnnotationScheduler,
+		record.AnnotationFormerNode,
+	}
+	if r.mayMove {
+		known = append(known, record.AnnotationInterruptions)
 	}
 	for _, key := range slices.Sorted(maps.Keys(service.Annotations)) {
 		if strings.HasPrefix(key, "holdfast-lb.io/") && !slices.Contains(known, key) {
-			ignore("annotation %s means nothing on bare metal: it is for GCE only, or misspelt", key)
+			r.ignore("annotation %s means nothing on bare metal: it is for GCE only, or misspelt", key)
 		}
 	}
 	if _, ok := record.Scheduler(service); !ok {
-		ignore("annotation %s is %q, so the default is used: write one of %s",
+		r.ignore("annotation %s is %q, so the default is used: write one of %s",
 			record.AnnotationScheduler, service.Annotations[record.AnnotationScheduler], ipvs.Schedulers())
 	}
 }

@@ -186,7 +186,7 @@ func TestServicesThatAnotherControllerLetShareGoOnSharing(t *testing.T) {
 		for _, key := range []string{"other", "tcp"} {
 			r.restart()
 			r.apply(key)
-			r.want(key, "[192.0.2.12] 0 InSync")
+			r.want(key, "[192.0.2.12] 0 TakingOver")
 		}
 	})
 }

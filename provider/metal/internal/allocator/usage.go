@@ -1,10 +1,12 @@
 package allocator
 
 import (
+	"encoding/binary"
 	"iter"
 	"math/big"
 	"net/netip"
 
+	"go4.org/netipx"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/component-base/metrics"
 
@@ -42,6 +44,9 @@ func usageOf(pool config.Pool, family v1.IPFamily, used iter.Seq[netip.Addr]) Us
 				Sub(new(big.Int).SetBytes(addresses.To().AsSlice()), new(big.Int).SetBytes(addresses.From().AsSlice())).
 				Float64()
 			usage.Size += span + 1
+			if pool.AvoidBuggyIPs && family == v1.IPv4Protocol {
+				usage.Size -= float64(countBuggy(addresses))
+			}
 		}
 	}
 	for addr := range used {
@@ -50,6 +55,14 @@ func usageOf(pool config.Pool, family v1.IPFamily, used iter.Seq[netip.Addr]) Us
 		}
 	}
 	return usage
+}
+
+// countBuggy counts the addresses of an IPv4 range that end in .0 or .255.
+func countBuggy(addresses netipx.IPRange) int64 {
+	first := int64(binary.BigEndian.Uint32(addresses.From().AsSlice()))
+	last := int64(binary.BigEndian.Uint32(addresses.To().AsSlice()))
+	zeros, lasts := last>>8-(first-1)>>8, (last+1)>>8-first>>8
+	return zeros + lasts
 }
 
 type gauges struct {

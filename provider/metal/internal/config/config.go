@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v3"
-	"go4.org/netipx"
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/holdfast-lb/holdfast/internal/lbclass"
@@ -44,6 +43,9 @@ type Config struct {
 	// Local get one each that differs only in its ID, from LocalRouterIDs.
 	VRRP           Router
 	LocalRouterIDs IDRange
+	// GroupRouterIDs are those of further groups that Services share. It is zero for none.
+	GroupRouterIDs IDRange
+	BGP            Speaker
 	Traffic        Traffic
 	ControlPlane   ControlPlane
 }
@@ -61,28 +63,13 @@ func (c *Config) HostAddresses() []netip.Addr {
 	for _, backend := range c.ControlPlane.Backends {
 		addresses = append(addresses, backend.Addr())
 	}
+	for _, segment := range c.Segments() {
+		addresses = append(addresses, segment.Gateways...)
+	}
+	for _, peer := range c.BGP.Peers {
+		addresses = append(addresses, peer.Address, peer.Source)
+	}
 	return slices.DeleteFunc(addresses, func(addr netip.Addr) bool { return !addr.IsValid() })
-}
-
-// Pool is addresses to hand out.
-type Pool struct {
-	Name string
-	// Ranges are in the order of the file.
-	Ranges []netipx.IPRange
-	// Namespaces, if any, are the only ones that may use the pool.
-	Namespaces []string
-	// AutoAssign lets a Service use the pool without naming it.
-	AutoAssign bool
-}
-
-// Contains reports whether the pool has an address.
-func (p Pool) Contains(addr netip.Addr) bool {
-	return slices.ContainsFunc(p.Ranges, func(r netipx.IPRange) bool { return r.Contains(addr) })
-}
-
-// Admits reports whether a namespace may use the pool.
-func (p Pool) Admits(namespace string) bool {
-	return len(p.Namespaces) == 0 || slices.Contains(p.Namespaces, namespace)
 }
 
 // IDRange is the router IDs from First to Last.
@@ -174,6 +161,7 @@ func Parse(name, text string) (*Config, error) {
 			"pools":        func(f field) { f.each(c.readPool) },
 			"services":     c.readServices,
 			"vrrp":         c.readVRRP,
+			"bgp":          c.BGP.read,
 			"traffic":      c.Traffic.read,
 			"controlPlane": c.ControlPlane.read,
 		})
@@ -188,6 +176,6 @@ func Parse(name, text string) (*Config, error) {
 
 // ReservesRouterID reports whether the file gives an ID to an instance of its own.
 func (c *Config) ReservesRouterID(id uint8) bool {
-	return id == c.VRRP.RouterID ||
+	return id == c.VRRP.RouterID || id != 0 && c.GroupRouterIDs.Contains(id) ||
 		slices.ContainsFunc(c.ControlPlane.Instances, func(i Instance) bool { return i.RouterID == id })
 }

@@ -19,6 +19,9 @@ func (c *Config) checkCrossField(d *document) {
 	c.checkVIPs(d)
 	c.checkVirtualServers(d)
 	c.checkSchedulers(d)
+	c.checkSegments(d)
+	c.checkBGP(d)
+	c.checkPlane(d)
 }
 
 func (c *Config) checkSchedulers(d *document) {
@@ -47,7 +50,7 @@ func (c *Config) checkPools(d *document) {
 					other.Ranges = other.Ranges[:j]
 				}
 				if at := slices.IndexFunc(other.Ranges, addresses.Overlaps); at >= 0 {
-					d.failAt(fmt.Sprintf("pools[%d].addresses[%d]", i, j), "overlaps %s of pool %s",
+					d.failAt(fmt.Sprintf("pools[%d].addresses[%d]", i, d.origins[i][j]), "overlaps %s of pool %s",
 						other.Ranges[at], other.Name)
 				}
 			}
@@ -70,6 +73,9 @@ func (c *Config) checkRouterIDs(d *document) {
 	}
 	if len(c.Pools) > 0 {
 		take(c.VRRP.RouterID, "vrrp.routerID")
+		for _, id := range c.Groups()[1:] {
+			take(id, "vrrp.groupRouterIDs")
+		}
 	}
 	for i, instance := range c.ControlPlane.Instances {
 		take(instance.RouterID, fmt.Sprintf("controlPlane.vrrpInstances[%d].routerID", i))

@@ -28,6 +28,8 @@ type document struct {
 	values int
 	// lines says where each path was seen.
 	lines map[string]int
+	// origins says, for each range of each pool, which item of its addresses it comes from.
+	origins [][]int
 }
 
 // failAt reports a fault at a path, or at the nearest enclosing one that the file has.
@@ -136,6 +138,19 @@ func (f field) each(read func(field)) {
 	for i, item := range f.node.Content {
 		f.visit(fmt.Sprintf("%s[%d]", f.path, i), item, read)
 	}
+}
+
+func list[T any](f field, read func(field) T) (values []T) {
+	f.each(func(f field) { values = append(values, read(f)) })
+	return values
+}
+
+func number[T uint8 | uint16 | uint32](f field, lowest T) T {
+	highest := ^T(0)
+	return scalar(f, fmt.Sprintf("a number from %d to %d", lowest, highest), func(text string) (T, bool) {
+		value, err := strconv.ParseUint(text, 10, 32)
+		return T(value), err == nil && value >= uint64(lowest) && value <= uint64(highest)
+	})
 }
 
 // scalar parses a single value, and says what was expected if that fails.

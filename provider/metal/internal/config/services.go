@@ -47,23 +47,6 @@ func (c *Config) readServices(f field) {
 	}
 }
 
-func (c *Config) readPool(f field) {
-	pool := Pool{AutoAssign: true}
-	f.object(keys{
-		"name":       func(f field) { pool.Name = f.label() },
-		"autoAssign": func(f field) { pool.AutoAssign = f.boolean() },
-		"namespaces": func(f field) { f.each(func(f field) { pool.Namespaces = append(pool.Namespaces, f.label()) }) },
-		"addresses": func(f field) {
-			f.each(func(f field) {
-				pool.Ranges = append(pool.Ranges,
-					scalar(f, "a unicast address, a CIDR without host bits, or a range such as 192.0.2.10-192.0.2.20",
-						parseRange))
-			})
-		},
-	}, "name", "addresses")
-	c.Pools = append(c.Pools, pool)
-}
-
 func parseRange(text string) (netipx.IPRange, bool) {
 	if prefix, err := netip.ParsePrefix(text); err == nil {
 		first, last := prefix.Addr(), netipx.PrefixLastIP(prefix)
@@ -96,14 +79,7 @@ func (r *Router) keys() keys {
 		"unicastPeers": func(f field) {
 			f.each(func(f field) { r.UnicastPeers = append(r.UnicastPeers, f.address()) })
 		},
-		"interface": func(f field) {
-			r.Interface = f.text()
-			if r.Interface != "" {
-				if err := vrrp.CheckInterfaceName(r.Interface); err != nil {
-					f.fail("%v", err)
-				}
-			}
-		},
+		"interface": func(f field) { r.Interface = f.interfaceName() },
 		"advertInterval": func(f field) {
 			r.AdvertInterval = cmp.Or(f.duration(vrrp.MaxAdvertInterval), defaultAdvertInterval)
 			if r.AdvertInterval%vrrp.MinAdvertInterval != 0 {
@@ -137,16 +113,19 @@ func (r *Router) settleUnicast(f field) {
 
 func (c *Config) readVRRP(f field) {
 	known := c.VRRP.keys()
-	known["localRouterIDs"] = func(f field) {
-		c.LocalRouterIDs = scalar(f, "a range within 1-255, such as 101-200", func(text string) (IDRange, bool) {
-			from, to, _ := strings.Cut(text, "-")
-			first, firstOK := parseRouterID(from)
-			last, lastOK := parseRouterID(cmp.Or(to, from))
-			return IDRange{first, last}, firstOK && lastOK && first <= last
-		})
-	}
+	known["localRouterIDs"] = func(f field) { c.LocalRouterIDs = f.idRange() }
+	known["groupRouterIDs"] = func(f field) { c.GroupRouterIDs = f.idRange() }
 	f.object(known)
 	c.VRRP.settleUnicast(f)
+}
+
+func (f field) idRange() IDRange {
+	return scalar(f, "a range within 1-255, such as 101-200", func(text string) (IDRange, bool) {
+		from, to, _ := strings.Cut(text, "-")
+		first, firstOK := parseRouterID(from)
+		last, lastOK := parseRouterID(cmp.Or(to, from))
+		return IDRange{first, last}, firstOK && lastOK && first <= last
+	})
 }
 
 func (t *Traffic) read(f field) {

@@ -32,7 +32,7 @@ func balancerOf(p checkup.Program) balancer {
 	}
 	switch {
 	case image("metallb") && (image("controller") || image("speaker")):
-		return balancer{"MetalLB", p.Flag("lb-class") == "", "uninstall it, or give it --lb-class"}
+		return balancer{"MetalLB", p.Flag("lb-class") == "", "replace it with holdfast takeover, or give it --lb-class"}
 	case image("kube-vip-cloud-provider"):
 		return balancer{"kube-vip's cloud provider", !isTrue("KUBEVIP_ENABLE_LOADBALANCERCLASS"), "uninstall it"}
 	case image("kube-vip") && (isTrue("svc_enable") || slices.Contains(p.Words, "--services")):

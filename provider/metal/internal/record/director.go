@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/utils/ptr"
 
+	"github.com/holdfast-lb/holdfast/internal/metal/bird"
 	"github.com/holdfast-lb/holdfast/internal/metal/dataplane"
 	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
 	"github.com/holdfast-lb/holdfast/loadbalancer/vrrp"
@@ -47,7 +48,21 @@ type Director struct {
 	Replication netip.AddrPort `json:"replication,omitzero"`
 	// UnreachableNodes names, for each Service with PolicyLocal, the nodes with pods that get no packets from here.
 	UnreachableNodes map[string][]string `json:"unreachableNodes,omitempty"`
+	// RecordVersion is Version2 if the agent reads ConditionAssignedV2.
+	RecordVersion int `json:"recordVersion,omitempty"`
+	// Favoured names the instances whose favourite director this is.
+	Favoured []string `json:"favoured,omitempty"`
+	// Standby holds the addresses in StageStandby that the director has its
+	// rules for, and Vacant those of them for which it hears no other host answer.
+	Standby []netip.Addr `json:"standby,omitempty"`
+	Vacant  []netip.Addr `json:"vacant,omitempty"`
+	// Sessions are those of BGP. Unannounced names the Services of BGP pools that none of them carries.
+	Sessions    []bird.Session `json:"bgpSessions,omitempty"`
+	Unannounced []string       `json:"unannounced,omitempty"`
 }
+
+// Version2 is the RecordVersion of this release.
+const Version2 = 2
 
 // Held returns the VIPs of the instances that the node is master of.
 func (d Director) Held() []netip.Addr {

@@ -12,6 +12,12 @@ const (
 	// AnnotationHandover makes a director give up its VIPs until the annotation is
 	// removed. With `true` it keeps those that no other director can serve; with `force` it keeps none.
 	AnnotationHandover = "holdfast-lb.io/handover"
+	// AnnotationRebalance makes a director, while it is `true`, hand each group of VIPs
+	// to that group's favourite director. `holdfast rebalance` sets and removes it.
+	AnnotationRebalance = "holdfast-lb.io/rebalance"
+	// AnnotationTakeOver makes a director, while it is `true`, hold the addresses that another load
+	// balancer assigned, even if another host answers there. `holdfast takeover` sets and removes it.
+	AnnotationTakeOver = "holdfast-lb.io/take-over"
 )
 
 // NodeAddresses returns the addresses that the Nodes report as their own. A kubelet

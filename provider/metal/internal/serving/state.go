@@ -55,6 +55,11 @@ func (all Directors) StateOf(service *v1.Service) loadbalancer.Notice {
 		return loadbalancer.Noticef(loadbalancer.ReasonNoDirector,
 			"The Service has no address: its condition %s says why", loadbalancer.ConditionInSync)
 	}
+	if assignment.Stage == record.StageStandby {
+		return loadbalancer.Noticef(loadbalancer.ReasonNoDirector, "No director holds %s yet, because another load "+
+			"balancer may be serving there: its condition %s says more", assignment.Addresses,
+			loadbalancer.ConditionInSync)
+	}
 	name := service.Namespace + "/" + service.Name
 	for _, vip := range assignment.Addresses {
 		if state, served := all.stateOn(vip, name, assignment.Policy == record.PolicyLocalOnDirector); !served {
@@ -82,6 +87,9 @@ func (all Directors) stateOn(vip netip.Addr, service string, local bool) (state 
 	for _, d := range all {
 		switch {
 		case !d.holds(vip):
+		case slices.Contains(d.Unannounced, service):
+			state = loadbalancer.Noticef(loadbalancer.ReasonNoDirector,
+				"%s holds %s, but has no BGP session to announce it on%s", d.Node, vip, d.problems())
 		case d.lacksBackends(service) && len(d.UnreachableNodes[service]) > 0:
 			state = loadbalancer.Noticef(loadbalancer.ReasonNoBackends, "%s holds %s. %s",
 				d.Node, vip, unreachable(d.UnreachableNodes[service]))
