@@ -24,7 +24,7 @@ type routed struct {
 	birds   map[*metal.Director]*metal.Program
 }
 
-const bgpPassword = `p4ss w;rd}#\`
+const bgpPassword = `p4ssw;rd}#\`
 
 // file has eBGP with a password for IPv4, over two hops for the third director, and iBGP for IPv6.
 func (*routed) file(ipv6Settings string) string {
@@ -74,11 +74,11 @@ func (r *routed) prepare(t *testing.T, c *cluster) string {
 		run(t, d.Host, "ip route add 198.18.0.0/15 via "+v4+"1")
 		run(t, d.Host, "ip route add 2001:db8:ff::/64 via "+v6+"1")
 		bgp += fmt.Sprintf(" neighbor %s2 remote-as 64512\n neighbor %s2 remote-as 64500\n", v4, v6)
+		bgp += fmt.Sprintf(" neighbor %s2 passive\n neighbor %s2 passive\n", v4, v6)
 		if i == 2 {
 			bgp += fmt.Sprintf(" neighbor %s2 ebgp-multihop 2\n neighbor %[1]s2 update-source 198.19.0.1\n", v4)
 		}
 		bgp += fmt.Sprintf(" neighbor %s2 bfd profile fast\n neighbor %[1]s2 password %s\n", v4, bgpPassword)
-		bgp += fmt.Sprintf(" neighbor %s2 passive\n neighbor %s2 passive\n", v4, v6)
 		ipv4, ipv6 = ipv4+"  neighbor "+v4+"2 activate\n", ipv6+"  neighbor "+v6+"2 activate\n"
 
 		// Calico's BIRD has this port on every node.

@@ -58,10 +58,15 @@ func (p Peer) filter() string {
 	var out text
 	out.line("filter '%s' {", symbol("export", p.Name))
 	for _, export := range p.Exports {
+		// A set holds one IP family. Both are there, because a postponed session may be of the other.
+		sets := map[int][]string{}
 		for _, prefix := range export.Prefixes {
 			// Only single addresses match, and so not the interface's own subnet.
-			out.line("  if net ~ [ %s{%d,%[2]d} ] then { %saccept; }", prefix, prefix.Addr().BitLen(),
-				export.statements())
+			bits := prefix.Addr().BitLen()
+			sets[bits] = append(sets[bits], fmt.Sprintf("%s{%d,%d}", prefix, bits, bits))
+		}
+		for _, bits := range slices.Sorted(maps.Keys(sets)) {
+			out.line("  if net ~ [ %s ] then {\n    %saccept;\n  }", strings.Join(sets[bits], ", "), export.statements())
 		}
 	}
 	out.line("  reject;\n}")

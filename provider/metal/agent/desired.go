@@ -94,10 +94,17 @@ func (in inputs) serviceRouter(kind, setting string, settings config.Router) rou
 	return r
 }
 
-// mayServe reports whether an address in a Service's status can be a VIP.
-func (in inputs) mayServe(vip netip.Addr) bool {
+// mayServe reports whether an address in a Service's status can be a VIP of a group, which may be nil.
+func (in inputs) mayServe(vip netip.Addr, group *router, standby bool) bool {
 	if in.cfg.ControlPlane.HasVIP(vip) || in.serviceLink.Owns(vip) || in.nodeAddresses[vip] {
 		return false
+	}
+	if group != nil && group.Link.Owns(vip) {
+		return false
+	}
+	// keepalived does not get these, so its file cannot confirm them.
+	if group == nil || standby {
+		return true
 	}
 	// If keepalived's file is lost, what was saved is all that is known.
 	return !in.unconfirmed || len(in.held) == 0 || slices.Contains(in.held, vip)
@@ -173,7 +180,9 @@ func (d *desired) addService(in inputs, s service, group *router, places map[net
 	policy := s.policyOn(in.cfg.Traffic.DataPlane)
 	for _, vip := range s.VIPs {
 		at, seen := places[vip]
-		if seen && at.group != group || !in.mayServe(vip) || group != nil && group.Link.Owns(vip) {
+		// A VIP that keepalived has been given stays, because the record lags behind a takeover.
+		standby := s.Standby && !in.takesOver && !slices.Contains(in.held, vip)
+		if seen && at.group != group || !in.mayServe(vip, group, standby) {
 			continue
 		}
 		if !seen {
@@ -189,8 +198,7 @@ func (d *desired) addService(in inputs, s service, group *router, places map[net
 		d.traffic.Servers = in.appendServers(d.traffic.Servers, s, policy, vip, snat)
 		d.addRelay(in, s, vip)
 
-		// A VIP that keepalived has been given stays, because the record lags behind a takeover.
-		if s.Standby && !in.takesOver && !slices.Contains(in.held, vip) {
+		if standby {
 			d.addStandby(vip, group, s.Served && pool.Announce != config.BGP)
 			continue
 		}
