@@ -57,7 +57,12 @@ func (s *Socket) Close() error { return unix.Close(s.fd) }
 
 // SetBacklog sets how many bytes of notifications the kernel keeps between two calls of Drain.
 func (s *Socket) SetBacklog(bytes int) error {
-	return os.NewSyscallError("setsockopt", unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, bytes))
+	err := unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, bytes)
+	if errors.Is(err, unix.EPERM) {
+		// In a user namespace, net.core.rmem_max is the limit.
+		err = unix.SetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_RCVBUF, bytes)
+	}
+	return os.NewSyscallError("setsockopt", err)
 }
 
 // SetFilter has the kernel drop the notifications that a classic BPF program refuses.
