@@ -3,6 +3,7 @@ package nftplane
 import (
 	"fmt"
 	"net/netip"
+	"strings"
 
 	"sigs.k8s.io/knftables"
 
@@ -15,12 +16,12 @@ const cameElsewhere = 0x40
 
 // segmentPart returns the chains that mark the replies from a segment's VIPs, for its routing table.
 func (f family) segmentPart(link string, mark uint32, vips []netip.Addr) *part {
-	name := "segment/" + link
-	p := &part{kind: "segment", name: link, sets: []set{{name: name, typeOf: f.destination()}}}
-	for _, vip := range vips {
-		p.elements = append(p.elements, element{set: name, key: text(vip)})
+	p := &part{kind: "segment", name: link}
+	addresses := make([]string, len(vips))
+	for i, vip := range vips {
+		addresses[i] = text(vip)
 	}
-	toVIP := fmt.Sprintf("ct original %s @%s", f.destination(), name)
+	toVIP := fmt.Sprintf("ct original %s { %s }", f.destination(), strings.Join(addresses, ", "))
 	markReply := fmt.Sprintf("ct direction reply %s ct mark & %#x == 0 meta mark set meta mark & %#x | %#x",
 		toVIP, cameElsewhere, ^uint32(routing.MarkMask), mark)
 	p.chains = []chain{
@@ -29,8 +30,8 @@ func (f family) segmentPart(link string, mark uint32, vips []netip.Addr) *part {
 			priority: knftables.ManglePriority,
 			rules: []string{
 				markReply,
-				fmt.Sprintf("ct direction original iifname != %q %s ct mark set ct mark | %#x", link, toVIP,
-					cameElsewhere),
+				fmt.Sprintf("ct direction original iifname != %q %s ct mark set ct mark | %#x",
+					link, toVIP, cameElsewhere),
 			},
 		},
 		{

@@ -3,6 +3,8 @@ package nftplane
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"sigs.k8s.io/knftables"
@@ -27,13 +29,13 @@ type tableReader interface {
 // table keeps one family's table. It writes through the nft program, which knows the syntax.
 type table struct {
 	family
-	writer knftables.Interface
-	reader tableReader
-	onStep func(Step)
-	canPin bool
+	writer              knftables.Interface
+	reader              tableReader
+	onStep              func(Step)
+	canPin, pinsChecked bool
 
 	// wanted is the latest ruleset that was built, and applied the one in the kernel, or nil if that is unknown.
-	wanted, applied ruleset
+	wanted, applied *ruleset
 	// inspected is the generation of the host's ruleset in which the table was last found whole.
 	inspected      uint32
 	nextInspection time.Time
@@ -45,20 +47,30 @@ type tableState struct {
 	whole, current bool
 }
 
-// checkPins finds out whether nft can write this family's pins. Before 1.0.9 it aborts on a key as long as IPv6's.
+// checkPins finds out whether nft can write this family's pins. nft 1.0.6 aborts on a key as long as IPv6's.
 func (t *table) checkPins(ctx context.Context) {
 	tx := t.writer.NewTransaction()
 	tx.Add(&knftables.Table{})
 	tx.Add(set{name: "trial", typeOf: t.flow(flow.TCP) + " : " + t.destination(), isMap: true, timed: true}.object())
 	tx.Add(&knftables.Chain{Name: "trial"})
 	tx.Add(&knftables.Rule{Chain: "trial", Rule: t.update("trial", flow.TCP, briefTimeout, t.destination())})
-	t.canPin = t.writer.Check(ctx, tx) == nil
+	// Any other failure would show again in the transaction that follows, and must not drop the pins that exist.
+	err := t.writer.Check(ctx, tx)
+	t.canPin, t.pinsChecked = err == nil || !strings.Contains(err.Error(), "Assertion"), true
+}
+
+// setWanted builds what the next syncs lead to.
+func (t *table) setWanted(ctx context.Context, want dataplane.Desired) {
+	forwards := func(s dataplane.Server) bool { return s.Forwarded && t.has(s.Address.Addr()) }
+	if !t.pinsChecked && slices.ContainsFunc(want.Servers, forwards) {
+		t.checkPins(ctx)
+	}
+	t.wanted = t.build(want, t.canPin, t.wanted)
 }
 
 // sync writes what differs. With hold, it leaves alone a whole table that an earlier process wrote.
-func (t *table) sync(ctx context.Context, want dataplane.Desired, hold bool) (tableState, error) {
-	t.wanted = t.build(want, t.canPin, t.wanted)
-	wanted := t.wanted.revision()
+func (t *table) sync(ctx context.Context, hold bool) (tableState, error) {
+	wanted := t.wanted.revision
 	live, err := t.observe(wanted)
 	if err != nil {
 		return tableState{}, err
@@ -70,12 +82,12 @@ func (t *table) sync(ctx context.Context, want dataplane.Desired, hold bool) (ta
 		return tableState{whole: true, current: true}, nil
 	case whole && t.applied == nil && hold:
 		return tableState{whole: true}, nil
-	case whole && t.applied != nil && len(t.wanted) > 0 && t.amend(ctx) == nil:
+	case whole && t.applied != nil && len(t.wanted.parts) > 0 && t.amend(ctx) == nil:
 	default:
 		// This also follows a failed amendment, which may have met damage that was not noticed yet.
 		if err := t.rewrite(ctx); err != nil {
 			t.applied = nil // The next sync inspects the table first.
-			return tableState{whole: whole || len(t.wanted) == 0}, fmt.Errorf("write the nftables table: %w", err)
+			return tableState{whole: whole || len(t.wanted.parts) == 0}, fmt.Errorf("write the nftables table: %w", err)
 		}
 	}
 	t.applied = t.wanted
@@ -89,7 +101,7 @@ func (t *table) observe(wanted revision) (header, error) {
 		return header{}, err
 	}
 	live, err := t.reader.header(t.family)
-	if t.applied != nil && live.revision != t.applied.revision() {
+	if t.applied != nil && live.revision != t.applied.revision {
 		t.applied = nil
 	}
 	// An inspection never delays a change of a table that we know.
@@ -136,7 +148,7 @@ func (t *table) rewrite(ctx context.Context) error {
 	// Adding a table that exists also wakes it if it is dormant.
 	tx.Add(&knftables.Table{})
 	step := Step{Verb: loadbalancer.Update, Kind: "packet filter", Name: string(t.ip), Why: "write the whole table"}
-	if len(t.wanted) == 0 {
+	if len(t.wanted.parts) == 0 {
 		tx.Delete(&knftables.Table{})
 		step.Verb, step.Why = loadbalancer.Delete, "the family has no VIP"
 		err = t.writer.Run(ctx, tx)
@@ -154,7 +166,7 @@ func (t *table) rewrite(ctx context.Context) error {
 			tx.Delete(&knftables.Chain{Name: name})
 		}
 		tx.Add(&knftables.Chain{Name: revisionChain})
-		transition(tx, ruleset(nil).changesTo(t.wanted))
+		transition(tx, new(ruleset).changesTo(t.wanted))
 		err = t.commit(ctx, tx)
 	}
 	if err == nil {
@@ -165,7 +177,7 @@ func (t *table) rewrite(ctx context.Context) error {
 
 // commit runs a transaction that leads to the wanted ruleset.
 func (t *table) commit(ctx context.Context, tx *knftables.Transaction) error {
-	tx.Add(&knftables.Rule{Chain: revisionChain, Rule: "return", Comment: new(t.wanted.revision().String())})
+	tx.Add(&knftables.Rule{Chain: revisionChain, Rule: "return", Comment: new(t.wanted.revision.String())})
 	if err := t.writer.Run(ctx, tx); err != nil {
 		return err
 	}
