@@ -48,6 +48,8 @@ func (l *Lab) AddRouter(ctx context.Context) (*Router, error) {
 	_, routesErr := r.Outside.Run(ctx, "sh", "-ec",
 		"ip route add default via 198.19.0.1; ip -6 route add default via 2001:db8:ff::1")
 	return r, errors.Join(routerErr, clientErr, routesErr,
+		// It has no route to the pods, whose replies to a routed VIP it must forward.
+		r.Sysctl("ipv4/conf/all/rp_filter", "0"),
 		r.Sysctl("ipv4/ip_forward", "1"), r.Sysctl("ipv6/conf/all/forwarding", "1"))
 }
 

@@ -28,7 +28,7 @@ func (f family) relayingPart() *part {
 	p.chains = []chain{
 		{
 			// This comes before the chain zone, because the first zone that is set counts.
-			name: "former-zone", hook: knftables.PreroutingHook, kind: knftables.FilterType, priority: "-310",
+			name: "former-zone", at: filterAt(knftables.PreroutingHook, "-310"),
 			rules: []string{
 				fmt.Sprintf("%s %s != @%s %s vmap @%s", toServer, f.port(), setKeepClient, f.destination(),
 					mapOwnRelays),
@@ -36,7 +36,7 @@ func (f family) relayingPart() *part {
 		},
 		{
 			// This comes after the pins and the source ranges, and before a pod or a node is picked.
-			name: "former-node", hook: knftables.PreroutingHook, kind: knftables.FilterType, priority: "-145",
+			name: "former-node", at: filterAt(knftables.PreroutingHook, "-145"),
 			rules: []string{fmt.Sprintf("ct state new,invalid tcp flags & (syn | ack) != syn %s %s vmap @%s",
 				toServer, f.destination(), mapRelays)},
 		},

@@ -26,8 +26,7 @@ func (f family) segmentPart(link string, mark uint32, vips []netip.Addr) *part {
 		toVIP, cameElsewhere, ^uint32(routing.MarkMask), mark)
 	p.chains = []chain{
 		{
-			name: "replies/" + link, hook: knftables.PreroutingHook, kind: knftables.FilterType,
-			priority: knftables.ManglePriority,
+			name: "replies/" + link, at: filterAt(knftables.PreroutingHook, knftables.ManglePriority),
 			rules: []string{
 				markReply,
 				fmt.Sprintf("ct direction original iifname != %q %s ct mark set ct mark | %#x",
@@ -35,8 +34,9 @@ func (f family) segmentPart(link string, mark uint32, vips []netip.Addr) *part {
 			},
 		},
 		{
-			name: "own-replies/" + link, hook: knftables.OutputHook, kind: knftables.RouteType,
-			priority: knftables.ManglePriority, rules: []string{markReply},
+			name:  "own-replies/" + link,
+			at:    attachment{hook: knftables.OutputHook, kind: knftables.RouteType, priority: knftables.ManglePriority},
+			rules: []string{markReply},
 		},
 	}
 	return p.seal()
