@@ -83,6 +83,7 @@ func (c *cluster) segments(t *testing.T, router *metal.Router) {
 	awaitReady(t, c.Directors...)
 
 	group := c.dialGroup(t, dmz.Address(), 50, router.Outside)
+	awaitQuiet(t, old)
 	unmoved, unreloaded := noTransitions(t, c.Directors...), noReloads(t, c.Directors...)
 	terminate(t, old.Agent)
 	must(t, old.StartAgent(t.Context()))
