@@ -53,21 +53,26 @@ func movesOf(directors []metalinspect.Director) []move {
 			continue
 		}
 		for _, group := range favourite.Favoured {
-			next := move{Group: group, To: favourite.Node}
-			for _, director := range directors {
-				for _, instance := range director.Instances {
-					if instance.Name == group && instance.State == vrrp.Master && next.From != favourite.Node {
-						next.From, next.VIPs = director.Node, len(instance.VIPs)
-					}
-				}
-			}
-			if next.From != next.To {
+			if next := moveOf(directors, group, favourite.Node); next.From != next.To {
 				moves = append(moves, next)
 			}
 		}
 	}
 	slices.SortFunc(moves, func(a, b move) int { return strings.Compare(a.Group, b.Group) })
 	return moves
+}
+
+// moveOf believes the other one if two directors report a group as theirs, because a Lease can lag.
+func moveOf(directors []metalinspect.Director, group, favourite string) move {
+	next := move{Group: group, To: favourite}
+	for _, director := range directors {
+		for _, instance := range director.Instances {
+			if instance.Name == group && instance.State == vrrp.Master && cmp.Or(next.From, favourite) == favourite {
+				next.From, next.VIPs = director.Node, len(instance.VIPs)
+			}
+		}
+	}
+	return next
 }
 
 func (c *cli) rebalance(ctx context.Context, dryRun bool) error {

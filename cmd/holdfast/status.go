@@ -235,11 +235,13 @@ func (c *cli) printSessions(directors []metalinspect.Director) {
 	var rows []row
 	for _, director := range directors {
 		for _, session := range director.Sessions {
-			colour := plain
-			if session.State != bird.Established {
+			colour, state := plain, strings.TrimSpace(string(session.State)+" "+session.Detail)
+			if session.BFDDown {
+				state += ", without BFD"
+			}
+			if session.State != bird.Established || session.BFDDown {
 				colour = caution
 			}
-			state := strings.TrimSpace(string(session.State) + " " + session.Detail)
 			rows = append(rows, row{colour, []string{session.Peer, session.Address.String(), director.Node, state}})
 		}
 	}

@@ -16,6 +16,7 @@ func TestATakeoverNamesWhatWouldLoseTraffic(t *testing.T) {
 		assigned = `, {type: holdfast-lb.io/AssignedV2, status: "True", message: takeover=standby pool=`
 	)
 	prepared := metalinspect.Director{Node: "one", Standby: []netip.Addr{netip.MustParseAddr("192.0.2.10")}}
+	elsewhere := metalinspect.Director{Node: "one", OffSegment: prepared.Standby}
 	for _, c := range []struct {
 		conditions, want string
 		director         metalinspect.Director
@@ -24,12 +25,13 @@ func TestATakeoverNamesWhatWouldLoseTraffic(t *testing.T) {
 		{"", "has not been seen by Holdfast's controller", prepared},
 		{`{type: holdfast-lb.io/InSync, status: "False", message: SCTP}` + assigned + "p}", "is refused: SCTP",
 			prepared},
+		{inSync + assigned + "p}", "has 192.0.2.10, on a segment that no director has", elsewhere},
 		{inSync + assigned + "}", "has an address that is in none", prepared},
 		{inSync + assigned + "p}", "has 192.0.2.10, for which two has no rules", metalinspect.Director{Node: "two"}},
 	} {
 		service := object[v1.Service](t, `{spec: {type: LoadBalancer},
 status: {loadBalancer: {ingress: [{ip: 192.0.2.10}]}, conditions: [`+c.conditions+`]}}`)
-		got := (&takeover{directors: []metalinspect.Director{prepared, c.director}}).problemOf(service)
+		got := (&takeover{directors: []metalinspect.Director{elsewhere, c.director}}).problemOf(service)
 		if !strings.HasPrefix(got, c.want) || (got == "") != (c.want == "") {
 			t.Errorf("with %s the problem is %q, want %q", c.conditions, got, c.want)
 		}

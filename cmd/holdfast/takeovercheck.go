@@ -10,10 +10,11 @@ import (
 
 	"github.com/holdfast-lb/holdfast/internal/metal/dataplane"
 	"github.com/holdfast-lb/holdfast/loadbalancer"
+	"github.com/holdfast-lb/holdfast/loadbalancer/vrrp"
 	metalinspect "github.com/holdfast-lb/holdfast/provider/metal/inspect"
 )
 
-// problems returns all that keeps a takeover from starting.
+// problems returns all that keeps a takeover from starting. It warns of what the directors report.
 func (t *takeover) problems() (problems []string) {
 	if t.metalLB.UsesBGP() {
 		problems = append(problems, "MetalLB has a BGPAdvertisement, and this command moves only layer 2")
@@ -25,6 +26,9 @@ func (t *takeover) problems() (problems []string) {
 		problems = append(problems, "no director has reported: install Holdfast, and label two or more nodes")
 	}
 	for _, director := range t.directors {
+		for _, problem := range director.Problems {
+			t.warn(director.Node + " says: " + problem)
+		}
 		if director.RecordVersion == 0 || director.DataPlane != dataplane.Nftables {
 			problems = append(problems, fmt.Sprintf("the director %s needs a running agent of this release, with "+
 				"traffic.dataPlane: nftables", director.Node))
@@ -53,14 +57,17 @@ func (t *takeover) problemOf(service *v1.Service) string {
 	case adoption.Pool == "":
 		return "has an address that is in none of Holdfast's pools"
 	}
-	for _, director := range t.directors {
-		prepared := slices.Clone(director.Standby)
-		for _, instance := range director.Instances {
-			prepared = append(prepared, instance.VIPs...)
+	for _, addr := range addressesOf(service) {
+		candidates := slices.DeleteFunc(slices.Clone(t.directors), func(d metalinspect.Director) bool {
+			return slices.Contains(d.OffSegment, addr)
+		})
+		if len(candidates) == 0 {
+			return fmt.Sprintf("has %s, on a segment that no director has", addr)
 		}
-		for _, addr := range addressesOf(service) {
-			if !slices.Contains(prepared, addr) {
-				return fmt.Sprintf("has %s, for which %s has no rules yet: see holdfast status", addr, director.Node)
+		for _, director := range candidates {
+			holds := func(instance vrrp.Status) bool { return slices.Contains(instance.VIPs, addr) }
+			if !slices.Contains(director.Standby, addr) && !slices.ContainsFunc(director.Instances, holds) {
+				return fmt.Sprintf("has %s, for which %s has no rules yet", addr, director.Node)
 			}
 		}
 	}

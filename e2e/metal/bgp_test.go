@@ -90,7 +90,8 @@ func (r *routed) prepare(t *testing.T, c *cluster) string {
 	dir, err := os.MkdirTemp("", "frr") //nolint:usetesting // FRR's user cannot enter the test's folder.
 	must(t, errors.Join(err, os.Chmod(dir, 0o777)))
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
-	const bfd = "bfd\n profile fast\n  receive-interval 100\n  transmit-interval 100\n"
+	// BIRD sends multihop BFD with the host's default TTL, and FRR expects 255.
+	const bfd = "bfd\n profile fast\n  receive-interval 100\n  transmit-interval 100\n  minimum-ttl 60\n"
 	must(t, r.router.StartFRR(bounded(t), dir, bfd, bgp))
 	must(t, metal.WriteFile(c.Path("bgp-passwords", "tor"), []byte(bgpPassword+"\n")))
 	return r.file("")
@@ -107,8 +108,10 @@ func (r *routed) neighbours(t *testing.T) (all map[string]metal.Neighbour) {
 	eventually(t, func() (err error) {
 		all, err = r.router.Neighbours(bounded(t))
 		for address, neighbour := range all {
-			err = errors.Join(err,
-				errorIf(neighbour.BGPState != "Established", "%s is %s", address, neighbour.BGPState))
+			hasBFD := neighbour.PeerBFDInfo.Status == "Up" || strings.Contains(address, ":")
+			if neighbour.BGPState != "Established" || !hasBFD {
+				err = fmt.Errorf("%s is %+v", address, neighbour)
+			}
 		}
 		return errors.Join(err, errorIf(len(all) != 6, "FRR has %d neighbours", len(all)))
 	})
@@ -173,7 +176,7 @@ func (r *routed) announces(t *testing.T) {
 	eventually(t, func() error { return r.web.Serving(bounded(t), "Serving", "") })
 	eventually(t, func() error {
 		status := r.holdfast(t, "status")
-		return errorIf(strings.Count(status, "Established") != 6, "the status is:\n%s", status)
+		return errorIf(strings.Count(status, "Established\n") != 6, "the status is:\n%s", status)
 	})
 	if up, err := r.Directors[1].Metric(bounded(t), `holdfast_bgp_session_established{peer="tor2"}`); up != 1 {
 		t.Errorf("the metric is %v: %v", up, err)

@@ -98,6 +98,20 @@ func (c *cluster) segments(t *testing.T, router *metal.Router) {
 	requireAll(t, group)
 	must(t, old.Resume(bounded(t)))
 
+	// The rules for a takeover leave new connections alone, in both IP families.
+	for _, former := range []string{master.Name, c.Worker.Name} {
+		must(t, dmz.Patch(bounded(t), `{"metadata": {"annotations": {"holdfast-lb.io/former-node": "`+former+`"}}}`))
+		eventually(t, func() error {
+			rules := run(t, master.Host, "nft list table ip6 "+metal.Table)
+			relays := strings.Contains(rules, "relay/") && strings.Contains(rules, "dup to") == (former != master.Name)
+			return errorIf(!relays, "%s has the rules:\n%s", master, rules)
+		})
+		for _, vip := range dmz.VIPs {
+			c.servers(t, router.Outside, netip.AddrPortFrom(vip, 80), 3)
+		}
+	}
+	requireAll(t, group)
+
 	// The router does drop what leaves by the default route.
 	run(t, master.Host, "ip rule add priority 1 to 198.19.0.2 lookup main")
 	must(t, closed(t, router.Outside, dmz.Address()))
@@ -161,7 +175,10 @@ func (c *cluster) groups(t *testing.T) {
 	if slices.Contains(holders(), lost) {
 		t.Errorf("%s has taken VIPs back by itself", lost)
 	}
-	wantText(t, c.holdfast(t, "rebalance", "--dry-run"), " "+lost.Name)
+	eventually(t, func() error {
+		moves := c.holdfast(t, "rebalance", "--dry-run")
+		return errorIf(!strings.HasSuffix(moves, " "+lost.Name+"\n"), "the dry run says:\n%s", moves)
+	})
 	requireEven()
 	for _, group := range groups {
 		requireAll(t, group)

@@ -102,6 +102,15 @@ func TestNftablesTakeover(t *testing.T) {
 	must(t, master.Handover(bounded(t)))
 	holder(t, c.Lab, addresses[0].Addr(), master)
 	requireEach(slices.Concat(old, young))
+	// The former node then has copies of connections that it did not see begin, beside its own old ones.
+	young = append(young, dialAll()...)
+	must(t, master.Resume(bounded(t)))
+	awaitEligible(t, master)
+	for _, d := range c.Others(master) {
+		must(t, d.Handover(bounded(t)))
+	}
+	eventually(t, heldBy(c.Lab, addresses[1].Addr(), master))
+	requireEach(slices.Concat(old, young))
 	wantText(t, c.holdfast(t, "takeover", "metallb", "--finish", "--yes"), "from 3 Services")
 	for _, d := range c.Directors {
 		eventually(t, func() error {
@@ -129,6 +138,13 @@ func TestNftablesTakeover(t *testing.T) {
 		policy != admissionv1.Fail {
 		t.Errorf("MetalLB is left with %d replicas and the failure policy %s", replicas, policy)
 	}
+
+	// Once MetalLB is gone, the directors need no command.
+	metalLB.Close()
+	c.startController(t)
+	eventually(t, func() error {
+		return errorIf(c.answer(t, c.Client, netlab.TCP, addresses[0]).Peer != addresses[0].Addr(), "kube-proxy serves")
+	})
 }
 
 // requireModes checks the ipMode of each Service, in the order of their names.

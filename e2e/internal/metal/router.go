@@ -62,14 +62,16 @@ func (r *Router) StartFRR(ctx context.Context, dir, bfd, bgp string) error {
 		if err := os.WriteFile(path+".conf", []byte(daemon.config), 0o644); err != nil {
 			return err
 		}
+		// FRR's change of user would let it outlive the tests. It ends with the shell that heads its PID namespace.
 		args := []string{
+			"--pid", "--fork", "--kill-child", "sh", "-c", `"$@" & wait`, "-", "/usr/lib/frr/" + daemon.name,
 			"--config_file", path + ".conf", "--pid_file", path + ".pid", "--socket", filepath.Join(dir, "zserv"),
 			"--vty_socket", dir, "--vty_port", "0", "--log", "stdout",
 		}
 		if daemon.name == "bfdd" {
 			args = append(args, "--bfdctl", path+".sock")
 		}
-		program, err := r.lab.Start(ctx, r.Host, "/usr/lib/frr/"+daemon.name, args...)
+		program, err := r.lab.Start(ctx, r.Host, "unshare", args...)
 		if err != nil {
 			return err
 		}
@@ -100,6 +102,7 @@ func show[T any](ctx context.Context, r *Router, what string) (result T, _ error
 type Neighbour struct {
 	BGPState           string
 	ConnectionsDropped int
+	PeerBFDInfo        struct{ Status string }
 	MessageStats       struct{ UpdatesRecv int }
 }
 

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"regexp"
 	"strings"
 	"time"
@@ -71,4 +72,18 @@ func readSessions(ctx context.Context, socket string) (map[string]Session, error
 		}
 	}
 	return sessions, err
+}
+
+// readBFD returns the neighbours whose BFD session is up.
+func readBFD(ctx context.Context, socket string) (up []netip.Addr, _ error) {
+	lines, err := command(ctx, socket, "show bfd sessions")
+	for _, line := range lines {
+		// The columns start with the address, the interface and the state.
+		if words := strings.Fields(line); len(words) > 2 && words[2] == "Up" {
+			if addr, err := netip.ParseAddr(words[0]); err == nil {
+				up = append(up, addr)
+			}
+		}
+	}
+	return up, err
 }

@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 
 	"github.com/holdfast-lb/holdfast/loadbalancer"
 )
@@ -40,6 +41,8 @@ type Session struct {
 	State   State      `json:"state"`
 	// Detail is the last error.
 	Detail string `json:"detail,omitempty"`
+	// BFDDown says that the session is established and should have BFD, but that is not up.
+	BFDDown bool `json:"bfdDown,omitempty"`
 }
 
 // Report is what a sync observed, before its own steps.
@@ -73,10 +76,16 @@ func (d Daemon) Sync(ctx context.Context, want Config) (Report, error) {
 		return Report{}, err
 	}
 	live, liveErr := readSessions(ctx, d.path(socketFile))
+	var withBFD []netip.Addr
+	if liveErr == nil && slices.ContainsFunc(want.Peers, func(p Peer) bool { return p.BFD != BFD{} }) {
+		// BIRD refuses the command until its file has a session with BFD.
+		withBFD, _ = readBFD(ctx, d.path(socketFile))
+	}
 	var report Report
 	for _, peer := range want.Peers {
 		session := live[peer.protocol()]
 		session.Peer, session.Address, session.State = peer.Name, peer.Address, cmp.Or(session.State, Stopped)
+		session.BFDDown = session.State == Established && peer.BFD != BFD{} && !slices.Contains(withBFD, peer.Address)
 		report.Sessions = append(report.Sessions, session)
 	}
 	current, err := os.ReadFile(d.path(configFile))

@@ -215,6 +215,9 @@ func (s *agentStatus) observedSessions(sessions []bird.Session) {
 		s.metrics.sessions.WithLabelValues(session.Peer).Set(oneIf(session.State == bird.Established))
 		if session.State != bird.Established {
 			errs = append(errs, fmt.Errorf("the session to %s at %s is not established", session.Peer, session.Address))
+		} else if session.BFDDown {
+			errs = append(errs, fmt.Errorf("BFD with %s is not up, so a failover would wait for the hold time",
+				session.Peer))
 		}
 	}
 	s.setWarning(componentSessions, errors.Join(errs...))

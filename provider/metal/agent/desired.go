@@ -44,10 +44,12 @@ type inputs struct {
 }
 
 type desired struct {
-	traffic   dataplane.Desired
-	routers   []router
-	standby   []standbyVIP
-	announced []announcedVIP
+	traffic dataplane.Desired
+	routers []router
+	// standby and offSegment hold the VIPs that wait for a takeover, by whether the node has their segment.
+	standby    []standbyVIP
+	offSegment []netip.Addr
+	announced  []announcedVIP
 }
 
 // A router is a group of VIPs that move together: one VRRP instance on one segment.
@@ -218,11 +220,11 @@ func (d *desired) addService(in inputs, s service, group *router, places map[net
 }
 
 func (d *desired) addStandby(vip netip.Addr, group *router, expected bool) {
-	standby := standbyVIP{addr: vip, expected: expected}
-	if group != nil {
-		standby.link = group.Link.Name
+	if group == nil {
+		d.offSegment = append(d.offSegment, vip)
+	} else {
+		d.standby = append(d.standby, standbyVIP{addr: vip, link: group.Link.Name, expected: expected})
 	}
-	d.standby = append(d.standby, standby)
 }
 
 // addRelay lets the first of the Services on an address name its former node.

@@ -141,7 +141,7 @@ func (a *agent) syncOnce(ctx context.Context, placed placement, held []netip.Add
 	a.status.setWarning(componentHandover, errors.Join(handoverErr, a.strandedFile.save(view.stranded(own, now))))
 	a.status.edit(func(status *record.Director) {
 		status.Withdrawing, status.Favoured, status.Unannounced = cause, known.Favoured, unannounced
-		status.Standby, status.Vacant = nil, nil
+		status.Standby, status.Vacant, status.OffSegment = nil, nil, want.offSegment
 		if kernel.Serving && kernel.Filtered {
 			for _, vip := range want.standby {
 				status.Standby = append(status.Standby, vip.addr)

@@ -19,7 +19,6 @@ const (
 // standbyVIP is an address that another load balancer assigned, and may be serving.
 type standbyVIP struct {
 	addr netip.Addr
-	// link is empty if the node lacks the segment.
 	link string
 	// expected says that the other load balancer would answer for the address if it ran. MetalLB
 	// does not while the Service has no pod, nor if it announces by BGP.
@@ -41,7 +40,7 @@ func (w *vacancyWatch) vacant(vips []standbyVIP, now time.Time) (vacant []netip.
 		w.poll(vips)
 	}
 	for _, vip := range vips {
-		if vip.expected && vip.link == "" || w.silent[vip.addr] > int(vacantAfter/vacancyPoll) {
+		if w.silent[vip.addr] > int(vacantAfter/vacancyPoll) {
 			vacant = append(vacant, vip.addr)
 		}
 	}
@@ -51,7 +50,7 @@ func (w *vacancyWatch) vacant(vips []standbyVIP, now time.Time) (vacant []netip.
 func (w *vacancyWatch) poll(vips []standbyVIP) {
 	byLink, silent := map[string][]netip.Addr{}, map[netip.Addr]int{}
 	for _, vip := range vips {
-		if vip.expected && vip.link != "" {
+		if vip.expected {
 			byLink[vip.link] = append(byLink[vip.link], vip.addr)
 		}
 	}
@@ -67,12 +66,19 @@ func (w *vacancyWatch) poll(vips []standbyVIP) {
 	w.silent = silent
 }
 
-// probeSegment counts an address on this host as answered, because kube-vip may have put it there.
+// probeSegment counts two more kinds of address as answered: one on this host, which kube-vip may
+// have put there, and one outside the link's subnets, which a speaker may be serving on another.
 func probeSegment(link string, addresses []netip.Addr) ([]netip.Addr, error) {
 	device, err := net.InterfaceByName(link)
 	if err != nil {
 		return nil, fmt.Errorf("find interface %s: %w", link, err)
 	}
 	answered, err := vrrp.Probe(link, addresses)
+	subnets := subnetsOf(link)
+	for _, addr := range addresses {
+		if !slices.ContainsFunc(subnets, func(subnet netip.Prefix) bool { return subnet.Contains(addr) }) {
+			answered = append(answered, addr)
+		}
+	}
 	return append(answered, addressesOn(device)...), err
 }

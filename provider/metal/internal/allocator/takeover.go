@@ -29,6 +29,7 @@ func (pc poolConfig) nextStage(alloc allocation) record.Stage {
 		return alloc.Stage
 	}
 	live := slices.DeleteFunc(slices.Clone(pc.directors), func(d record.Report) bool { return d.Silent(now) })
+	live = slices.DeleteFunc(live, func(d record.Report) bool { return containsAll(d.OffSegment, alloc.Addresses) })
 	holds := func(d record.Report) bool {
 		return containsAll(d.Held(), alloc.Addresses) && !slices.Contains(d.Unannounced, alloc.name)
 	}
@@ -72,7 +73,8 @@ func containsAll(have, wanted []netip.Addr) bool {
 func stageNotice(a record.Assignment) loadbalancer.Notice {
 	if a.Stage == record.StageStandby {
 		return loadbalancer.Noticef(loadbalancer.ReasonTakingOver, "Another controller assigned %s. The directors "+
-			"take over once they find that no other host answers there, or with holdfast takeover", a.Addresses)
+			"take over once they find that no other host answers there, with holdfast takeover, or while their Nodes "+
+			"have the annotation %s=true", a.Addresses, record.AnnotationTakeOver)
 	}
 	return loadbalancer.Noticef(loadbalancer.ReasonTakingOver,
 		"The status stays as another controller wrote it until a director holds %s", a.Addresses)

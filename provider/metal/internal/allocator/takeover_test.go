@@ -61,6 +61,7 @@ func TestATakeoverLeavesTheIngressAloneUntilADirectorHoldsTheAddress(t *testing.
 	inRig(t, func(r *rig) {
 		hearsSpeaker := record.Director{RecordVersion: record.Version2}
 		hearsNobody := record.Director{RecordVersion: record.Version2, Vacant: holding("192.0.2.12").Held()}
+		elsewhere := record.Director{RecordVersion: record.Version2, OffSegment: hearsNobody.Vacant}
 		r.apply("web", shows("192.0.2.12"), families("PreferDualStack", "IPv4", "IPv6"))
 		for _, step := range []struct {
 			directors []record.Director
@@ -68,7 +69,8 @@ func TestATakeoverLeavesTheIngressAloneUntilADirectorHoldsTheAddress(t *testing.
 		}{
 			{nil, "AssignedV2 pool=public takeover=standby"},
 			{[]record.Director{hearsNobody, hearsSpeaker}, "AssignedV2 pool=public takeover=standby"},
-			{[]record.Director{hearsNobody, {}}, "Assigned pool=public takeover=announcing"},
+			{[]record.Director{elsewhere}, "AssignedV2 pool=public takeover=standby"},
+			{[]record.Director{hearsNobody, elsewhere, {}}, "Assigned pool=public takeover=announcing"},
 		} {
 			r.report(step.directors...)
 			r.wantRecord("web", step.want)

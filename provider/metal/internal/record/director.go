@@ -52,10 +52,11 @@ type Director struct {
 	RecordVersion int `json:"recordVersion,omitempty"`
 	// Favoured names the instances whose favourite director this is.
 	Favoured []string `json:"favoured,omitempty"`
-	// Standby holds the addresses in StageStandby that the director has its
-	// rules for, and Vacant those of them for which it hears no other host answer.
-	Standby []netip.Addr `json:"standby,omitempty"`
-	Vacant  []netip.Addr `json:"vacant,omitempty"`
+	// Standby holds the addresses in StageStandby that the director is ready to hold, and Vacant those of them
+	// for which it hears no other host answer. OffSegment holds those on a segment that it lacks.
+	OffSegment []netip.Addr `json:"offSegment,omitempty"`
+	Standby    []netip.Addr `json:"standby,omitempty"`
+	Vacant     []netip.Addr `json:"vacant,omitempty"`
 	// Sessions are those of BGP. Unannounced names the Services of BGP pools that none of them carries.
 	Sessions    []bird.Session `json:"bgpSessions,omitempty"`
 	Unannounced []string       `json:"unannounced,omitempty"`
