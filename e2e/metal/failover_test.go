@@ -145,6 +145,13 @@ func (c *cluster) keepalivedKilled(t *testing.T) {
 			t.Errorf("%s had %d writes of addresses, when only %s had leftovers", name, got.Addresses, old)
 		}
 	}
+	// keepalived does not start while its former child is a zombie, and this machine's init may be slow to reap that.
+	child, err := os.ReadFile(filepath.Join(old.RunDir(), "vrrp.pid"))
+	must(t, err)
+	eventually(t, func() error {
+		_, err := os.Stat("/proc/" + strings.TrimSpace(string(child)))
+		return errorIf(err == nil, "process %s has not been reaped", child)
+	})
 	c.staysAfterReturn(t, old, master, func() error { return old.StartKeepalived(t.Context()) })
 	awaitReady(t, old)
 }

@@ -85,19 +85,22 @@ func (c *cluster) chartContainers(t *testing.T) {
 		eventually(t, func() error { return service.Serving(bounded(t), "Serving", "") })
 	}
 	if c.Plane == metal.Nftables {
-		c.chartPinsIPv6(t, d)
+		c.chartPinsIPv6(t)
 	}
 }
 
 // chartPinsIPv6 needs the image's nft, because Debian 12's cannot write the rules for IPv6 pins.
-func (c *cluster) chartPinsIPv6(t *testing.T, d *metal.Director) {
+func (c *cluster) chartPinsIPv6(t *testing.T) {
 	awaitKubeProxies(t, []*metal.Program{c.startKubeProxy(t, c.Worker, "nftables")})
 	service := c.create(t, localDualStack, c.first)
 	to := netip.AddrPortFrom(service.VIPs[1], 80)
 	c.answer(t, c.Client, netlab.TCP, to)
 	group := c.dialGroup(t, to, 20, c.Client)
 	c.setEndpoints(t, service, c.first, c.pods[0])
-	awaitNodes(t, []*metal.Director{d}, to, c.Worker, d.Machine)
+	eventually(t, func() error {
+		got := c.answer(t, c.Client, netlab.TCP, to).Server
+		return errorIf(got != c.pods[0].Name, "only %s answers", got)
+	})
 	requireAll(t, group)
 }
 
