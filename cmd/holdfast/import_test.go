@@ -80,6 +80,7 @@ func TestImportRefusesWhatMetalLBWould(t *testing.T) {
 	for input, want := range map[string]string{
 		onePool + `spec: {addresses: [192.0.2.1]}}`:                   `IPAddressPool p: "192.0.2.1" is neither`,
 		onePool + `spec: {addresses: 192.0.2.0/24}}`:                  "spec.addresses cannot be a value",
+		`{apiVersion: metallb.io/v1beta2, kind: BgpPeer}`:             "write the kind as BGPPeer",
 		onePool + `Spec: {addresses: [192.0.2.0/24]}}`:                `unknown field "Spec"`,
 		`{apiVersion: v1, kind: ConfigMap, metadata: {name: config}}`: "there is no IPAddressPool",
 	} {

@@ -45,9 +45,8 @@ func Convert(objects []Object, class string) (File, []string, error) {
 			c.note(p.source, "no advertisement applies to it, but Holdfast announces every pool, by default in layer 2")
 		}
 	}
-	converted := []string{kindPool, kindL2, kindBGP, kindPeer, kindBFD, kindCommunity}
 	for _, o := range objects {
-		if !o.isMetalLBs() || !slices.Contains(converted, o.Kind) {
+		if !o.isMetalLBs() || !slices.Contains(convertedKinds(), o.Kind) {
 			c.note(o, "it is not read")
 		}
 	}

@@ -33,6 +33,11 @@ const (
 	kindServiceStatus = "ServiceL2Status"
 )
 
+// convertedKinds returns the kinds that a conversion reads.
+func convertedKinds() []string {
+	return []string{kindPool, kindL2, kindBGP, kindPeer, kindBFD, kindCommunity}
+}
+
 func resourceOf(kind string) schema.GroupVersionResource {
 	version := "v1beta1"
 	if kind == kindPeer {
@@ -60,7 +65,7 @@ func Decode(sources []json.RawMessage) ([]Object, error) {
 	for i, source := range sources {
 		unknown, err := strictjson.UnmarshalStrict(source, &objects[i])
 		if objects[i].isMetalLBs() {
-			err = errors.Join(append(unknown, err)...)
+			err = errors.Join(append(unknown, err, checkCase(objects[i].Kind))...)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", objects[i], err)
@@ -69,10 +74,20 @@ func Decode(sources []json.RawMessage) ([]Object, error) {
 	return objects, nil
 }
 
+// checkCase refuses a kind that the API server would, but that its author takes for one of MetalLB's.
+func checkCase(kind string) error {
+	for _, known := range convertedKinds() {
+		if kind != known && strings.EqualFold(kind, known) {
+			return fmt.Errorf("write the kind as %s", known)
+		}
+	}
+	return nil
+}
+
 // List returns the objects that hold MetalLB's settings, in all namespaces.
 func List(ctx context.Context, client dynamic.Interface) ([]Object, error) {
 	var all []Object
-	for _, kind := range []string{kindPool, kindL2, kindBGP, kindPeer, kindBFD, kindCommunity, kindAddressPool} {
+	for _, kind := range append(convertedKinds(), kindAddressPool) {
 		objects, err := list(ctx, client, kind)
 		if err != nil {
 			return nil, err
