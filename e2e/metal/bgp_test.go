@@ -14,6 +14,7 @@ import (
 
 	"github.com/holdfast-lb/holdfast/e2e/internal/metal"
 	"github.com/holdfast-lb/holdfast/e2e/internal/netlab"
+	"github.com/holdfast-lb/holdfast/e2e/internal/traffic"
 )
 
 // routed is a site whose directors each have a subnet of their own behind FRR, and no segment in common for VIPs.
@@ -63,8 +64,9 @@ func (r *routed) prepare(t *testing.T, c *cluster) string {
 	r.cluster = c
 	r.router, err = c.AddRouter(t.Context())
 	must(t, err)
-	bgp := "router bgp 64500\n no bgp ebgp-requires-policy\n no bgp default ipv4-unicast\n bgp router-id 192.0.2.254\n"
-	var ipv4, ipv6 string
+	var bgp, ipv4, ipv6 strings.Builder
+	bgp.WriteString("router bgp 64500\n bgp router-id 192.0.2.254\n")
+	bgp.WriteString(" no bgp ebgp-requires-policy\n no bgp default ipv4-unicast\n")
 	for i, d := range c.Directors {
 		rack, v4, v6 := fmt.Sprint("rack", i+1), fmt.Sprintf("198.18.%d.", i+1), fmt.Sprintf("2001:db8:%d::", i+1)
 		_, err := c.Network().Plug(r.router.Host, rack, rack, v4+"1/24", v6+"1/64")
@@ -73,26 +75,28 @@ func (r *routed) prepare(t *testing.T, c *cluster) string {
 		must(t, err)
 		run(t, d.Host, "ip route add 198.18.0.0/15 via "+v4+"1")
 		run(t, d.Host, "ip route add 2001:db8:ff::/64 via "+v6+"1")
-		bgp += fmt.Sprintf(" neighbor %s2 remote-as 64512\n neighbor %s2 remote-as 64500\n", v4, v6)
-		bgp += fmt.Sprintf(" neighbor %s2 passive\n neighbor %s2 passive\n", v4, v6)
+		fmt.Fprintf(&bgp, " neighbor %s2 remote-as 64512\n neighbor %s2 remote-as 64500\n", v4, v6)
+		fmt.Fprintf(&bgp, " neighbor %s2 passive\n neighbor %s2 passive\n", v4, v6)
 		if i == 2 {
-			bgp += fmt.Sprintf(" neighbor %s2 ebgp-multihop 2\n neighbor %[1]s2 update-source 198.19.0.1\n", v4)
+			fmt.Fprintf(&bgp, " neighbor %s2 ebgp-multihop 2\n neighbor %[1]s2 update-source 198.19.0.1\n", v4)
 		}
-		bgp += fmt.Sprintf(" neighbor %s2 bfd profile fast\n neighbor %[1]s2 password %s\n", v4, bgpPassword)
-		ipv4, ipv6 = ipv4+"  neighbor "+v4+"2 activate\n", ipv6+"  neighbor "+v6+"2 activate\n"
+		fmt.Fprintf(&bgp, " neighbor %s2 bfd profile fast\n neighbor %[1]s2 password %s\n", v4, bgpPassword)
+		fmt.Fprintf(&ipv4, "  neighbor %s2 activate\n", v4)
+		fmt.Fprintf(&ipv6, "  neighbor %s2 activate\n", v6)
 
 		// Calico's BIRD has this port on every node.
 		calico, err := d.Listen(t.Context(), 179)
 		must(t, err)
 		t.Cleanup(func() { _ = calico.Close() })
 	}
-	bgp += " address-family ipv4 unicast\n" + ipv4 + " exit-address-family\n address-family ipv6 unicast\n" + ipv6
+	fmt.Fprintf(&bgp, " address-family ipv4 unicast\n%s exit-address-family\n", &ipv4)
+	fmt.Fprintf(&bgp, " address-family ipv6 unicast\n%s exit-address-family\n", &ipv6)
 	dir, err := os.MkdirTemp("", "frr") //nolint:usetesting // FRR's user cannot enter the test's folder.
 	must(t, errors.Join(err, os.Chmod(dir, 0o777)))
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	// BIRD sends multihop BFD with the host's default TTL, and FRR expects 255.
 	const bfd = "bfd\n profile fast\n  receive-interval 100\n  transmit-interval 100\n  minimum-ttl 60\n"
-	must(t, r.router.StartFRR(bounded(t), dir, bfd, bgp))
+	must(t, r.router.StartFRR(bounded(t), dir, bfd, bgp.String()))
 	must(t, metal.WriteFile(c.Path("bgp-passwords", "tor"), []byte(bgpPassword+"\n")))
 	return r.file("")
 }
@@ -134,6 +138,12 @@ func (r *routed) path(t *testing.T, vip netip.Addr, except ...*metal.Director) (
 		return errors.Join(err, errorIf(!isOwn, "%s holds %s, but %s announces it", from, vip, path.Peer.PeerID))
 	})
 	return path, from
+}
+
+// dial waits for a first answer, because FRR shows a route before the kernel has it.
+func (r *routed) dial(t *testing.T, to netip.AddrPort) *traffic.ConnGroup {
+	r.answer(t, r.router.Outside, netlab.TCP, to)
+	return r.dialGroup(t, to, 100, r.router.Outside)
 }
 
 // TestNftablesBGP has FRR as the router, so that the peer is another implementation.
@@ -185,7 +195,7 @@ func (r *routed) announces(t *testing.T) {
 
 func (r *routed) restartsAndEdits(t *testing.T) {
 	defer noTransitions(t, r.Directors...)()
-	before, group := r.neighbours(t), r.dialGroup(t, r.web.Address(), 50, r.router.Outside)
+	before, group := r.neighbours(t), r.dial(t, r.web.Address())
 	reloads := func() (count int) {
 		for _, bird := range r.birds {
 			count += strings.Count(bird.Output(), "Reconfiguring")
@@ -216,7 +226,7 @@ func (r *routed) restartsAndEdits(t *testing.T) {
 
 // birdStops leaves keepalived running, so only the agent can tell that the VIPs must move.
 func (r *routed) birdStops(t *testing.T) {
-	group := r.dialGroup(t, r.web.Address(), 50, r.router.Outside)
+	group := r.dial(t, r.web.Address())
 	_, old := r.path(t, r.web.VIP())
 	terminate(t, r.birds[old])
 	awaitProblem(t, old, "BIRD is not running")
@@ -230,7 +240,7 @@ func (r *routed) birdStops(t *testing.T) {
 func (r *routed) gracefulRestart(t *testing.T) {
 	vip := r.web.VIPs[1]
 	_, old := r.path(t, vip)
-	before, group := r.neighbours(t), r.dialGroup(t, netip.AddrPortFrom(vip, 80), 50, r.router.Outside)
+	before, group := r.neighbours(t), r.dial(t, netip.AddrPortFrom(vip, 80))
 	r.write(t, r.file(", gracefulRestart: true"))
 	awaitNote(t, old, "keep their old settings while this node holds VIPs")
 	eventually(t, func() error {
@@ -245,6 +255,8 @@ func (r *routed) gracefulRestart(t *testing.T) {
 	must(t, old.Resume(bounded(t)))
 	requireAll(t, group)
 
+	// The router keeps only the routes of a session that began with graceful restart.
+	r.neighbours(t)
 	r.birds[master].KillGroup()
 	eventually(t, func() error {
 		path, _ := r.path(t, vip)
@@ -260,7 +272,7 @@ func (r *routed) cutOff(t *testing.T) {
 	awaitEligible(t, r.Directors...)
 	awaitReady(t, r.Directors...)
 	_, old := r.path(t, r.web.VIP())
-	group := r.dialGroup(t, r.web.Address(), 100, r.router.Outside)
+	group := r.dial(t, r.web.Address())
 	r.awaitCopy(t, r.router.Outside, r.web.Address(), r.Directors...)
 	requireGap(t, "a failover with BFD", r.router.Outside, r.web.Address(), func() {
 		must(t, errors.Join(r.uplinks[old].Detach(), old.Detach()))

@@ -28,12 +28,12 @@ import (
 	"github.com/holdfast-lb/holdfast/e2e/internal/poll"
 )
 
-// MetalLB stands in for MetalLB in layer-2 mode, for IPv4. It has that one's objects, and acts as its source reads:
+// StandIn takes the place of MetalLB in layer-2 mode, for IPv4. It has the same objects, and three parts:
 //
 //   - The controller rewrites each status that is not a bare address, for as long as its Deployment has replicas.
 //   - A speaker only answers ARP, while an advertisement selects its node, and says so in a ServiceL2Status.
 //   - The webhook fails closed. Here nothing ever answers it.
-type MetalLB struct {
+type StandIn struct {
 	// SlowToStop keeps the controller's pod running after it is scaled down.
 	SlowToStop atomic.Bool
 
@@ -59,7 +59,7 @@ func metalLBResource(plural string) schema.GroupVersionResource {
 	return schema.GroupVersionResource{Group: "metallb.io", Version: "v1beta1", Resource: plural}
 }
 
-func (m *MetalLB) create(ctx context.Context, resource schema.GroupVersionResource, text string) error {
+func (m *StandIn) create(ctx context.Context, resource schema.GroupVersionResource, text string) error {
 	object := &unstructured.Unstructured{}
 	if err := yaml.Unmarshal([]byte(text), object); err != nil {
 		return err
@@ -73,12 +73,12 @@ func (m *MetalLB) create(ctx context.Context, resource schema.GroupVersionResour
 }
 
 // StartMetalLB installs the stand-in with a pool, and speakers on some nodes. Close it before the lab.
-func (l *Lab) StartMetalLB(ctx context.Context, pool string, nodes ...*netlab.Machine) (*MetalLB, error) {
+func (l *Lab) StartMetalLB(ctx context.Context, pool string, nodes ...*netlab.Machine) (*StandIn, error) {
 	config, err := l.AdminConfig(l.Control.Host, APIAddress(l.Control))
 	if err != nil {
 		return nil, err
 	}
-	m := &MetalLB{lab: l, speakers: map[*netlab.Machine]*netlab.ARP{}, services: map[string]announcement{}}
+	m := &StandIn{lab: l, speakers: map[*netlab.Machine]*netlab.ARP{}, services: map[string]announcement{}}
 	if m.dynamic, err = dynamic.NewForConfig(config); err != nil {
 		return nil, err
 	}
@@ -99,7 +99,7 @@ func (l *Lab) StartMetalLB(ctx context.Context, pool string, nodes ...*netlab.Ma
 	return m, nil
 }
 
-func (m *MetalLB) install(ctx context.Context, pool string) error {
+func (m *StandIn) install(ctx context.Context, pool string) error {
 	definitions := schema.GroupVersionResource{
 		Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions",
 	}
@@ -135,7 +135,7 @@ func (m *MetalLB) install(ctx context.Context, pool string) error {
 }
 
 // Serve creates a Service, and has a node announce an address for it.
-func (m *MetalLB) Serve(
+func (m *StandIn) Serve(
 	ctx context.Context, object *v1.Service, vip netip.Addr, node *netlab.Machine, endpoints ...Endpoint,
 ) error {
 	err := m.lab.PublishService(ctx, object, vip, endpoints...)
@@ -147,14 +147,14 @@ func (m *MetalLB) Serve(
  status: {node: %s, serviceName: %[1]s, serviceNamespace: default}}`, object.Name, node.Name)))
 }
 
-func (m *MetalLB) announcements() []announcement {
+func (m *StandIn) announcements() []announcement {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return slices.Collect(maps.Values(m.services))
 }
 
 // speak and control try again in their next round if a call fails.
-func (m *MetalLB) speak(ctx context.Context) {
+func (m *StandIn) speak(ctx context.Context) {
 	object, err := m.dynamic.Resource(metalLBResource("l2advertisements")).Namespace(metalLBNamespace).
 		Get(ctx, "all", metav1.GetOptions{})
 	if err != nil {
@@ -174,7 +174,7 @@ func (m *MetalLB) speak(ctx context.Context) {
 	}
 }
 
-func (m *MetalLB) control(ctx context.Context) {
+func (m *StandIn) control(ctx context.Context) {
 	deployments := m.lab.API.AppsV1().Deployments(metalLBNamespace)
 	deployment, err := deployments.Get(ctx, "controller", metav1.GetOptions{})
 	if err != nil {
@@ -201,7 +201,7 @@ func (m *MetalLB) control(ctx context.Context) {
 }
 
 // Close stops the controller and the speakers.
-func (m *MetalLB) Close() {
+func (m *StandIn) Close() {
 	m.stop()
 	m.running.Wait()
 	for _, speaker := range m.speakers {

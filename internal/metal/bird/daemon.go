@@ -120,7 +120,6 @@ func (d Daemon) replace(ctx context.Context, config string) error {
 	if err := os.WriteFile(candidate, []byte(config), 0o600); err != nil {
 		return err
 	}
-	//nolint:gosec // The file is ours.
 	if out, err := exec.CommandContext(ctx, "bird", "-p", "-c", candidate).CombinedOutput(); err != nil {
 		return fmt.Errorf("test it with BIRD 2: %w: %s", err, bytes.TrimSpace(out))
 	}

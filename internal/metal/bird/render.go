@@ -26,6 +26,7 @@ func (p Peer) protocol() string { return symbol("peer", p.Name) }
 // text builds a file line by line.
 type text struct{ strings.Builder }
 
+func (t *text) add(lines string)                { fmt.Fprint(t, lines) }
 func (t *text) line(format string, args ...any) { fmt.Fprintf(t, format+"\n", args...) }
 
 // render returns bird.conf. sessions has the protocol of each peer that is to have one, by the peer's name.
@@ -48,7 +49,7 @@ func (c Config) render(sessions map[string]string) string {
 	}
 	for _, peer := range c.Peers {
 		if session, found := sessions[peer.Name]; found {
-			out.WriteString(peer.filter() + session)
+			out.add(peer.filter() + session)
 		}
 	}
 	return out.String()
@@ -66,7 +67,8 @@ func (p Peer) filter() string {
 			sets[bits] = append(sets[bits], fmt.Sprintf("%s{%d,%d}", prefix, bits, bits))
 		}
 		for _, bits := range slices.Sorted(maps.Keys(sets)) {
-			out.line("  if net ~ [ %s ] then {\n    %saccept;\n  }", strings.Join(sets[bits], ", "), export.statements())
+			out.line("  if net ~ [ %s ] then {\n    %saccept;\n  }",
+				strings.Join(sets[bits], ", "), export.statements())
 		}
 	}
 	out.line("  reject;\n}")
@@ -93,7 +95,7 @@ func (p Peer) header() string { return "protocol bgp '" + p.protocol() + "' {\n"
 // session returns a peer's protocol. It carries the routes of the peer's own IP family.
 func (p Peer) session(listenPort uint16) string {
 	var out text
-	out.WriteString(p.header())
+	out.add(p.header())
 	source := ""
 	if p.Source.IsValid() {
 		source = p.Source.String() + " "

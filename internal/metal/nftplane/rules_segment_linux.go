@@ -35,7 +35,7 @@ func (f family) segmentPart(link string, mark uint32, vips []netip.Addr) *part {
 		},
 		{
 			name:  "own-replies/" + link,
-			at:    attachment{hook: knftables.OutputHook, kind: knftables.RouteType, priority: knftables.ManglePriority},
+			at:    attachment{knftables.RouteType, knftables.OutputHook, knftables.ManglePriority},
 			rules: []string{markReply},
 		},
 	}

@@ -65,7 +65,9 @@ func (state serviceState) forFile() serviceState {
 // fromFile undoes forFile, in place.
 func (state serviceState) fromFile() {
 	for i, s := range state.Services {
-		state.Services[i].VIPs, state.Services[i].VIPsV2 = append(s.VIPs, s.VIPsV2...), nil
+		if len(s.VIPsV2) > 0 {
+			state.Services[i].VIPs, state.Services[i].VIPsV2 = s.VIPsV2, nil
+		}
 	}
 }
 
