@@ -116,7 +116,7 @@ func (c *client) shape(f family) (shape uint64, err error) {
 	})
 	for _, name := range []string{
 		setVIPs, setClosed, setToVIP, setPorts, setToNode, setKeepClient, setHairpin, mapServers, mapRestricted,
-		setForwarded, mapForwarded, mapErrors,
+		setForwarded, mapForwarded, mapErrors, mapRelays, mapOwnRelays,
 	} {
 		weight := digest(name)
 		err = errors.Join(err, c.elements(f, name, func(liveElement) { shape += weight }))
