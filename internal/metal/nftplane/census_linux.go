@@ -91,7 +91,7 @@ func (c *census) take(now time.Time, removed []ipvs.Key, forwarding bool) *findi
 	})
 	if found.err == nil && forwarding {
 		c.unresolved = unresolvedNeighbours(c.unresolved, now)
-		found.err = c.tables.nftables.pins(func(pin flow.Flow) {
+		found.err = c.tables.nftables.pins(func(pin flow.Flow, _ time.Duration) {
 			if pin.Protocol == flow.TCP && pin.State != flow.Closed {
 				found.open++
 			}

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"net/netip"
+	"time"
 
 	"github.com/holdfast-lb/holdfast/internal/metal/flow"
 )
@@ -33,8 +34,9 @@ func decodePin(protocol flow.Protocol, e liveElement) flow.Flow {
 	}
 }
 
-// pins visits the pins of both families. While packets change the maps, the kernel may skip or repeat a few.
-func (c *client) pins(visit func(flow.Flow)) error {
+// pins visits the pins of both families, each with the time since its last packet. The kernel resumes a
+// listing by position, so it skips a run of pins whenever it has collected expired ones meanwhile.
+func (c *client) pins(visit func(pin flow.Flow, idle time.Duration)) error {
 	var errs []error
 	for _, f := range families() {
 		for _, protocol := range []flow.Protocol{flow.TCP, flow.UDP} {
@@ -47,11 +49,35 @@ func (c *client) pins(visit func(flow.Flow)) error {
 					pin.State = flow.Closed // Or it is in its handshake, which is too brief to matter.
 				}
 				pin.Expiring = e.expires < lifetime(pin)/2
-				visit(pin)
+				if protocol == flow.TCP {
+					visit(pin, openTimeout-e.expires)
+				} else {
+					visit(pin, briefTimeout-e.expires)
+				}
 			}))
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// maxListings bounds the attempts at a whole list of pins.
+const maxListings = 8
+
+// addLastingPins lists the pins until a listing shows none that the earlier ones should have had.
+// A pin that a snapshot lacked would be deleted on every other director.
+func addLastingPins(flows map[flow.ID]flow.Flow, list func(func(flow.Flow, time.Duration)) error) error {
+	start := time.Now()
+	for n, skipped := 0, true; n < 2 || skipped && n < maxListings; n++ {
+		skipped = false
+		if err := list(func(pin flow.Flow, idle time.Duration) {
+			if _, known := flows[pin.ID]; pin.Lasting() && !known {
+				flows[pin.ID], skipped = pin, skipped || idle > time.Since(start)
+			}
+		}); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // journal returns the pins that were made or closed within journalTimeout.

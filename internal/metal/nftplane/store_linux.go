@@ -104,18 +104,12 @@ func (s *store) List() (map[flow.ID]flow.Flow, error) {
 	s.reading.Lock()
 	defer s.reading.Unlock()
 	flows := map[flow.ID]flow.Flow{}
-	keep := func(f flow.Flow) {
-		if f.Lasting() {
+	err := s.reader.conntrack.List(true, func(entry conntrack.Entry) {
+		if f := flowOf(entry); isOurs(entry) && f.Lasting() {
 			flows[f.ID] = f
 		}
-	}
-	err := s.reader.conntrack.List(true, func(entry conntrack.Entry) {
-		if isOurs(entry) {
-			keep(flowOf(entry))
-		}
 	})
-	// One listing of a busy map can skip a pin. Two seldom skip the same.
-	return flows, errors.Join(err, s.reader.nftables.pins(keep), s.reader.nftables.pins(keep))
+	return flows, errors.Join(err, addLastingPins(flows, s.reader.nftables.pins))
 }
 
 // writes is a batch of flows, sorted by what the kernel is asked to do.
