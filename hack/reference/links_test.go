@@ -38,7 +38,15 @@ func TestLinksResolve(t *testing.T) {
 	t.Chdir(repository)
 	pages, err := filepath.Glob("docs/*.md")
 	must(t, err)
-	for _, page := range append(pages, "README.md", "CONTRIBUTING.md") {
+	parts, err := filepath.Glob("docs/*/*.md")
+	must(t, err)
+	index := read(t, "docs/README.md")
+	for _, page := range parts {
+		if !strings.Contains(index, "("+strings.TrimPrefix(page, "docs/")+")") {
+			t.Errorf("docs/README.md does not list %s", page)
+		}
+	}
+	for _, page := range slices.Concat(pages, parts, []string{"README.md", "CONTRIBUTING.md", "SECURITY.md"}) {
 		for _, match := range inlineLink.FindAllStringSubmatch(fencedCode.ReplaceAllString(read(t, page), ""), -1) {
 			link, err := url.Parse(match[1])
 			must(t, err)

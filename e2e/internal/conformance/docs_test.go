@@ -30,7 +30,7 @@ func unquoted(cell string) string { return strings.ReplaceAll(cell, "`", "") }
 
 func TestEveryReadingInTheDocsHasACheck(t *testing.T) {
 	var documented, checked [][2]string
-	for _, row := range table(t, "fake.md", "Readings of unverified behaviour") {
+	for _, row := range table(t, "reference/fake.md", "Readings of unverified behaviour") {
 		documented = append(documented, [2]string{unquoted(row[0]), unquoted(row[2])})
 	}
 	for _, r := range readings() {
@@ -43,7 +43,7 @@ func TestEveryReadingInTheDocsHasACheck(t *testing.T) {
 
 // A switch is a reading too, and so is what cuts a connection.
 func TestOtherTablesOfTheFakeNameTheirReadings(t *testing.T) {
-	for _, row := range slices.Concat(table(t, "fake.md", "Switches"), table(t, "fake.md", "Traffic")) {
+	for _, row := range slices.Concat(table(t, "reference/fake.md", "Switches"), table(t, "reference/fake.md", "Traffic")) {
 		for id := range strings.SplitSeq(unquoted(row[len(row)-1]), ", ") {
 			if id != "Documented" && !slices.Contains(checkNames(), id) {
 				t.Errorf("the row %q of docs/fake.md names the reading %q, which the suite lacks", row[0], id)
@@ -54,7 +54,7 @@ func TestOtherTablesOfTheFakeNameTheirReadings(t *testing.T) {
 
 func TestEveryRowOfTheEditTableHasAnEdit(t *testing.T) {
 	documented, checked := map[string]bool{}, map[string]bool{}
-	for _, row := range table(t, "gce.md", "Edits") {
+	for _, row := range table(t, "explanation/gce.md", "Edits") {
 		documented[row[0]] = strings.Contains(row[2], "stops")
 	}
 	for _, st := range stories() {
