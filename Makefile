@@ -92,7 +92,7 @@ conformance: $(CONTROLLER) bin/conformance ## Check the fake's readings and the 
 	@$(if $(findstring -project,$(CONFORMANCE_ARGS)),,$(WITH_CONTROL_PLANE)) exec bin/conformance -controller $(CONTROLLER) $(CONFORMANCE_ARGS)
 
 .PHONY: generate
-generate: ## Rewrite the plain manifests, the chart's alerts and docs/reference.md.
+generate: ## Rewrite the plain manifests, the chart's alerts and docs/reference/names.md.
 	{ echo '# Copied from deploy/alerts.yaml by make generate.'; cat deploy/alerts.yaml; } >deploy/chart/alerts.yaml
 	for provider in gce metal metal-bgp; do text="$$(hack/manifest.sh $$provider)"; echo "$$text" >deploy/$$provider.yaml; done
 	go run ./hack/reference

@@ -1,4 +1,4 @@
-# Prometheus rules for one cluster. They expect job="holdfast", as in docs/monitoring.md.
+# Prometheus rules for one cluster. They expect job="holdfast", as in docs/guides/monitoring.md.
 groups:
   - name: holdfast
     rules:

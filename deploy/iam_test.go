@@ -60,7 +60,7 @@ func computeCalls(t *testing.T) []string {
 func TestIAMRoleMatchesTheCallsInTheCode(t *testing.T) {
 	var calls, permissions []string
 	name := regexp.MustCompile(`\w+\.\w+`)
-	for line := range strings.Lines(read(t, "../docs/permissions.md")) {
+	for line := range strings.Lines(read(t, "../docs/reference/permissions.md")) {
 		if strings.HasPrefix(line, "| `") {
 			cells := strings.Split(line, "|")
 			calls = append(calls, name.FindAllString(cells[1], -1)...)
@@ -70,7 +70,7 @@ func TestIAMRoleMatchesTheCallsInTheCode(t *testing.T) {
 		}
 	}
 	if diff := cmp.Diff(computeCalls(t), set(calls)); diff != "" {
-		t.Errorf("-code +docs/permissions.md:\n%s", diff)
+		t.Errorf("-code +docs/reference/permissions.md:\n%s", diff)
 	}
 
 	var role struct{ IncludedPermissions []string }
@@ -78,6 +78,6 @@ func TestIAMRoleMatchesTheCallsInTheCode(t *testing.T) {
 		t.Fatal(err)
 	}
 	if diff := cmp.Diff(set(permissions), role.IncludedPermissions); diff != "" {
-		t.Errorf("-docs/permissions.md +gce-role.yaml:\n%s", diff)
+		t.Errorf("-docs/reference/permissions.md +gce-role.yaml:\n%s", diff)
 	}
 }

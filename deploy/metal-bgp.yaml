@@ -1,4 +1,4 @@
-# Rendered from deploy/chart by make generate. docs/install.md says what to set in your copy.
+# Rendered from deploy/chart by make generate. docs/guides/install.md says what to set in your copy.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:

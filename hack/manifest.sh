@@ -15,7 +15,7 @@ fi
 helm=${HELM:-$(hack/helm.sh)}
 objects=$("$helm" template holdfast deploy/chart --namespace holdfast-system "${values[@]}" "$@")
 
-echo "# Rendered from deploy/chart by make generate. docs/install.md says what to set in your copy."
+echo "# Rendered from deploy/chart by make generate. docs/guides/install.md says what to set in your copy."
 [[ $provider == metal-bgp ]] || cat <<END
 apiVersion: v1
 kind: Namespace

@@ -22,7 +22,7 @@ import (
 	"github.com/holdfast-lb/holdfast/internal/buildinfo"
 )
 
-// The framework's defaults suit a few Services; docs/configuration.md explains ours.
+// The framework's defaults suit a few Services; docs/reference/configuration.md explains ours.
 const (
 	defaultServiceWorkers = 2000
 	defaultKubeAPIQPS     = 500

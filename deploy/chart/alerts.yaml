@@ -1,5 +1,5 @@
 # Copied from deploy/alerts.yaml by make generate.
-# Prometheus rules for one cluster. They expect job="holdfast", as in docs/monitoring.md.
+# Prometheus rules for one cluster. They expect job="holdfast", as in docs/guides/monitoring.md.
 groups:
   - name: holdfast
     rules:

@@ -12,7 +12,7 @@ imagePullSecrets: []
 existingConfigMap: ""
 
 controller:
-  # No image is published. docs/install.md says how to build both.
+  # No image is published. docs/guides/install.md says how to build both.
   image: localhost/holdfast-controller:dev
   # These replace the image's own tag and digest.
   imageTag: ""

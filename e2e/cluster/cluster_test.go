@@ -88,7 +88,7 @@ func (c *cluster) kubectl(t *testing.T, command string, more ...string) string {
 	return c.run(t, asset("kubectl"), append(strings.Fields(command), more...)...)
 }
 
-// helm waits as docs/install.md says.
+// helm waits as docs/guides/install.md says.
 func (c *cluster) helm(t *testing.T, command string, more ...string) {
 	t.Helper()
 	c.run(t, os.Getenv("HELM"), append(strings.Fields(command+" "+namespace+" --wait=legacy --timeout=9m"), more...)...)

@@ -20,7 +20,7 @@ const (
 	runDir = " --run-dir=/run/holdfast-control-plane"
 )
 
-// TestKubeadm follows docs/control-plane.md, with the static pods on the first node
+// TestKubeadm follows docs/guides/control-plane.md, with the static pods on the first node
 // and the systemd units on the second.
 func TestKubeadm(t *testing.T) {
 	l, vip := startLAN(t), netip.MustParseAddr("192.0.2.5")

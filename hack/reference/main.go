@@ -1,4 +1,4 @@
-// Command reference writes docs/reference.md from the code. Run it from the
+// Command reference writes docs/reference/names.md from the code. Run it from the
 // repository's root, as make generate does.
 package main
 
@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	pagePath = "docs/reference.md"
+	pagePath = "docs/reference/names.md"
 	preamble = "# Reference\n\n`make generate` writes this page from the code.\n"
 )
 

@@ -38,7 +38,7 @@ func exportedSeries(t *testing.T) map[string][]string {
 // checkQuery checks the names in a query, and in a text that presents its result.
 func checkQuery(t *testing.T, exported map[string][]string, query, text string) {
 	t.Helper()
-	// The scrape configuration in docs/monitoring.md adds these.
+	// The scrape configuration in docs/guides/monitoring.md adds these.
 	known := []string{"job", "instance", "component", "node"}
 	names := identifier.FindAllString(notASeries.ReplaceAllString(query, " "), -1)
 	if len(names) == 0 {
@@ -74,12 +74,12 @@ func TestAlertsNameRealMetrics(t *testing.T) {
 	if len(file.Groups) == 0 {
 		t.Fatal("there are no rules")
 	}
-	exported, page := exportedSeries(t), read(t, "docs/monitoring.md")
+	exported, page := exportedSeries(t), read(t, "docs/guides/monitoring.md")
 	for _, group := range file.Groups {
 		for _, rule := range group.Rules {
 			checkQuery(t, exported, rule.Expr, rule.Annotations.Summary)
 			if !strings.Contains(page, "| "+code(rule.Alert)+" |") {
-				t.Errorf("docs/monitoring.md has no row for %s", rule.Alert)
+				t.Errorf("docs/guides/monitoring.md has no row for %s", rule.Alert)
 			}
 		}
 	}

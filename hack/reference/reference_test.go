@@ -46,10 +46,10 @@ func TestTroubleshootingCoversEveryReason(t *testing.T) {
 	t.Chdir(repository)
 	rows, err := reasons()
 	must(t, err)
-	page := read(t, "docs/troubleshooting.md")
+	page := read(t, "docs/guides/troubleshooting.md")
 	for _, r := range rows {
 		if !strings.Contains(page, "\n| "+r[0]+" |") {
-			t.Errorf("docs/troubleshooting.md has no row for %s", r[0])
+			t.Errorf("docs/guides/troubleshooting.md has no row for %s", r[0])
 		}
 	}
 }

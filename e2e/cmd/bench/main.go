@@ -1,5 +1,5 @@
 // Command bench measures the built controller on the fake cloud and a real API
-// server, and compares it with its targets. docs/performance.md has the method.
+// server, and compares it with its targets. docs/reference/performance.md has the method.
 package main
 
 import (

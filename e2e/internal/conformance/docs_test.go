@@ -37,7 +37,7 @@ func TestEveryReadingInTheDocsHasACheck(t *testing.T) {
 		checked = append(checked, [2]string{r.id, r.fake})
 	}
 	if diff := cmp.Diff(checked, documented); diff != "" {
-		t.Errorf("-the suite +docs/fake.md:\n%s", diff)
+		t.Errorf("-the suite +docs/reference/fake.md:\n%s", diff)
 	}
 }
 
@@ -46,7 +46,7 @@ func TestOtherTablesOfTheFakeNameTheirReadings(t *testing.T) {
 	for _, row := range slices.Concat(table(t, "reference/fake.md", "Switches"), table(t, "reference/fake.md", "Traffic")) {
 		for id := range strings.SplitSeq(unquoted(row[len(row)-1]), ", ") {
 			if id != "Documented" && !slices.Contains(checkNames(), id) {
-				t.Errorf("the row %q of docs/fake.md names the reading %q, which the suite lacks", row[0], id)
+				t.Errorf("the row %q of docs/reference/fake.md names the reading %q, which the suite lacks", row[0], id)
 			}
 		}
 	}
@@ -66,6 +66,6 @@ func TestEveryRowOfTheEditTableHasAnEdit(t *testing.T) {
 		}
 	}
 	if diff := cmp.Diff(checked, documented); diff != "" {
-		t.Errorf("whether traffic stops (-the suite +docs/gce.md):\n%s", diff)
+		t.Errorf("whether traffic stops (-the suite +docs/explanation/gce.md):\n%s", diff)
 	}
 }

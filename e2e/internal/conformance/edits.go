@@ -14,7 +14,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 )
 
-// The rows of the table of edits in docs/gce.md.
+// The rows of the table of edits in docs/explanation/gce.md.
 const (
 	rowAffinity     = "Session affinity"
 	rowPolicy       = "`externalTrafficPolicy`"

@@ -16,7 +16,7 @@ const (
 	attemptsPerReading = 3
 )
 
-// A reading is a row of the table in docs/fake.md, which says what its question is.
+// A reading is a row of the table in docs/reference/fake.md, which says what its question is.
 type reading struct {
 	id string
 	// fake is the fake's answer.

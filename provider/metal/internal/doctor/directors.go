@@ -64,7 +64,7 @@ func (c Cluster) checkDirectors(cfg *config.Config) *checkup.Check {
 			continue
 		}
 		for _, problem := range report.Problems {
-			check.Add(checkup.Problem, "the agent of "+report.Node+" reports: "+problem, "see docs/troubleshooting.md")
+			check.Add(checkup.Problem, "the agent of "+report.Node+" reports: "+problem, "see docs/guides/troubleshooting.md")
 		}
 	}
 
