@@ -45,9 +45,10 @@ func sections(ctx context.Context) []section {
 		{"Annotations on a director's Node", "", annotationColumns,
 			func() ([]row, error) { return annotations("provider/metal/internal/record/node.go") }},
 		{"Events", "These are also the reasons of a Service's conditions. " +
-			"[Troubleshooting](troubleshooting.md) says what to do.",
+			"[Troubleshooting](../guides/troubleshooting.md) says what to do.",
 			row{"Reason", "Type", "Meaning"}, reasons},
-		{"Metrics of the controller on GCE", "[Monitoring](monitoring.md) says how to collect them.", metricColumns,
+		{"Metrics of the controller on GCE",
+			"[Monitoring](../guides/monitoring.md) says how to collect them.", metricColumns,
 			func() ([]row, error) { return metrics("provider/gce") }},
 		{"Metrics of the controller on bare metal", "", metricColumns,
 			func() ([]row, error) { return metrics("provider/metal/internal") }},

@@ -64,7 +64,8 @@ func (c Cluster) checkDirectors(cfg *config.Config) *checkup.Check {
 			continue
 		}
 		for _, problem := range report.Problems {
-			check.Add(checkup.Problem, "the agent of "+report.Node+" reports: "+problem, "see docs/guides/troubleshooting.md")
+			check.Add(checkup.Problem, "the agent of "+report.Node+" reports: "+problem,
+				"see docs/guides/troubleshooting.md")
 		}
 	}
 
