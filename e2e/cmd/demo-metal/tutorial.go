@@ -65,7 +65,9 @@ func tutorial(ctx context.Context, env metal.Environment, site *drill.Site) erro
 	defer power.Close()
 
 	return sandbox.Shell{
-		Files:   map[string]string{"holdfast.yaml": string(config), "service.yaml": service, "pods.yaml": sliceOf(site)},
+		Files: map[string]string{
+			"holdfast.yaml": string(config), "service.yaml": service, "pods.yaml": sliceOf(site),
+		},
 		Scripts: map[string]string{"unplug": fmt.Sprintf(unplug, powerPort)},
 		Path:    []string{env.Programs, env.Assets},
 		Env:     []string{"KUBECONFIG=" + kubeconfig},

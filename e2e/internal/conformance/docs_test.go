@@ -43,7 +43,8 @@ func TestEveryReadingInTheDocsHasACheck(t *testing.T) {
 
 // A switch is a reading too, and so is what cuts a connection.
 func TestOtherTablesOfTheFakeNameTheirReadings(t *testing.T) {
-	for _, row := range slices.Concat(table(t, "reference/fake.md", "Switches"), table(t, "reference/fake.md", "Traffic")) {
+	const page = "reference/fake.md"
+	for _, row := range slices.Concat(table(t, page, "Switches"), table(t, page, "Traffic")) {
 		for id := range strings.SplitSeq(unquoted(row[len(row)-1]), ", ") {
 			if id != "Documented" && !slices.Contains(checkNames(), id) {
 				t.Errorf("the row %q of docs/reference/fake.md names the reading %q, which the suite lacks", row[0], id)
