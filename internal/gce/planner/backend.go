@@ -82,8 +82,8 @@ func checkBackendName(annotations map[string]string) error {
 	return nil
 }
 
-// withSettledBackend also leaves out of the Spec what its backend cannot do.
-func (in Input) withSettledBackend() Input {
+// withChosenBackend gives the Spec its backend, and leaves out what that backend cannot do.
+func (in Input) withChosenBackend() Input {
 	spec := in.Spec.WithBackend(in.Config, in.live())
 	spec.Notices = slices.Clone(spec.Notices)
 	switch {

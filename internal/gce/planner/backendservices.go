@@ -53,7 +53,7 @@ func (backendServices) choose(c choices, rules *layout) []model.Key {
 		}
 		rules.add[i].Target, targets = c.Config.Link(chosen[rule.Protocol]), append(targets, chosen[rule.Protocol])
 	}
-	c.nameRules(rules)
+	c.orderAndName(rules)
 	return model.KeySet(targets)
 }
 

@@ -7,12 +7,12 @@ import (
 )
 
 // build returns the Service's resources as they should be at rest, with the shared ones that it uses.
-func build(fronts []choices) model.Resources {
+func build(families []choices) model.Resources {
 	wanted := model.Resources{}
-	for _, c := range fronts {
+	for _, c := range families {
 		c.buildFrontEnd(wanted)
 	}
-	c := fronts[0]
+	c := families[0]
 	if c.check != (model.Key{}) {
 		wanted.Add(c.buildCheck())
 	}

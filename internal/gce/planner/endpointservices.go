@@ -23,7 +23,7 @@ func (endpointServices) choose(c choices, rules *layout) []model.Key {
 	for i := range rules.add {
 		rules.add[i].Target, targets = c.Config.Link(usual), append(targets, usual)
 	}
-	c.nameRules(rules)
+	c.orderAndName(rules)
 	return model.KeySet(targets)
 }
 

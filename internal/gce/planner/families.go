@@ -146,25 +146,25 @@ func (c choices) familyNotices() []loadbalancer.Notice {
 
 // eachFront runs a part of the transition for each family that is wanted.
 func (t *transition) eachFront(addSteps func()) {
-	for _, front := range t.fronts {
+	for _, front := range t.families {
 		t.choices = front
 		addSteps()
 	}
-	t.choices = t.fronts[0]
+	t.choices = t.families[0]
 }
 
 // eachFamily is eachFront with the families that are not wanted, whose front end is empty.
 func (t *transition) eachFamily(addSteps func()) {
 	for _, family := range model.Families() {
-		at := slices.IndexFunc(t.fronts, func(front choices) bool { return front.Spec.Family == family })
+		at := slices.IndexFunc(t.families, func(front choices) bool { return front.Spec.Family == family })
 		if at >= 0 {
-			t.choices = t.fronts[at]
+			t.choices = t.families[at]
 		} else {
 			t.choices = choices{Input: t.input.forFamily(family), predecessors: t.predecessors, claimed: t.claimed}
 		}
 		addSteps()
 	}
-	t.choices = t.fronts[0]
+	t.choices = t.families[0]
 }
 
 // ofFamily reports whether a resource belongs to this front end.

@@ -124,7 +124,7 @@ func (c choices) probeFirewall() model.Key {
 // probeFirewalls returns that of each family.
 func (t *transition) probeFirewalls() []model.Key {
 	var keys []model.Key
-	for _, front := range t.fronts {
+	for _, front := range t.families {
 		keys = append(keys, front.probeFirewall())
 	}
 	return keys

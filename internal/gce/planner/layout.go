@@ -25,8 +25,8 @@ func (l layout) dropped() []model.ForwardingRule { return slices.Concat(l.dropFi
 
 func (l layout) changes() bool { return len(l.add)+len(l.dropFirst)+len(l.dropLast) > 0 }
 
-// layOutRules leaves the added rules' names and targets, and the order of the
-// drops, to nameRules, because those depend on the targets.
+// layOutRules sorts the rules into keep, add and dropLast. Once the targets are
+// chosen, orderAndName completes the layout.
 func (c choices) layOutRules() (layout, error) {
 	others := c.othersRulesOn(c.front.ip)
 	if err := c.checkClashes(others); err != nil {
@@ -56,8 +56,8 @@ func (c choices) layOutRules() (layout, error) {
 	return rules, nil
 }
 
-// nameRules finishes a layout whose added rules have their targets.
-func (c choices) nameRules(rules *layout) {
+// orderAndName moves the rules that are in the way to dropFirst, and names the added ones, which have their targets.
+func (c choices) orderAndName(rules *layout) {
 	if len(rules.add) == 0 {
 		return
 	}

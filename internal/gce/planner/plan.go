@@ -3,9 +3,11 @@
 //
 //   - Parse turns a Service into a Spec.
 //   - resolve makes the choices that depend on the live resources, or refuses.
+//     The backend is chosen first, since the other choices depend on it.
 //   - build returns the resources as they should be at rest.
 //   - transition orders the steps from the live resources to those.
-//   - A filter then applies a policy to the finished plan.
+//   - Filters apply a policy to the finished plan. Plan applies the one for
+//     interruptions. Its caller applies those that depend on earlier attempts.
 package planner
 
 import (
@@ -60,18 +62,18 @@ type Result struct {
 // Plan returns the steps from what is observed to what is wanted, or a
 // refusal. It can start from any state that a crash or a person leaves.
 func Plan(in Input) (Result, error) {
-	in = in.withSettledBackend()
+	in = in.withChosenBackend()
 	if in.Spec.Absent {
 		return planDeletion(in), nil
 	}
 	if err := in.checkBackend(); err != nil {
 		return Result{}, err
 	}
-	fronts, err := resolve(in)
+	families, err := resolve(in)
 	if err != nil {
 		return Result{}, err
 	}
-	result := planFor(in, fronts)
+	result := planFor(in, families)
 	if result.NoMembers && in.changesBackend() {
 		return Result{}, loadbalancer.Refusef(loadbalancer.ReasonNodesLeftOut,
 			"no node that can serve the Service can be a member of backend %s now, "+
@@ -86,24 +88,25 @@ func planDeletion(in Input) Result {
 	t.eachFamily(t.reserveBeforeDeletion)
 	t.eachFamily(t.labelAddresses)
 	t.sweep()
+	// The sweep keeps the regional health check for as long as any endpoint group remains.
 	return Result{Steps: t.steps, Unfinished: t.state.Has(in.Spec.Base.Key(model.KindRegionHealthCheck))}
 }
 
 // planFor takes the choices for each family that is served.
-func planFor(in Input, fronts []choices) Result {
-	wanted, first := build(fronts), fronts[0]
-	t := newTransition(in, wanted, fronts...)
+func planFor(in Input, families []choices) Result {
+	wanted, first := build(families), families[0]
+	t := newTransition(in, wanted, families...)
 	t.run()
 
 	result := Result{Steps: t.steps, IP: first.front.ip, RetryAfter: first.retryAfter(), groupMembers: t.groupMembers}
 	result.NoMembers = first.hasNoMembers(wanted)
-	for _, c := range fronts {
+	for _, c := range families {
 		result.ChangesIP = result.ChangesIP || c.changesIP()
 		result.AwaitsMembers = result.AwaitsMembers || result.NoMembers && len(c.front.rules.add) > 0
 		result.Notices = append(result.Notices, c.notices...)
 	}
 	result.Notices = append(result.Notices, first.nodesLeftOut()...)
-	for _, c := range fronts {
+	for _, c := range families {
 		result.Notices = append(result.Notices, c.portsStillForwarded()...)
 	}
 	for _, step := range t.steps.Interruptions() {
@@ -111,7 +114,7 @@ func planFor(in Input, fronts []choices) Result {
 		result.Notices = append(result.Notices, notice)
 	}
 	for _, key := range wanted.Keys() {
-		if key.Base() == "" {
+		if key.Base() == "" { // Its name is no Service's.
 			result.Shared = append(result.Shared, key)
 		}
 	}

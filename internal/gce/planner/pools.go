@@ -30,7 +30,7 @@ func (targetPools) choose(c choices, rules *layout) []model.Key {
 	for i := range rules.add {
 		rules.add[i].Target = c.Config.Link(targets[0])
 	}
-	c.nameRules(rules)
+	c.orderAndName(rules)
 	return targets
 }
 

@@ -28,7 +28,7 @@ type choices struct {
 	check model.Key
 	// targets are the pools or backend services that carry traffic now, or are about to.
 	targets []model.Key
-	// partial leaves alone whatever is not wanted, and replaces no pool.
+	// partial is set by PlanSafeParts. It leaves alone whatever is not wanted, and replaces no pool.
 	partial bool
 	// admitted is what the firewall lets in. It is the Spec's traffic, unless a change of ports has to wait.
 	admitted model.Traffic
@@ -76,9 +76,9 @@ func (in Input) targetKind() targetKind {
 	}
 }
 
-// resolve settles everything that can be refused, before any step exists. It returns the choices for each family.
+// resolve chooses each family's IP, rules and targets, or refuses them, before any step exists.
 func resolve(in Input) ([]choices, error) {
-	var fronts []choices
+	var families []choices
 	var claimed []netip.Addr
 	predecessors := in.findPredecessors()
 	for _, family := range in.Spec.Families {
@@ -90,15 +90,15 @@ func resolve(in Input) ([]choices, error) {
 		if err != nil {
 			return nil, err
 		}
-		fronts, claimed = append(fronts, c), append(claimed, c.front.ip)
+		families, claimed = append(families, c), append(claimed, c.front.ip)
 	}
-	for i := range fronts {
-		fronts[i].claimed = claimed
-		if err := fronts[i].resolveRules(); err != nil {
+	for i := range families {
+		families[i].claimed = claimed
+		if err := families[i].resolveRules(); err != nil {
 			return nil, err
 		}
 	}
-	return withAllTargets(fronts), nil
+	return withAllTargets(families), nil
 }
 
 func (c *choices) resolveRules() (err error) {
@@ -114,12 +114,12 @@ func (c *choices) resolveRules() (err error) {
 }
 
 // withAllTargets gives each front end the other's targets too, since they are made for both at once.
-func withAllTargets(fronts []choices) []choices {
-	if len(fronts) > 1 {
-		targets := model.KeySet(fronts[0].targets, fronts[1].targets)
-		fronts[0].targets, fronts[1].targets = targets, targets
+func withAllTargets(families []choices) []choices {
+	if len(families) > 1 {
+		targets := model.KeySet(families[0].targets, families[1].targets)
+		families[0].targets, families[1].targets = targets, targets
 	}
-	return fronts
+	return families
 }
 
 // resolveDeletion lets a Service that goes in the middle of a takeover finish off its predecessor.

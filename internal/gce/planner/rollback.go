@@ -21,7 +21,7 @@ type Obstacle struct {
 func Rollback(in Input) []Obstacle {
 	// Upstream ignores the annotation that names an address.
 	in.Spec.Interruptions, in.Spec.AddressNames, in.Config.RollbackSafe = Allowed, nil, false
-	in = in.withSettledBackend()
+	in = in.withChosenBackend()
 	if obstacles := in.backendObstacles(); len(obstacles) > 0 {
 		return obstacles
 	}
@@ -36,13 +36,13 @@ func Rollback(in Input) []Obstacle {
 			Remedy:  "split it into two Services on an address of your own; unless it is on one, that changes its IP",
 		}}
 	}
-	fronts, err := resolve(in)
+	families, err := resolve(in)
 	if err != nil {
 		return []Obstacle{
 			{Problem: "it cannot be served as it is written: " + err.Error(), Remedy: "correct the Service"},
 		}
 	}
-	c := fronts[0]
+	c := families[0]
 	return slices.Concat(c.ruleObstacles(rules), c.poolObstacles(), c.addressObstacles())
 }
 

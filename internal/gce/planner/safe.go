@@ -16,8 +16,8 @@ import (
 // Rules are touched only for a refusal. After a failure, a missing rule may be
 // one that the edit has deleted, and putting it back would undo the edit at every retry.
 func PlanSafeParts(in Input, refused bool) Result {
-	in = in.withSettledBackend().withClaimedBalancer()
-	var fronts []choices
+	in = in.withChosenBackend().withClaimedBalancer()
+	var families []choices
 	var waits []string
 	for _, family := range model.Families() {
 		c, wish := choices{Input: in.forFamily(family), partial: true}, in.Spec.For(family)
@@ -32,14 +32,14 @@ func PlanSafeParts(in Input, refused bool) Result {
 			}
 		}
 		// In the middle of a change of type or backend, the families may differ. One plan is for one kind.
-		if hasWork && (len(fronts) == 0 || fronts[0].Spec.usualTarget() == c.Spec.usualTarget()) {
-			fronts = append(fronts, c)
+		if hasWork && (len(families) == 0 || families[0].Spec.usualTarget() == c.Spec.usualTarget()) {
+			families = append(families, c)
 		}
 	}
-	if len(fronts) == 0 {
+	if len(families) == 0 {
 		return Result{Waits: waits}
 	}
-	result := planFor(in, withAllTargets(fronts))
+	result := planFor(in, withAllTargets(families))
 	result.Waits = waits
 	return result
 }

@@ -16,11 +16,11 @@ type (
 // A transition finds the steps from the live resources to the wanted ones. It
 // decides nothing about the result, only about the way there.
 type transition struct {
-	// choices is the one among fronts that steps are being added for.
+	// choices is the one among families that steps are being added for.
 	choices
-	fronts []choices
-	input  Input
-	wanted model.Resources
+	families []choices
+	input    Input
+	wanted   model.Resources
 	// state is the live resources with the steps so far applied.
 	state        model.Resources
 	steps        loadbalancer.Plan[model.Action]
@@ -32,9 +32,9 @@ type transition struct {
 	required map[model.Key]stepID
 }
 
-func newTransition(in Input, wanted model.Resources, fronts ...choices) *transition {
+func newTransition(in Input, wanted model.Resources, families ...choices) *transition {
 	return &transition{
-		choices: fronts[0], fronts: fronts, input: in, wanted: wanted, state: maps.Clone(in.live()),
+		choices: families[0], families: families, input: in, wanted: wanted, state: maps.Clone(in.live()),
 		last: map[model.Key]stepID{}, required: map[model.Key]stepID{},
 	}
 }
@@ -48,7 +48,7 @@ func (t *transition) run() {
 	// Switch.
 	t.eachFront(t.switchRules)
 	t.eachFront(t.switchTrafficFirewall)
-	// Break.
+	// Break. For a change of affinity, finish swaps pools, which is a make, switch and break of its own.
 	t.eachFront(func() { t.dropRules(t.front.rules.dropLast) })
 	t.targetKind().finish(t)
 	t.labelRules()
