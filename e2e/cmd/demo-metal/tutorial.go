@@ -22,7 +22,7 @@ const (
 	powerPort = 9000
 
 	unplug = `#!/bin/sh
-exec curl -sS --fail-with-body --data-urlencode "vip=$1" http://127.0.0.1:%d/
+exec curl -s --fail-with-body --data-urlencode "vip=$1" http://127.0.0.1:%d/
 `
 	service = `apiVersion: v1
 kind: Service

@@ -11,6 +11,11 @@ import (
 	"github.com/holdfast-lb/holdfast/e2e/internal/sandbox"
 )
 
+// holdfastOnTheFake wraps the command, which would ask Google if the reader left out --cloud-config.
+const holdfastOnTheFake = `#!/bin/sh
+exec "$TUTORIAL_PROGRAMS/holdfast" --cloud-config "$TUTORIAL_CONFIG" "$@"
+`
+
 // tutorial starts the controller, and leaves the rest to the reader. The holdfast command lies beside the controller.
 func (d *demo) tutorial(ctx context.Context, controller string) error {
 	assets, err := controlplane.Assets()
@@ -32,8 +37,12 @@ func (d *demo) tutorial(ctx context.Context, controller string) error {
 	// The fake would move a port below 1024, which the tutorial need not explain.
 	service := strings.Replace(ownManifest, "port: 80", "port: 8080", 1)
 	return sandbox.Shell{
-		Files: map[string]string{"gce.conf": string(config), "service.yaml": service},
-		Path:  []string{programs, assets},
-		Env:   []string{"KUBECONFIG=" + d.cluster.Kubeconfig, d.cluster.MetadataVariable()},
+		Files:   map[string]string{"gce.conf": string(config), "service.yaml": service},
+		Scripts: map[string]string{"holdfast": holdfastOnTheFake},
+		Path:    []string{assets},
+		Env: []string{
+			"KUBECONFIG=" + d.cluster.Kubeconfig, d.cluster.MetadataVariable(),
+			"TUTORIAL_PROGRAMS=" + programs, "TUTORIAL_CONFIG=" + d.cluster.ConfigFile,
+		},
 	}.Run(ctx)
 }

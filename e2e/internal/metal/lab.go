@@ -218,7 +218,7 @@ func (l *Lab) Holder(vip netip.Addr, except ...*Director) (*Director, error) {
 		}
 	}
 	if len(holders) != 1 {
-		return nil, fmt.Errorf("%s is held by %d directors: %v", vip, len(holders), holders)
+		return nil, fmt.Errorf("%s should have one holder, and has %d: %v", vip, len(holders), holders)
 	}
 	return holders[0], nil
 }

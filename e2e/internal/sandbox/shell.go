@@ -11,6 +11,9 @@ import (
 	"strings"
 )
 
+// endJobsAtExit keeps a reader's background loop from outliving the cluster.
+const endJobsAtExit = `trap 'kill $(jobs -p) 2>/dev/null' EXIT`
+
 // Shell is a bash that works in a folder of its own.
 type Shell struct {
 	// Files are put in that folder, by name. Scripts go on PATH, and so do the folders in Path.
@@ -37,7 +40,8 @@ func (s Shell) Run(ctx context.Context) (err error) {
 	shell := exec.CommandContext(ctx, "bash", "--norc")
 	shell.Dir, shell.Stdin, shell.Stdout, shell.Stderr = dir, os.Stdin, os.Stdout, os.Stderr
 	shell.Env = append(os.Environ(), "PATH="+strings.Join(path, string(os.PathListSeparator)),
-		"PS1=(holdfast) $ ", "KUBECACHEDIR="+filepath.Join(dir, ".cache"), "no_proxy=*")
+		"PROMPT_COMMAND="+endJobsAtExit, "PS1=(holdfast) $ ",
+		"KUBECACHEDIR="+filepath.Join(dir, ".cache"), "no_proxy=*")
 	shell.Env = append(shell.Env, s.Env...)
 	if s.Start == nil {
 		s.Start = (*exec.Cmd).Start
