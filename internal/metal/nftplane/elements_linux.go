@@ -52,6 +52,11 @@ func (e edits) add(addr netip.Addr, set string, change edit) {
 func (e edits) pin(pin flow.Flow, intent intent) {
 	element := nftables.SetElement{Key: pinKey(pin.ID), Val: pin.Backend.Addr().AsSlice(), Timeout: lifetime(pin)}
 	e.add(pin.Server.Addr(), pinMap(pin.Protocol), edit{element, intent})
+	// This director may have seen an earlier connection on these ports close, but not the SYN of this one.
+	// As master it would then take the pin for closed, and have it deleted on the others.
+	if pin.Protocol == flow.TCP && intent == replace {
+		e.add(pin.Server.Addr(), setClosing, edit{nftables.SetElement{Key: element.Key}, remove})
+	}
 }
 
 func (e edits) client(set string, client netip.Addr, timeout time.Duration) {

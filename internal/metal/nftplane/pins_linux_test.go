@@ -27,3 +27,24 @@ func TestPinsAreListedUntilNoneWasSkipped(t *testing.T) {
 		t.Errorf("%d listings found %d pins: %v", listings, len(flows), err)
 	}
 }
+
+func TestACopiedPinIsNoLongerClosing(t *testing.T) {
+	pin := flow.Flow{
+		ID:      flow.ID{Protocol: flow.TCP, Client: pod(1), Server: pod(2)},
+		Backend: pod(3), State: flow.Open, Pin: true,
+	}
+	for _, held := range []bool{false, true} {
+		w := writes{elements: edits{}}
+		w.add(pin, map[netip.Addr]bool{pin.Server.Addr(): held})
+		reopened := false
+		for id, byKey := range w.elements {
+			for _, change := range byKey {
+				reopened = reopened || id.name == setClosing && change.intent == remove
+			}
+		}
+		// The holder sees the packets, and so knows better than a peer.
+		if reopened == held {
+			t.Errorf("with the VIP held: %t, the pin left the set of closing flows: %t", held, reopened)
+		}
+	}
+}
