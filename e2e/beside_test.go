@@ -14,6 +14,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/informers"
+	"k8s.io/client-go/kubernetes/fake"
 	cloudprovider "k8s.io/cloud-provider"
 	"k8s.io/cloud-provider/controllers/service"
 	"k8s.io/component-base/featuregate"
@@ -63,11 +64,15 @@ func (*standIn) EnsureLoadBalancerDeleted(context.Context, string, *v1.Service) 
 func (r *rig) startStandIn(t *testing.T) *standIn {
 	t.Helper()
 	present, factory := &standIn{}, informers.NewSharedInformerFactory(r.Client, 0)
-	core := factory.Core().V1()
-	stock, err := service.New(present, r.Client, core.Services(), core.Nodes(), "", featuregate.NewFeatureGate())
+	// The stock controller's node worker reads what its Service worker writes without a lock, which
+	// the race detector would report. Without nodes that worker never runs.
+	empty := informers.NewSharedInformerFactory(fake.NewClientset(), 0)
+	stock, err := service.New(present, r.Client, factory.Core().V1().Services(), empty.Core().V1().Nodes(), "",
+		featuregate.NewFeatureGate())
 	must(t, err)
 	go stock.Run(t.Context(), 1, controllermetrics.NewControllerManagerMetrics("stand-in"))
 	factory.Start(t.Context().Done())
+	empty.Start(t.Context().Done())
 	return present
 }
 

@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -80,14 +81,10 @@ func pretendRefused() (*http.Response, error) {
 // answering answers some of the requests that match "METHOD URL": the nth, or with 0 all.
 func answering(pattern string, nth int, answer func() (*http.Response, error)) func() tamperer {
 	return func() tamperer {
-		seen := 0
+		var seen atomic.Int64 // The sweep's calls run at once.
 		return func(request *http.Request, next http.RoundTripper) (*http.Response, error) {
-			// The sweep's calls run at once, and match no pattern with a number.
 			if regexp.MustCompile(pattern).MatchString(request.Method + " " + request.URL.RequestURI()) {
-				if nth == 0 {
-					return answer()
-				}
-				if seen++; seen == nth {
+				if nth == 0 || seen.Add(1) == int64(nth) {
 					return answer()
 				}
 			}

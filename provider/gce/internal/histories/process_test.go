@@ -73,8 +73,8 @@ func (h *history) startLeader(tag string) {
 	factory := informers.NewSharedInformerFactory(h.api.clientFor(p), 12*time.Hour)
 	must(balancers.Start(p.ctx, h.api.clientFor(p), factory))
 	core := factory.Core().V1()
-	stock, err := service.New(provider{balancers: balancers}, h.api.clientFor(p), core.Services(), core.Nodes(),
-		"kubernetes", featuregate.NewFeatureGate())
+	stock, err := service.New(provider{balancers: balancers}, h.api.clientFor(p), core.Services(),
+		nodesForStock(core.Nodes()), "kubernetes", featuregate.NewFeatureGate())
 	must(err)
 	go stock.Run(p.ctx, stockWorkers, controllermetrics.NewControllerManagerMetrics("histories"))
 	factory.Start(p.ctx.Done())

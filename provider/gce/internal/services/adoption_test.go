@@ -397,8 +397,8 @@ func TestHandOver(t *testing.T) {
 					warnings = 1
 					r.expectEvent(loadbalancer.ReasonLeftToIngressGCE)
 				}
-				if r.patches > 0 || len(r.events) != warnings {
-					r.t.Errorf("%d patches and Events %v", r.patches, r.events)
+				if r.patchCount() > 0 || len(r.eventsSince(0)) != warnings {
+					r.t.Errorf("%d patches and Events %v", r.patchCount(), r.eventsSince(0))
 				}
 			})
 		})

@@ -93,9 +93,9 @@ func TestTheLifeOfAServiceWithOurClass(t *testing.T) {
 				r.rest()
 				r.expectFlows("web")
 				r.expectFinalizers("web", lbclass.Finalizer)
-				patches := r.patches
+				patches := r.patchCount()
 				r.expectWrites(func() { r.startWith(classAndClassless()) })
-				if r.patches != patches {
+				if r.patchCount() != patches {
 					r.t.Errorf("a restart patched the Service")
 				}
 
@@ -142,7 +142,7 @@ func TestABalancerStaysWhenItsServiceIsNoLongerOursToServe(t *testing.T) {
 		r.createWithClass("handed-back")
 		r.kill()
 		r.edit("handed-back", noClass)
-		patches := r.patches
+		patches := r.patchCount()
 		r.expectWrites(func() {
 			r.startWith(lbclass.Selector{Classes: []string{"holdfast-lb.io/bl"}, SkipClassless: true})
 			r.edit("classless", sticky)
@@ -150,8 +150,8 @@ func TestABalancerStaysWhenItsServiceIsNoLongerOursToServe(t *testing.T) {
 			r.edit("classless", deleted)
 			r.rest()
 		})
-		if r.patches != patches {
-			r.t.Errorf("%d patches", r.patches-patches)
+		if r.patchCount() != patches {
+			r.t.Errorf("%d patches", r.patchCount()-patches)
 		}
 		// Our finalizer must not keep them for ever.
 		for _, name := range []string{"mistyped", "handed-back"} {

@@ -225,11 +225,11 @@ func TestTheConditionIsWrittenOnlyWhenItChanges(t *testing.T) {
 			{"an edit that is refused likewise", editing(annotation("example.com/team", "b")), 0},
 			{"its correction", editing(onIP("")), 1},
 		} {
-			before := r.patches
+			before := r.patchCount()
 			step.change()
 			r.reconcileAll()
 			r.drift()
-			if got := r.patches - before; got != step.patches {
+			if got := r.patchCount() - before; got != step.patches {
 				r.t.Errorf("%s: %d patches, want %d", step.name, got, step.patches)
 			}
 		}

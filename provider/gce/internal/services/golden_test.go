@@ -64,10 +64,10 @@ func (r *rig) describePlan(name string) string {
 
 // describeSync sorts the Events, because independent steps run side by side.
 func (r *rig) describeSync() string {
-	earlier := len(r.events)
+	earlier := len(r.eventsSince(0))
 	r.converge()
 	var lines []string
-	for _, e := range r.events[earlier:] {
+	for _, e := range r.eventsSince(earlier) {
 		lines = append(lines, fmt.Sprintf("%s: %s\n", e.Reason, e.Message))
 	}
 	slices.Sort(lines)

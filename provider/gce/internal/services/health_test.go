@@ -74,14 +74,14 @@ func TestServingFollowsTheHealthChecks(t *testing.T) {
 				time.Sleep(3 * healthInterval)
 				r.expectServing("web", metav1.ConditionFalse)
 				r.expectGauge(registry, 0)
-				patches := r.patches
+				patches := r.patchCount()
 				registry = r.watchHealth(120)
 				r.converge()
 				time.Sleep(firstHealthPass + 2*healthInterval)
 				r.expectGauge(registry, 0)
 				if warnings := r.said(loadbalancer.ReasonNoBackends, "ready pod"); len(warnings) != 1 ||
-					r.patches != patches {
-					r.t.Errorf("%d Warnings, and %d patches after a restart", len(warnings), r.patches-patches)
+					r.patchCount() != patches {
+					r.t.Errorf("%d Warnings, and %d patches after a restart", len(warnings), r.patchCount()-patches)
 				}
 
 				podOn("node-0")

@@ -360,11 +360,11 @@ func (r *rig) expectAtRest() {
 	if leaks := r.leaks(); len(leaks) > 0 {
 		r.t.Fatalf("leaked %v", leaks)
 	}
-	patches := r.patches
+	patches := r.patchCount()
 	r.restart()
 	r.expectWrites(r.converge)
-	if r.patches != patches {
-		r.t.Fatalf("a restart patched Services %d times", r.patches-patches)
+	if r.patchCount() != patches {
+		r.t.Fatalf("a restart patched Services %d times", r.patchCount()-patches)
 	}
 }
 

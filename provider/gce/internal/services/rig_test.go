@@ -279,11 +279,22 @@ func (r *rig) Event(object runtime.Object, _, reason, message string) {
 	}
 }
 
-// said returns the Events with that reason whose message has all the parts.
-func (r *rig) said(reason loadbalancer.Reason, parts ...string) []event {
+// eventsSince returns the Events after the first few. Like patchCount it locks, for drains end in the background.
+func (r *rig) eventsSince(few int) []event {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(r.events), func(e event) bool {
+	return slices.Clone(r.events[few:])
+}
+
+func (r *rig) patchCount() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.patches
+}
+
+// said returns the Events with that reason whose message has all the parts.
+func (r *rig) said(reason loadbalancer.Reason, parts ...string) []event {
+	return slices.DeleteFunc(r.eventsSince(0), func(e event) bool {
 		return e.Reason != reason ||
 			slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(e.Message, part) })
 	})

@@ -272,14 +272,14 @@ func TestChanges(t *testing.T) {
 			t.Run(fmt.Sprintf("%s/%d", c.name, i), func(t *testing.T) {
 				inRig(t, opts, func(r *rig) {
 					check := c.begin(r)
-					earlier := len(r.events)
+					earlier := len(r.eventsSince(0))
 					writes := r.calls(fake.Write, r.converge)
 					got := methods(writes)
 					if c.writes != nil &&
 						!slices.Equal(slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(c.writes))) {
 						r.t.Errorf("writes %v, want %v", got, c.writes)
 					}
-					steps := slices.DeleteFunc(slices.Clone(r.events[earlier:]), func(e event) bool {
+					steps := slices.DeleteFunc(r.eventsSince(earlier), func(e event) bool {
 						return !slices.Contains([]loadbalancer.Reason{
 							loadbalancer.ReasonCreated, loadbalancer.ReasonUpdated, loadbalancer.ReasonDeleted,
 						}, e.Reason)

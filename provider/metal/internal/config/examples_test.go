@@ -11,7 +11,7 @@ func TestTheDocsPoolsSpareTheNetworkAndItsGateway(t *testing.T) {
 	// The second form is the replacement in a sed command.
 	pools := regexp.MustCompile(`addresses: \[(.*)\]|s\|192[^|]*\|([^|]*)\|`)
 	found := 0
-	for _, page := range []string{"bare-metal.md", "install.md"} {
+	for _, page := range []string{"explanation/bare-metal.md", "explanation/networks.md", "guides/install.md"} {
 		text, err := os.ReadFile("../../../../docs/" + page)
 		if err != nil {
 			t.Fatal(err)
@@ -28,7 +28,7 @@ func TestTheDocsPoolsSpareTheNetworkAndItsGateway(t *testing.T) {
 			}
 		}
 	}
-	if found != 3 {
-		t.Errorf("found %d pools, want 3", found)
+	if found != 4 {
+		t.Errorf("found %d pools, want 4", found)
 	}
 }
