@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"runtime/debug"
 
 	"k8s.io/component-base/cli"
 	_ "k8s.io/component-base/logs/json/register" // --logging-format=json
@@ -17,7 +18,13 @@ import (
 	"github.com/holdfast-lb/holdfast/provider/metal"
 )
 
+// gcPercent trades processor time for memory. The peak comes at a start, when all Services are planned at once.
+const gcPercent = 50
+
 func main() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
 	var stop shutdown
 	stop.onSignal()
 	providers := map[string]provider{
