@@ -52,9 +52,9 @@ func cleanupAfterVRRP(ctx context.Context, opts Options) error {
 	if err != nil {
 		return err
 	}
-	lastGood := lastGoodFile(opts)
+	lastGood, services := lastGoodFile(opts), newServiceStore(opts.RunDir)
 	paths := []string{
-		servicesFile(opts.RunDir).path, strandedFile(opts.RunDir).path, neighboursFile(opts.RunDir).path,
+		services.file.path, services.logPath, strandedFile(opts.RunDir).path, neighboursFile(opts.RunDir).path,
 		flushSocket(opts.RunDir), lastGood.path,
 	}
 	paths = append(paths, bird.Files(opts.RunDir)...)

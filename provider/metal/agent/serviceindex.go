@@ -39,9 +39,15 @@ func newServiceIndex(
 	return x
 }
 
+// serviceChange is how a serviceState differs from the one before.
+type serviceChange struct {
+	addedOrRemoved bool
+	edited         []service
+}
+
 // update takes the current version of each Service that has changed, or whose
-// slices have, and nil for one that is gone. It reports whether the state differs.
-func (x *serviceIndex) update(changed map[string]*v1.Service) (differs bool) {
+// slices have, and nil for one that is gone.
+func (x *serviceIndex) update(changed map[string]*v1.Service) (change serviceChange) {
 	var vips []netip.Addr
 	var before serviceState
 	for name, object := range changed {
@@ -51,14 +57,14 @@ func (x *serviceIndex) update(changed map[string]*v1.Service) (differs bool) {
 		old := x.objects[name]
 		vips = append(vips, x.replace(name, object)...)
 		if (old == nil) != (object == nil) || old != nil && old.UID != object.UID {
-			differs = true
+			change.addedOrRemoved = true
 		}
 		if object == nil {
 			before.Services = append(before.Services, x.derived[name])
 			delete(x.derived, name)
 		}
 	}
-	if differs {
+	if change.addedOrRemoved {
 		x.order = slices.SortedFunc(maps.Keys(x.objects), func(a, b string) int {
 			return byAge(x.objects[a], x.objects[b])
 		})
@@ -74,10 +80,12 @@ func (x *serviceIndex) update(changed map[string]*v1.Service) (differs bool) {
 		before.Services = append(before.Services, x.derived[name])
 	}
 	for _, s := range stateOf(x.node, slices.Collect(maps.Values(affected)), x.slicesOf, before).Services {
-		differs = differs || !reflect.DeepEqual(s, x.derived[s.Name])
+		if !reflect.DeepEqual(s, x.derived[s.Name]) {
+			change.edited = append(change.edited, s)
+		}
 		x.derived[s.Name] = s
 	}
-	return differs
+	return change
 }
 
 // replace returns the addresses of both versions of a Service.

@@ -33,7 +33,8 @@ func TestTheIndexAgreesWithDerivingEverything(t *testing.T) {
 				objects["/"+name] = service
 			}
 			before := index.state()
-			differs := index.update(map[string]*v1.Service{"/" + name: objects["/"+name]})
+			change := index.update(map[string]*v1.Service{"/" + name: objects["/"+name]})
+			differs := change.addedOrRemoved || len(change.edited) > 0
 			want := stateOf("a", slices.Collect(maps.Values(objects)), podsOnNodeA, serviceState{})
 			options := cmp.Options{cmpopts.EquateComparable(netip.Addr{}, netip.AddrPort{}), cmpopts.EquateEmpty()}
 			diff := cmp.Diff(want, index.state(), options)

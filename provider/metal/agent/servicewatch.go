@@ -4,10 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -20,11 +18,7 @@ import (
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/record"
 )
 
-const (
-	indexByService = "service"
-	// savingShare keeps saving the Services to one part in this many of the time.
-	savingShare = 20
-)
+const indexByService = "service"
 
 // serviceWatch follows Services and their endpoints. Without the API server it
 // keeps the last state, also across a restart.
@@ -32,24 +26,15 @@ type serviceWatch struct {
 	opts    Options
 	status  *agentStatus
 	changed func()
-	file    stateFile[serviceState]
+	store   *serviceStore
 	state   atomic.Pointer[serviceState]
-	unsaved chan struct{}
 	started bool
 }
 
-func servicesFile(runDir string) stateFile[serviceState] {
-	return stateFile[serviceState]{path: filepath.Join(runDir, "services.json")}
-}
-
 func newServiceWatch(opts Options, status *agentStatus, changed func()) *serviceWatch {
-	w := &serviceWatch{
-		opts: opts, status: status, changed: changed, file: servicesFile(opts.RunDir), unsaved: make(chan struct{}, 1),
-	}
-	state, found, err := w.file.load()
+	w := &serviceWatch{opts: opts, status: status, changed: changed, store: newServiceStore(opts.RunDir)}
+	state, err := w.store.load()
 	status.lostState(err)
-	state.Known = found
-	state.fromFile()
 	w.state.Store(&state)
 	return w
 }
@@ -62,7 +47,6 @@ func (w *serviceWatch) active() bool { return w.started || w.current().Known }
 func (w *serviceWatch) start(ctx context.Context, workers *sync.WaitGroup) {
 	w.started = true
 	w.status.setProblem(componentServices, errors.New("the API server has not listed the Services yet"))
-	workers.Go(func() { w.keepSaved(ctx) })
 	workers.Go(func() {
 		runWithClient(ctx, w.opts.Kubeconfig, func(err error) { w.status.setProblem(componentAPI, err) },
 			func(ctx context.Context, client kubernetes.Interface) {
@@ -70,6 +54,10 @@ func (w *serviceWatch) start(ctx context.Context, workers *sync.WaitGroup) {
 					w.status.setProblem(componentServices, err)
 				}
 			})
+		// The next agent may be of a release that reads no log.
+		if state := w.current(); state.Listed {
+			w.status.setProblem(componentServices, w.store.saveAll(state))
+		}
 	})
 }
 
@@ -116,35 +104,20 @@ func (w *serviceWatch) watch(ctx context.Context, client kubernetes.Interface) e
 			// A Service that is gone is nil.
 			names[object.GetNamespace()+"/"+name], _ = services.Lister().Services(object.GetNamespace()).Get(name)
 		}
-		if index.update(names) || !listed {
-			listed = true
-			w.state.Store(new(index.state()))
-			w.changed()
-			w.requestSave()
+		change := index.update(names)
+		// The saved state may have Services that were deleted before the first list.
+		change.addedOrRemoved = change.addedOrRemoved || !listed
+		listed = true
+		if change.addedOrRemoved || len(change.edited) > 0 {
+			w.publish(index.state(), change)
 		}
 	}, services.Informer(), endpointSlices)
 }
 
-func (w *serviceWatch) requestSave() {
-	select {
-	case w.unsaved <- struct{}{}:
-	default:
-	}
-}
-
-// keepSaved writes the file apart from the watch, because that takes longer the more Services there are.
-func (w *serviceWatch) keepSaved(ctx context.Context) {
-	for {
-		select {
-		case <-w.unsaved:
-		case <-ctx.Done():
-			if len(w.unsaved) == 0 {
-				return
-			}
-			<-w.unsaved
-		}
-		start := time.Now()
-		w.status.setProblem(componentServices, w.file.save(w.current().forFile()))
-		sleep(ctx, savingShare*time.Since(start))
-	}
+// publish passes a state on to the traffic loop, even if it cannot be saved.
+func (w *serviceWatch) publish(state serviceState, change serviceChange) {
+	err := w.store.save(state, change)
+	w.state.Store(&state)
+	w.changed()
+	w.status.setProblem(componentServices, err)
 }

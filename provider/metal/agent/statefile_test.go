@@ -37,7 +37,7 @@ func TestStateFilesOfVersion1(t *testing.T) {
 		},
 		{Name: "default/web", VIPs: []netip.Addr{vip(10)}, Ports: ports(vip(10)), Served: true},
 	}
-	state, _, err := new(servicesFile(dir)).load()
+	state, _, err := newServiceStore(dir).file.load()
 	if diff := cmp.Diff(want, state.Services, addresses); err != nil || diff != "" {
 		t.Errorf("services.json: %v (-want +got):\n%s", err, diff)
 	}
@@ -55,7 +55,7 @@ func TestAStateFileOfALaterVersionIsNotRead(t *testing.T) {
 	if err := os.WriteFile(filepath.Join(dir, "services.json"), []byte(`{"version":2}`), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if _, found, err := new(servicesFile(dir)).load(); found || err == nil {
+	if _, found, err := newServiceStore(dir).file.load(); found || err == nil {
 		t.Errorf("found: %t: %v", found, err)
 	}
 }
