@@ -65,6 +65,7 @@ includedPermissions:
   - compute.regionHealthChecks.update
   - compute.regionHealthChecks.useReadOnly
   - compute.regionOperations.get
+  - compute.regionOperations.list
   - compute.regions.get
   - compute.routes.create
   - compute.routes.delete
@@ -83,3 +84,4 @@ includedPermissions:
   - compute.targetPools.removeInstance
   - compute.targetPools.use
   - compute.zoneOperations.get
+  - compute.zoneOperations.list

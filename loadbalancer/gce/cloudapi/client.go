@@ -17,6 +17,7 @@ import (
 	"google.golang.org/api/option"
 
 	"github.com/holdfast-lb/holdfast/internal/apicall"
+	"github.com/holdfast-lb/holdfast/internal/sleep"
 )
 
 const (
@@ -70,6 +71,7 @@ type Client struct {
 
 	reads, writes, waits *throttle
 	operations           *limit
+	polls                polls
 	onCall               func(string, Class)
 	beforeWrite          func() error
 	guardWrite           func(func() error) error
@@ -213,8 +215,8 @@ func retry(ctx context.Context, retryable func(Class) bool, try func(context.Con
 		if limit, limited := apicall.RetryLimit(ctx); limited && class == Transient && time.Since(began)+delay > limit {
 			return err
 		}
-		if cancelled := sleep(ctx, delay); cancelled != nil {
-			return fmt.Errorf("%w, after: %w", cancelled, err)
+		if cancelled := sleep.OrErr(ctx, delay); cancelled != nil {
+			return fmt.Errorf("wait to retry: %w, after: %w", cancelled, err)
 		}
 		if class != Throttled {
 			failures++

@@ -3,6 +3,7 @@ package cloudapi
 import (
 	"context"
 	"math"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -20,6 +21,8 @@ const (
 // A limit bounds how many permits are out at once.
 type limit struct {
 	all, background *semaphore.Weighted
+	size            int64
+	out             atomic.Int64
 }
 
 // newLimit takes a size of zero for no limit.
@@ -28,6 +31,7 @@ func newLimit(size int) *limit {
 		size = math.MaxInt32
 	}
 	return &limit{
+		size:       int64(size),
 		all:        semaphore.NewWeighted(int64(size)),
 		background: semaphore.NewWeighted(int64(size - size/reservedShare)),
 	}
@@ -39,11 +43,16 @@ func (l *limit) acquire(ctx context.Context) (release func(), err error) {
 		releaseShare()
 		return nil, err
 	}
+	l.out.Add(1)
 	return func() {
+		l.out.Add(-1)
 		l.all.Release(1)
 		releaseShare()
 	}, nil
 }
+
+// halfSpent is false for a nil limit.
+func (l *limit) halfSpent() bool { return l != nil && 2*l.out.Load() >= l.size }
 
 // acquireShare makes background work wait for its share, unless it is promoted first.
 func (l *limit) acquireShare(ctx context.Context) (release func()) {

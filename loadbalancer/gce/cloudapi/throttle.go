@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
+
+	"github.com/holdfast-lb/holdfast/internal/sleep"
 )
 
 const (
@@ -109,9 +111,9 @@ func (g *throttle) admit(ctx context.Context) (release func(), err error) {
 		g.probeSlot.Release(1)
 		held = held[:len(held)-1]
 	}
-	if err := sleep(ctx, pause); err != nil {
+	if err := sleep.OrErr(ctx, pause); err != nil {
 		release()
-		return nil, err
+		return nil, fmt.Errorf("wait to retry: %w", err)
 	}
 	return release, nil
 }
@@ -142,13 +144,4 @@ func (g *throttle) record(throttled bool) {
 func backoff(failures int) time.Duration {
 	delay := min(firstBackoff<<min(failures, 10), maxBackoff)
 	return delay - rand.N(delay/2) //nolint:gosec // Jitter needs no secrecy.
-}
-
-func sleep(ctx context.Context, delay time.Duration) error {
-	select {
-	case <-time.After(delay):
-		return nil
-	case <-ctx.Done():
-		return fmt.Errorf("wait to retry: %w", context.Cause(ctx))
-	}
 }

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/api/compute/v1"
 
 	"github.com/holdfast-lb/holdfast/internal/apicall"
+	"github.com/holdfast-lb/holdfast/internal/sleep"
 )
 
 const (
@@ -82,10 +83,13 @@ func (c *Client) finished(ctx context.Context, op *compute.Operation) (*compute.
 	ctx, cancel := context.WithTimeout(ctx, operationTimeout)
 	defer cancel()
 	link, err := ParseLink(op.SelfLink)
+	if err == nil && c.waits.perMinute.halfSpent() {
+		op = c.followInLists(ctx, link, op)
+	}
 	for early := 0; err == nil && op.Status != operationDone; {
 		// A wait may return at once. Ask again at once, but do not spin.
 		if early > 1 {
-			if err = sleep(ctx, backoff(early-2)); err != nil {
+			if err = sleep.OrErr(ctx, backoff(early-2)); err != nil {
 				break
 			}
 		}

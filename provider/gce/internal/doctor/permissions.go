@@ -102,6 +102,7 @@ func (a Access) needed() (map[string][]string, error) {
 		switch {
 		case resource == "routes" && !routes,
 			(resource == "networkEndpointGroups" || resource == "regionHealthChecks") && onlyClassic,
+			(name == "regionOperations.list" || name == "zoneOperations.list") && onlyClassic,
 			name == "forwardingRules.setLabels" && !setsLabels,
 			name == "addresses.setLabels" && !keepsAddress,
 			resource == "firewalls" && a.File.UnmanagedFirewalls,
@@ -173,6 +174,8 @@ func (a Access) toleratedWithout(project, permission string) string {
 	switch {
 	case name == "globalOperations.list":
 		return "a Service that is deleted just after a crash can leave a resource behind"
+	case name == "regionOperations.list", name == "zoneOperations.list":
+		return "a burst of changes reaches the read limit sooner"
 	case name == "projects.get":
 		return "gce.conf must name projects by ID, not by number"
 	case inHost && (strings.HasPrefix(name, "firewalls.") || name == "networks.updatePolicy"):
