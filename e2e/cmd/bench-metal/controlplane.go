@@ -12,6 +12,7 @@ import (
 
 	"github.com/holdfast-lb/holdfast/e2e/internal/drill"
 	"github.com/holdfast-lb/holdfast/e2e/internal/metal"
+	"github.com/holdfast-lb/holdfast/internal/sleep"
 )
 
 const (
@@ -110,7 +111,7 @@ func timeRecovery(ctx context.Context, lab *metal.Lab) (time.Duration, error) {
 			_, errs[i] = lab.ListAfresh(ctx, lab.Client.Host)
 			answered[i] = time.Since(start)
 		})
-		drill.Sleep(ctx, requestInterval)
+		sleep.For(ctx, requestInterval)
 	}
 	asking.Wait()
 

@@ -19,6 +19,7 @@ import (
 	"github.com/holdfast-lb/holdfast/e2e/internal/metal"
 	"github.com/holdfast-lb/holdfast/e2e/internal/netlab"
 	"github.com/holdfast-lb/holdfast/e2e/internal/traffic"
+	"github.com/holdfast-lb/holdfast/internal/sleep"
 )
 
 const (
@@ -91,12 +92,12 @@ func (b *bench) measureLatency(
 		return err
 	}
 	timeChange := func(service *metal.Service, endpoints []metal.Endpoint) (time.Duration, error) {
-		drill.Sleep(ctx, 150*time.Millisecond)
+		sleep.For(ctx, 150*time.Millisecond)
 		_, err := monitor.Writes()
 		start := time.Now()
 		err = errors.Join(err, service.SetEndpoints(ctx, endpoints...))
 		for writes := (netlab.Writes{}); err == nil && writes.Nftables == 0; writes, err = monitor.Writes() {
-			if !drill.Sleep(ctx, time.Millisecond) || time.Since(start) > time.Minute {
+			if !sleep.For(ctx, time.Millisecond) || time.Since(start) > time.Minute {
 				return 0, errors.New("a change of endpoints did not reach the kernel")
 			}
 		}
@@ -127,13 +128,13 @@ func (b *bench) measureLatency(
 
 // measureRest reports the agent that uses the most.
 func (b *bench) measureRest(ctx context.Context, site *drill.Site) error {
-	drill.Sleep(ctx, 5*time.Second)
+	sleep.For(ctx, 5*time.Second)
 	before := map[*metal.Director]time.Duration{}
 	err := site.OnEach(func(d *metal.Director) (err error) {
 		before[d], _, err = usageOf(d.Agent.PID())
 		return err
 	})
-	drill.Sleep(ctx, restPeriod)
+	sleep.For(ctx, restPeriod)
 	var cpu, memory float64
 	err = errors.Join(err, site.OnEach(func(d *metal.Director) error {
 		used, resident, err := usageOf(d.Agent.PID())

@@ -14,6 +14,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/holdfast-lb/holdfast/internal/sleep"
 )
 
 const cleanupTimeout = 15 * time.Minute
@@ -96,7 +98,7 @@ func (s *Suite) Clean(ctx context.Context) error {
 	defer cancel()
 	var err error
 	for attempt := range attempts {
-		err = sleep(ctx, time.Duration(attempt)*s.pause())
+		err = sleep.OrErr(ctx, time.Duration(attempt)*s.pause())
 		if err == nil {
 			err = errors.Join(s.guard.learnBalancers(ctx), s.awaitOperations(ctx), s.sweep(ctx, s.guard.owns))
 		}

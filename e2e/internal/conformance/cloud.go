@@ -13,6 +13,8 @@ import (
 
 	"google.golang.org/api/compute/v1"
 	"google.golang.org/api/googleapi"
+
+	"github.com/holdfast-lb/holdfast/internal/sleep"
 )
 
 const (
@@ -103,7 +105,7 @@ func (c cloud) write(ctx context.Context, method, path string, body json.Marshal
 func (c cloud) await(ctx context.Context, op *compute.Operation) error {
 	for waits := 0; op.Status != operationDone; waits++ {
 		// A wait may return at once.
-		err := sleep(ctx, time.Duration(min(waits, 10))*100*time.Millisecond)
+		err := sleep.OrErr(ctx, time.Duration(min(waits, 10))*100*time.Millisecond)
 		if err == nil {
 			op, err = call[*compute.Operation](ctx, c, http.MethodPost, op.SelfLink+"/wait", nil)
 		}
@@ -154,15 +156,6 @@ func isNotFound(err error) bool {
 	return refusal != nil && refusal.status == http.StatusNotFound
 }
 
-func sleep(ctx context.Context, delay time.Duration) error {
-	select {
-	case <-time.After(delay):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-}
-
 // until calls check, with pauses, until it returns nil. If ctx ends first, the error says why check last failed.
 func until(ctx context.Context, pause time.Duration, check func() error) error {
 	var last error
@@ -174,7 +167,7 @@ func until(ctx context.Context, pause time.Duration, check func() error) error {
 		if last == nil || ctx.Err() == nil {
 			last = err
 		}
-		if err := sleep(ctx, pause); err != nil {
+		if err := sleep.OrErr(ctx, pause); err != nil {
 			return fmt.Errorf("%w: %w", err, last)
 		}
 	}

@@ -11,6 +11,8 @@ import (
 
 	"google.golang.org/api/compute/v1"
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/holdfast-lb/holdfast/internal/sleep"
 )
 
 const cut = "Cut"
@@ -125,7 +127,7 @@ func (t *trial) drain(b balancer) *compute.Operation {
 // startDraining sends a removal, and returns a quarter of the way into the draining.
 func (t *trial) startDraining(removal write) *compute.Operation {
 	op := t.start(removal)
-	t.fail(sleep(t.ctx, t.drainingTimeout()/4))
+	t.fail(sleep.OrErr(t.ctx, t.drainingTimeout()/4))
 	return op
 }
 
@@ -140,7 +142,7 @@ func (t *trial) fateOf(b balancer, w write) string {
 
 // watch says whether a connection goes on being answered for a while.
 func (t *trial) watch(conn *connection, while time.Duration) string {
-	for deadline := time.Now().Add(while); t.err == nil; t.fail(sleep(t.ctx, t.pause())) {
+	for deadline := time.Now().Add(while); t.err == nil; t.fail(sleep.OrErr(t.ctx, t.pause())) {
 		last := !time.Now().Before(deadline)
 		if _, err := conn.ask(t.ctx); err != nil {
 			return cut
@@ -158,7 +160,7 @@ func (t *trial) trafficAfterSetTarget() string {
 	t.do(action(b.rule, "setTarget", compute.TargetReference{Target: t.poolOf(next)}))
 	done, late := time.Now(), time.Time{}
 	// Go on until the new pool has had every connection for as long as the controller would wait.
-	for since := done; t.err == nil && time.Since(since) < t.opts.Settle; t.fail(sleep(t.ctx, t.pause())) {
+	for since := done; t.err == nil && time.Since(since) < t.opts.Settle; t.fail(sleep.OrErr(t.ctx, t.pause())) {
 		began := time.Now()
 		conn, err := connect(t.ctx, v1.ProtocolTCP, b.at)
 		if err == nil {
@@ -191,7 +193,7 @@ func (t *trial) idlePoolHealth() string {
 			return s.HealthState == "HEALTHY"
 		})
 	}
-	t.fail(sleep(t.ctx, t.opts.Settle))
+	t.fail(sleep.OrErr(t.ctx, t.opts.Settle))
 	if isHealthy() {
 		return "Healthy"
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/holdfast-lb/holdfast/e2e/internal/controlplane"
 	"github.com/holdfast-lb/holdfast/e2e/internal/prober"
 	"github.com/holdfast-lb/holdfast/e2e/internal/process"
+	"github.com/holdfast-lb/holdfast/internal/sleep"
 )
 
 const (
@@ -135,7 +136,7 @@ func (s *subject) carryOut(ctx context.Context, e edit) (netip.Addr, error) {
 	}
 	if err == nil {
 		// Once for the controller to wait, and once for a removal to reach the traffic.
-		err = sleep(ctx, 2*s.opts.Settle)
+		err = sleep.OrErr(ctx, 2*s.opts.Settle)
 	}
 	if err != nil {
 		return netip.Addr{}, err

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/holdfast-lb/holdfast/e2e/internal/traffic"
+	"github.com/holdfast-lb/holdfast/internal/sleep"
 )
 
 const (
@@ -107,7 +108,7 @@ func (h *heldConn) open(ctx context.Context, to netip.AddrPort) error {
 }
 
 func (h *heldConn) talk(ctx context.Context, offset time.Duration) {
-	for pause := offset; Sleep(ctx, pause); pause = askInterval {
+	for pause := offset; sleep.For(ctx, pause); pause = askInterval {
 		_ = h.check() // The connection remembers its loss.
 	}
 }
@@ -131,7 +132,7 @@ func (h *heldConn) check() error {
 // churn goes by the clock, so that a slow answer does not lower the rate.
 func (l *Load) churn(ctx context.Context, rate int) {
 	start := time.Now()
-	for started := 0; Sleep(ctx, 10*time.Millisecond); {
+	for started := 0; sleep.For(ctx, 10*time.Millisecond); {
 		for ; started < int(time.Since(start).Seconds()*float64(rate)); started++ {
 			from := l.site.Clients[started%len(l.site.Clients)]
 			l.running.Go(func() {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/holdfast-lb/holdfast/e2e/internal/traffic"
+	"github.com/holdfast-lb/holdfast/internal/sleep"
 )
 
 const (
@@ -47,8 +48,8 @@ func (l *Load) Measure(ctx context.Context, event func() error) (Cost, error) {
 	}
 	var cost Cost
 	cost.Gap, err = traffic.LongestGap(flow, pulseInterval, func() error {
-		Sleep(ctx, youngAge)
-		defer Sleep(ctx, settle)
+		sleep.For(ctx, youngAge)
+		defer sleep.For(ctx, settle)
 		return event()
 	})
 	if err == nil {

@@ -19,6 +19,7 @@ import (
 	"github.com/holdfast-lb/holdfast/e2e/internal/netlab"
 	"github.com/holdfast-lb/holdfast/e2e/internal/poll"
 	"github.com/holdfast-lb/holdfast/e2e/internal/traffic"
+	"github.com/holdfast-lb/holdfast/internal/sleep"
 )
 
 const (
@@ -139,7 +140,7 @@ func RestedHolder(
 	}); err != nil {
 		return nil, err
 	}
-	Sleep(ctx, pause)
+	sleep.For(ctx, pause)
 	err = Await(ctx, func() error {
 		holder, err = lab.Holder(vip)
 		return err
@@ -152,14 +153,4 @@ func Await(ctx context.Context, check func() error) error {
 	ctx, cancel := context.WithTimeout(ctx, waitTimeout)
 	defer cancel()
 	return poll.Until(ctx, check)
-}
-
-// Sleep returns false if ctx ends first.
-func Sleep(ctx context.Context, duration time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(duration):
-		return true
-	}
 }

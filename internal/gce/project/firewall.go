@@ -13,6 +13,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/holdfast-lb/holdfast/internal/gce/model"
+	"github.com/holdfast-lb/holdfast/internal/sleep"
 	"github.com/holdfast-lb/holdfast/loadbalancer/gce/cloudapi"
 )
 
@@ -48,7 +49,7 @@ func (p *Project) readFirewalls(ctx context.Context, filter string, covered []mo
 			p.manual.setVisible(false)
 			return nil
 		}
-		if err := sleep(ctx, time.Second); err != nil {
+		if err := sleep.OrErr(ctx, time.Second); err != nil {
 			return err
 		}
 	}

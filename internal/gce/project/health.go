@@ -10,6 +10,7 @@ import (
 	"google.golang.org/api/compute/v1"
 
 	"github.com/holdfast-lb/holdfast/internal/gce/model"
+	"github.com/holdfast-lb/holdfast/internal/sleep"
 	"github.com/holdfast-lb/holdfast/loadbalancer/gce/cloudapi"
 )
 
@@ -69,17 +70,8 @@ func (p *Project) awaitHealth(ctx context.Context, pool string, members []model.
 		if len(members) == 0 || !time.Now().Before(deadline) {
 			return nil
 		}
-		if err := sleep(ctx, min(poll, time.Until(deadline))); err != nil {
+		if err := sleep.OrErr(ctx, min(poll, time.Until(deadline))); err != nil {
 			return fmt.Errorf("wait for probes: %w", err)
 		}
-	}
-}
-
-func sleep(ctx context.Context, delay time.Duration) error {
-	select {
-	case <-time.After(delay):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
 	}
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/holdfast-lb/holdfast/internal/apicall"
 	"github.com/holdfast-lb/holdfast/internal/gce/model"
 	"github.com/holdfast-lb/holdfast/internal/refresh"
+	"github.com/holdfast-lb/holdfast/internal/sleep"
 	"github.com/holdfast-lb/holdfast/loadbalancer/gce/cloudapi"
 )
 
@@ -170,7 +171,7 @@ func (p *Project) confirmByReading(ctx context.Context, action model.Action) boo
 	}
 	deadline := time.Now().Add(confirmPatience)
 	for delay := time.Second; time.Now().Before(deadline); delay += time.Second {
-		if sleep(ctx, delay) != nil || p.readOne(ctx, key) != nil {
+		if sleep.OrErr(ctx, delay) != nil || p.readOne(ctx, key) != nil {
 			return false
 		}
 		if probe := action; !stillNeeded(&probe, p.store.get(key)) {

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/holdfast-lb/holdfast/internal/sleep"
 )
 
 const (
@@ -49,7 +51,7 @@ func (f *follower) setState(state followerState) {
 }
 
 func (f *follower) run(ctx context.Context) {
-	for ok := true; ok; ok = sleep(ctx, retryInterval) {
+	for ok := true; ok; ok = sleep.For(ctx, retryInterval) {
 		err := f.follow(ctx)
 		// The addresses in a network error include a port that differs each time.
 		if failure, isNetwork := errors.AsType[*net.OpError](err); isNetwork {
@@ -89,7 +91,7 @@ func (f *follower) follow(ctx context.Context) error {
 	}
 	// The peer must hear from us also while a large snapshot is being applied.
 	running.Go(func() {
-		for sleep(ctx, heartbeat) {
+		for sleep.For(ctx, heartbeat) {
 			_ = acknowledge() // The next read fails too.
 		}
 	})

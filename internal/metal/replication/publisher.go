@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/holdfast-lb/holdfast/internal/metal/flow"
+	"github.com/holdfast-lb/holdfast/internal/sleep"
 )
 
 const (
@@ -203,7 +204,7 @@ func (p *publisher) flush(ctx context.Context, hasPeers bool) error {
 		default:
 		}
 		switch {
-		case sleep(ctx, hurriedRound):
+		case sleep.For(ctx, hurriedRound):
 		case connected == 0:
 			return errors.New("no other director is connected to copy the connections")
 		default:

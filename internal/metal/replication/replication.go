@@ -171,13 +171,3 @@ func setOf(vips []netip.Addr) map[netip.Addr]bool {
 	}
 	return set
 }
-
-// sleep returns false if ctx ends first.
-func sleep(ctx context.Context, delay time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(delay):
-		return true
-	}
-}

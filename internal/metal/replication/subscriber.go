@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"k8s.io/klog/v2"
+
+	"github.com/holdfast-lb/holdfast/internal/sleep"
 )
 
 const (
@@ -51,7 +53,7 @@ func (p *publisher) accept(ctx context.Context, listener net.Listener, credentia
 	for ctx.Err() == nil {
 		conn, err := listener.Accept()
 		if err != nil {
-			sleep(ctx, retryInterval)
+			sleep.For(ctx, retryInterval)
 			continue
 		}
 		select {

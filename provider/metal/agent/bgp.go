@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/holdfast-lb/holdfast/internal/metal/bird"
+	"github.com/holdfast-lb/holdfast/internal/sleep"
 	"github.com/holdfast-lb/holdfast/loadbalancer/vrrp"
 	"github.com/holdfast-lb/holdfast/provider/internal/textfile"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/config"
@@ -62,7 +63,7 @@ func newSpeaker(opts Options, status *agentStatus, changed func()) *speaker {
 }
 
 func (s *speaker) run(ctx context.Context) {
-	for sleep(ctx, bgpPoll) {
+	for sleep.For(ctx, bgpPoll) {
 		if in := s.wanted.Load(); in != nil && (len(in.cfg.BGP.Peers) > 0 || s.daemon.Configured()) {
 			s.sync(ctx, *in)
 		}

@@ -20,6 +20,7 @@ import (
 
 	"github.com/holdfast-lb/holdfast/internal/metal/bird"
 	"github.com/holdfast-lb/holdfast/internal/metal/routing"
+	"github.com/holdfast-lb/holdfast/internal/sleep"
 	"github.com/holdfast-lb/holdfast/loadbalancer/vrrp"
 )
 
@@ -91,7 +92,7 @@ func (a *agent) leave(ctx context.Context, why string) error {
 			logger.Error(err, "Left the node as it is. If it is no longer a director, run holdfast-agent cleanup on it")
 			return nil
 		}
-		sleep(ctx, vrrpPoll)
+		sleep.For(ctx, vrrpPoll)
 	}
 	if err := cleanupAfterVRRP(ctx, a.opts); err != nil {
 		return fmt.Errorf("clean up: %w", err)

@@ -18,6 +18,8 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/holdfast-lb/holdfast/internal/sleep"
 )
 
 const (
@@ -37,13 +39,13 @@ func runWithClient(
 		client, err := newClient(kubeconfig, report)
 		if err != nil {
 			report(fmt.Errorf("waiting for credentials: %w", err))
-			sleep(ctx, retryInterval)
+			sleep.For(ctx, retryInterval)
 			continue
 		}
 		clientCtx, cancel := context.WithCancel(ctx)
 		var using sync.WaitGroup
 		using.Go(func() { use(clientCtx, client) })
-		for sleep(ctx, retryInterval) {
+		for sleep.For(ctx, retryInterval) {
 			if now, err := os.ReadFile(kubeconfig); err == nil && !bytes.Equal(now, loaded) {
 				break
 			}
@@ -100,16 +102,6 @@ func (w *errorReportingTransport) RoundTrip(request *http.Request) (*http.Respon
 	return response, err
 }
 
-// sleep waits for delay. It returns false if ctx ends first.
-func sleep(ctx context.Context, delay time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(delay):
-		return true
-	}
-}
-
 // follow starts the informers, and calls update once they have synced and after every change, until ctx ends.
 func follow(
 	ctx context.Context, factory informers.SharedInformerFactory, update func(), watched ...cache.SharedIndexInformer,
@@ -156,7 +148,7 @@ func followChanges(
 	// server does so only after its pause, so nothing waits for them.
 	factory.Start(ctx.Done())
 	factory.WaitForCacheSync(ctx.Done())
-	for mark(nil); ctx.Err() == nil; sleep(ctx, batchInterval) {
+	for mark(nil); ctx.Err() == nil; sleep.For(ctx, batchInterval) {
 		select {
 		case <-ctx.Done():
 		case <-dirty:

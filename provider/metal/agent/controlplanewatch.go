@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/holdfast-lb/holdfast/internal/sleep"
 	"github.com/holdfast-lb/holdfast/loadbalancer/ipvs"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/config"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/probe"
@@ -79,7 +80,7 @@ func (w *controlPlaneWatch) follow(ctx context.Context, cfg config.ControlPlane)
 			files := &credentialFiles{cfg: cfg, current: &w.credentials}
 			w.status.setWarning(componentCA, files.refresh())
 			w.workers.Go(func() {
-				for sleep(watchCtx, retryInterval) {
+				for sleep.For(watchCtx, retryInterval) {
 					w.status.setWarning(componentCA, files.refresh())
 				}
 			})

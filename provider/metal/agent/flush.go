@@ -12,6 +12,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/holdfast-lb/holdfast/internal/sleep"
 )
 
 const (
@@ -44,7 +46,7 @@ func serveFlushes(ctx context.Context, listener net.Listener, flush func(context
 	for ctx.Err() == nil {
 		conn, err := listener.Accept()
 		if err != nil {
-			sleep(ctx, retryInterval)
+			sleep.For(ctx, retryInterval)
 			continue
 		}
 		bounded, cancel := context.WithTimeout(ctx, flushTimeout)

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/holdfast-lb/holdfast/internal/sleep"
 	"github.com/holdfast-lb/holdfast/loadbalancer/vrrp"
 )
 
@@ -28,7 +29,7 @@ func Handover(ctx context.Context, runDir string) ([]netip.Addr, error) {
 		if len(stranded) == 0 {
 			break
 		}
-		if time.Now().After(deadline) || !sleep(ctx, vrrpPoll) {
+		if time.Now().After(deadline) || !sleep.For(ctx, vrrpPoll) {
 			return nil, fmt.Errorf(
 				"no other director can serve %s, so nothing was handed over: --force gives it up anyway",
 				listOf(stranded))

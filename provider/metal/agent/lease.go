@@ -12,6 +12,7 @@ import (
 	applymeta "k8s.io/client-go/applyconfigurations/meta/v1"
 	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
 
+	"github.com/holdfast-lb/holdfast/internal/sleep"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/record"
 )
 
@@ -36,7 +37,7 @@ func (w *clusterWatch) publish(ctx context.Context, leases coordination.LeaseInt
 	var published record.Director
 	var renewed time.Time
 	start := time.Now()
-	for delay := publishPoll; sleep(ctx, delay); {
+	for delay := publishPoll; sleep.For(ctx, delay); {
 		delay = publishPoll
 		status, _ := w.status.snapshot()
 		// Just after a restart the instances have not been observed yet. Do not publish that as "no VIPs".

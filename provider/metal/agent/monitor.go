@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/holdfast-lb/holdfast/internal/sleep"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/config"
 	"github.com/holdfast-lb/holdfast/provider/metal/internal/probe"
 )
@@ -60,7 +61,7 @@ func (w *controlPlaneWatch) startMonitor(
 				w.status.probed(server.Address, backend, result)
 				w.changed()
 			}
-			if !sleep(ctx, server.CheckInterval) {
+			if !sleep.For(ctx, server.CheckInterval) {
 				return
 			}
 		}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/holdfast-lb/holdfast/internal/metal/dataplane"
 	"github.com/holdfast-lb/holdfast/internal/metal/replication"
+	"github.com/holdfast-lb/holdfast/internal/sleep"
 	"github.com/holdfast-lb/holdfast/loadbalancer/vrrp"
 )
 
@@ -200,7 +201,7 @@ func (r *replicas) startFlush(ctx context.Context) {
 	ctx, attempt.cancel = context.WithCancel(ctx)
 	r.flush = attempt
 	r.running.Go(func() {
-		for ok := true; ok; ok = sleep(ctx, flushTimeout) {
+		for ok := true; ok; ok = sleep.For(ctx, flushTimeout) {
 			bounded, cancel := context.WithTimeout(ctx, flushTimeout)
 			err := replicator.Flush(bounded)
 			cancel()

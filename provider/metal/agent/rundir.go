@@ -7,6 +7,8 @@ import (
 	"os"
 	"syscall"
 	"time"
+
+	"github.com/holdfast-lb/holdfast/internal/sleep"
 )
 
 // lockRetryDelay is longer than isLocked holds the lock.
@@ -22,7 +24,7 @@ func lockDir(ctx context.Context, dir string) (unlock func(), err error) {
 		return nil, fmt.Errorf("open the run folder: %w", err)
 	}
 	err = tryLock(folder)
-	if err != nil && sleep(ctx, lockRetryDelay) {
+	if err != nil && sleep.For(ctx, lockRetryDelay) {
 		err = tryLock(folder)
 	}
 	if err != nil {
