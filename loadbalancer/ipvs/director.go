@@ -171,15 +171,15 @@ func (d *Director) claim(want Desired, live observed) error {
 func (d *Director) observe(want Desired, wanted map[Key]bool) (live observed, err error) {
 	ours := d.state.current()
 	live = observed{now: time.Now(), sysctls: map[string]string{}, ownDaemons: ours.SyncDaemons}
-	known := d.atRest.unchanged(want, live.now)
+	live.resting = d.atRest.unchanged(want, live.now)
 	live.servers, err = d.kernel.servers(func(key Key) bool {
-		_, isKnown := known[key]
-		return !isKnown && (wanted[key] || ours.has(key))
+		_, rests := live.resting[key]
+		return !rests && (wanted[key] || ours.has(key))
 	})
 	if err != nil {
 		return live, fmt.Errorf("read the IPVS table: %w", err)
 	}
-	maps.Copy(live.servers, known)
+	maps.Copy(live.servers, live.resting)
 	live.daemons, err = d.kernel.syncDaemons()
 	if err != nil {
 		return live, fmt.Errorf("read the IPVS sync daemons: %w", err)
@@ -242,19 +242,24 @@ func (d *Director) report(want Desired, live observed) Report {
 	report.KubeProxyIPVS = len(report.Vanished) > 0 && d.kernel.hasLink(kubeProxyLink)
 
 	d.present = make(map[Key]bool, len(live.servers))
-	for _, server := range slices.SortedFunc(maps.Keys(live.servers), Key.Compare) {
-		d.present[server] = true
-		destinations := live.servers[server].destinations
-		for _, address := range slices.SortedFunc(maps.Keys(destinations), netip.AddrPort.Compare) {
-			if dest := destinations[address]; dest.Weight == 0 {
-				report.Draining = append(report.Draining, Drain{
-					Server: server, Destination: address, Connections: dest.connections,
-				})
-			} else {
-				report.Backends[server]++
+	for key, server := range live.servers {
+		d.present[key] = true
+		serving := 0
+		for address, dest := range server.destinations {
+			if dest.Weight > 0 {
+				serving++
+				continue
 			}
+			report.Draining = append(report.Draining,
+				Drain{Server: key, Destination: address, Connections: dest.connections})
+		}
+		if serving > 0 {
+			report.Backends[key] = serving
 		}
 	}
+	slices.SortFunc(report.Draining, func(a, b Drain) int {
+		return cmp.Or(a.Server.Compare(b.Server), a.Destination.Compare(b.Destination))
+	})
 	for _, daemon := range live.daemons {
 		report.ForeignSync = report.ForeignSync || daemon != want.Sync && !live.ownDaemons && want.Sync != SyncGroup{}
 	}

@@ -220,10 +220,11 @@ func (fam family) hairpins(want Desired) set {
 	}
 	pairs := set{name: "hairpin-" + fam.header, typeOf: strings.ReplaceAll(hairpinKey, "IP", fam.header)}
 	for _, server := range want.Servers {
+		if !keepsClient[server.Address.Addr()] {
+			continue
+		}
 		for _, backend := range server.Backends {
-			if keepsClient[server.Address.Addr()] {
-				pairs.elements = append(pairs.elements, fmt.Sprintf("%s . %[1]s", backend.Addr().WithZone("")))
-			}
+			pairs.elements = append(pairs.elements, fmt.Sprintf("%s . %[1]s", backend.Addr().WithZone("")))
 		}
 	}
 	return pairs

@@ -61,7 +61,9 @@ type sysctl struct{ name, value string }
 type observed struct {
 	now time.Time
 	// servers holds those that are wanted, or that we made. No other is touched.
-	servers  map[Key]liveServer
+	servers map[Key]liveServer
+	// resting holds those of them that are known to need no step.
+	resting  map[Key]liveServer
 	sysctls  map[string]string
 	revision string
 	daemons  map[role]SyncGroup
@@ -136,7 +138,9 @@ func plan(want Desired, live observed) loadbalancer.Plan[Action] {
 	for _, server := range want.Servers {
 		if !server.OnlyWithBackends || len(server.Backends)+len(live.servers[server.Key].destinations) > 0 {
 			delete(unwanted, server.Key)
-			p.planServer(server, filtered)
+			if _, rests := live.resting[server.Key]; !rests {
+				p.planServer(server, filtered)
+			}
 		}
 	}
 	for _, key := range slices.SortedFunc(maps.Keys(unwanted), Key.Compare) {

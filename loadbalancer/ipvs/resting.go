@@ -11,8 +11,8 @@ import (
 // It is shorter than the pause between two polls, so a flush is noticed as soon as ever.
 const restingFor = 400 * time.Millisecond
 
-// restingServers spares a sync that follows an edit from reading every server's
-// destinations, which takes one request for each. A nil one remembers nothing.
+// restingServers spares a sync that follows an edit from planning every server, and from reading
+// its destinations, which takes one request for each. A nil one remembers nothing.
 type restingServers struct {
 	// read is when all servers were last read.
 	read    time.Time
@@ -49,9 +49,12 @@ func (r *restingServers) remember(want Desired, live observed, steps loadbalance
 	if r == nil {
 		return
 	}
+	before := r.servers
 	r.servers = make(map[Key]restingServer, len(want.Servers))
 	for _, server := range want.Servers {
-		if found, exists := live.servers[server.Key]; exists && len(found.destinations) == len(server.Backends) {
+		if _, rested := live.resting[server.Key]; rested {
+			r.servers[server.Key] = before[server.Key]
+		} else if found, exists := live.servers[server.Key]; exists && len(found.destinations) == len(server.Backends) {
 			server.Backends = slices.Clone(server.Backends)
 			r.servers[server.Key] = restingServer{server, found}
 		}
