@@ -72,6 +72,7 @@ type agent struct {
 	cluster      *clusterWatch
 	controlPlane *controlPlaneWatch
 	links        linkCache
+	desired      desiredCache
 	neighbours   *neighbours
 	segments     *segments
 	speaker      *speaker

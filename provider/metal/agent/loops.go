@@ -102,7 +102,7 @@ func (a *agent) syncOnce(ctx context.Context, placed placement, held []netip.Add
 	a.neighbours.follow(view, placed, now)
 	known := a.neighbours.known
 	a.segments.follow(placed, known.Labels, held, now)
-	want := buildDesired(inputs{
+	want := a.desired.get(inputs{
 		placement: placed, services: services, controlPlaneServers: a.controlPlane.servers(), held: held,
 		nodeAddresses: view.nodeAddresses, findNode: a.neighbours.find,
 		unconfirmed: unconfirmed, missingAdverts: missingAdverts != nil,
@@ -149,7 +149,10 @@ func (a *agent) syncOnce(ctx context.Context, placed placement, held []netip.Add
 			status.Vacant = vacant
 		}
 		status.WithoutBackends = namesOf(services.Services, func(s service) bool { return s.withoutBackends(kernel) })
-		status.Unanswered = namesOf(services.Services, func(s service) bool { return s.unanswered(kernel) })
+		status.Unanswered = nil
+		if len(kernel.Unanswered) > 0 {
+			status.Unanswered = namesOf(services.Services, func(s service) bool { return s.unanswered(kernel) })
+		}
 		status.DataPlane, status.LeavingPlane = a.planes.Planes()
 		status.Replication = a.replicas.address()
 		status.UnreachableNodes = a.neighbours.unreachableNodes(services.Services, placed.cfg.Traffic.DataPlane, kernel)
