@@ -180,8 +180,9 @@ func (w *controlPlaneWatch) watchEndpoints(ctx context.Context, client kubernete
 			record.Backends(found, netip.IPv6Unspecified(), "https", ""))
 		// Ignore an empty list: at least the API server that sent it exists.
 		if len(known) > 0 {
-			w.known.Store(&known)
+			// Save first, or a restart could undo what the traffic loop has applied.
 			w.status.setWarning(componentEndpoints, w.file.save(known))
+			w.known.Store(&known)
 			w.changed()
 		}
 	}, endpointSlices.Informer()))
