@@ -61,7 +61,8 @@ func TestANodeThatLosesItsPodDrains(t *testing.T) {
 			inBothReadings(t, func(r *rig) {
 				r.placePods("web", "node-0")
 				// An external balancer tracks UDP only with affinity.
-				r.serve("web", groups, ofScheme, local(30000), sticky, ports("80", "53/UDP"))
+				tracked := map[string]edit{"external": sticky, "internal": ofScheme}[scheme]
+				r.serve("web", groups, ofScheme, local(30000), tracked, ports("80", "53/UDP"))
 				open := []*fake.Connection{r.connect("web", "TCP", 80), r.connect("web", "UDP", 53)}
 
 				writes := methods(r.calls(fake.Write, func() {
