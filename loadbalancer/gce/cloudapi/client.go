@@ -70,11 +70,13 @@ type Client struct {
 	Compute *compute.Service
 
 	reads, writes, waits *throttle
-	operations           *limit
-	polls                polls
-	onCall               func(string, Class)
-	beforeWrite          func() error
-	guardWrite           func(func() error) error
+	// lists is for those of operations, whose throttling must not pause other reads.
+	lists       *throttle
+	operations  *limit
+	polls       polls
+	onCall      func(string, Class)
+	beforeWrite func() error
+	guardWrite  func(func() error) error
 }
 
 // New returns a Client. It makes no call.
@@ -95,6 +97,8 @@ func New(ctx context.Context, opts Options) (*Client, error) {
 		reads:       newThrottle(readRate, concurrentCalls),
 		writes:      newThrottle(perMinute(opts.Limits.WritesPerMinute), concurrentCalls),
 		waits:       newThrottle(readRate, 0),
+		lists:       newThrottle(readRate, 0),
+		polls:       polls{next: map[Link]*poll{}, running: map[Link]int{}},
 		operations:  newLimit(opts.Limits.Operations),
 		onCall:      opts.OnCall,
 		beforeWrite: opts.BeforeWrite,

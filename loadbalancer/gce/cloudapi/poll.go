@@ -13,6 +13,8 @@ import (
 
 const (
 	pollInterval = 500 * time.Millisecond
+	// pollTimeout bounds how long a list that hangs, or waits for the rate limit, holds its members.
+	pollTimeout = time.Second
 	// minPolled is the fewest running operations for which a list is likely to be cheaper than a wait for each.
 	minPolled = 10
 	// A list with a filter costs a quota of its own, because GCE keeps finished operations for two weeks.
@@ -25,28 +27,39 @@ type poll struct {
 	// done is closed once the other fields are final.
 	done    chan struct{}
 	members int
+	// foreground says that some member is not background work.
+	foreground bool
 	// found is empty if the list has failed, or was not worth a call.
 	found map[string]*compute.Operation
 }
 
-// polls holds the next poll of each scope.
+// polls holds the next poll of each scope, and how many of its operations are being followed in any way.
 type polls struct {
-	mu   sync.Mutex
-	next map[Link]*poll
+	mu      sync.Mutex
+	next    map[Link]*poll
+	running map[Link]int
+}
+
+// count adds to a scope's running operations, and returns their number.
+func (p *polls) count(scope Link, delta int) int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.running[scope] += delta
+	return p.running[scope]
 }
 
 // join adds a member to a scope's next poll. The first member must run it.
-func (p *polls) join(scope Link) (joined *poll, first bool) {
+func (p *polls) join(ctx context.Context, scope Link) (joined *poll, first bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.next == nil {
-		p.next = map[Link]*poll{}
-	}
 	if p.next[scope] == nil {
 		p.next[scope] = &poll{done: make(chan struct{})}
 	}
 	joined = p.next[scope]
 	joined.members++
+	if _, background := apicall.IsBackground(ctx); !background {
+		joined.foreground = true
+	}
 	return joined, joined.members == 1
 }
 
@@ -60,10 +73,9 @@ func (p *polls) begin(scope Link) {
 // followInLists follows an operation together with others, which spares reads in a burst of writes. It returns
 // the operation as last seen. That is unfinished if a list lacks it, or once its share of the lists has come
 // to one read, so that a long operation costs at most twice what its wait does.
-func (c *Client) followInLists(ctx context.Context, link Link, op *compute.Operation) *compute.Operation {
-	scope := Link{Project: link.Project, Scope: link.Scope}
+func (c *Client) followInLists(ctx context.Context, scope Link, name string, op *compute.Operation) *compute.Operation {
 	for reads := 0.0; reads < 1 && op.Status != operationDone; {
-		joined, first := c.polls.join(scope)
+		joined, first := c.polls.join(ctx, scope)
 		if first {
 			c.runPoll(ctx, scope, joined)
 		}
@@ -72,10 +84,10 @@ func (c *Client) followInLists(ctx context.Context, link Link, op *compute.Opera
 		case <-ctx.Done():
 			return op
 		}
-		if joined.found[link.Name] == nil {
+		if joined.found[name] == nil {
 			return op
 		}
-		op = joined.found[link.Name]
+		op = joined.found[name]
 		reads += 1 / float64(joined.members)
 	}
 	return op
@@ -88,8 +100,13 @@ func (c *Client) runPoll(ctx context.Context, scope Link, p *poll) {
 	if p.members < minPolled {
 		return
 	}
-	// The list is tried once, because each member has its own wait to fall back on. Any of them may be an edit.
-	list, err := c.listOperations(apicall.WithRetryLimit(apicall.Foreground(ctx), 0), scope)
+	if p.foreground {
+		ctx = apicall.Foreground(ctx)
+	}
+	ctx, cancel := context.WithTimeout(ctx, pollTimeout)
+	defer cancel()
+	// The list is tried once, because each member has its own wait to fall back on.
+	list, err := c.listOperations(ctx, scope)
 	if err != nil {
 		return
 	}
@@ -103,12 +120,12 @@ func (c *Client) listOperations(ctx context.Context, scope Link) (*compute.Opera
 	switch project, location := scope.Project, scope.Location(); scope.Scope {
 	case "global":
 		call := c.Compute.GlobalOperations.List(project)
-		return attempt(ctx, c, c.reads, call.OrderBy(newestFirst).Fields(polledFields))
+		return attempt(ctx, c, c.lists, call.OrderBy(newestFirst).Fields(polledFields))
 	case "regions/" + location:
 		call := c.Compute.RegionOperations.List(project, location)
-		return attempt(ctx, c, c.reads, call.OrderBy(newestFirst).Fields(polledFields))
+		return attempt(ctx, c, c.lists, call.OrderBy(newestFirst).Fields(polledFields))
 	default:
 		call := c.Compute.ZoneOperations.List(project, location)
-		return attempt(ctx, c, c.reads, call.OrderBy(newestFirst).Fields(polledFields))
+		return attempt(ctx, c, c.lists, call.OrderBy(newestFirst).Fields(polledFields))
 	}
 }

@@ -83,8 +83,11 @@ func (c *Client) finished(ctx context.Context, op *compute.Operation) (*compute.
 	ctx, cancel := context.WithTimeout(ctx, operationTimeout)
 	defer cancel()
 	link, err := ParseLink(op.SelfLink)
-	if err == nil && c.waits.perMinute.halfSpent() {
-		op = c.followInLists(ctx, link, op)
+	scope := Link{Project: link.Project, Scope: link.Scope}
+	running := c.polls.count(scope, 1)
+	defer c.polls.count(scope, -1)
+	if err == nil && running >= minPolled && c.waits.perMinute.halfSpent() {
+		op = c.followInLists(ctx, scope, link.Name, op)
 	}
 	for early := 0; err == nil && op.Status != operationDone; {
 		// A wait may return at once. Ask again at once, but do not spin.
