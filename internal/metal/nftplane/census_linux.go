@@ -75,10 +75,7 @@ func (c *census) work() (removed []ipvs.Key, draining, forwarding bool) {
 	for _, d := range e.drains {
 		draining = draining || !d.counted || d.flows > 0
 	}
-	for _, server := range e.servers {
-		forwarding = forwarding || server.Forwarded
-	}
-	return slices.Collect(maps.Keys(e.removed)), draining, forwarding
+	return slices.Collect(maps.Keys(e.removed)), draining, e.forwarding
 }
 
 func (c *census) take(now time.Time, removed []ipvs.Key, forwarding bool) *findings {

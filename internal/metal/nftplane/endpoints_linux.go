@@ -35,7 +35,9 @@ type endpoints struct {
 	mu      sync.Mutex
 	servers map[ipvs.Key]*dataplane.Server
 	vips    []ipvs.VIP
-	drains  map[destination]drain
+	// forwarding says that some server is forwarded. Only those make pins.
+	forwarding bool
+	drains     map[destination]drain
 	// removed holds the servers that are gone, until their flows are.
 	removed map[ipvs.Key]bool
 }
@@ -71,9 +73,11 @@ func (e *endpoints) update(want dataplane.Desired, now time.Time) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	servers := make(map[ipvs.Key]*dataplane.Server, len(want.Servers))
+	e.forwarding = false
 	for i := range want.Servers {
 		server := &want.Servers[i]
 		servers[server.Key] = server
+		e.forwarding = e.forwarding || server.Forwarded
 		delete(e.removed, server.Key)
 		if old := e.servers[server.Key]; old != nil && !sameRules(old, server) {
 			for _, backend := range targets(old) {
@@ -92,6 +96,12 @@ func (e *endpoints) update(want dataplane.Desired, now time.Time) {
 			delete(e.drains, at)
 		}
 	}
+}
+
+func (e *endpoints) makesPins() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.forwarding
 }
 
 // decided returns the servers with the former back ends in place of those that are undecided.

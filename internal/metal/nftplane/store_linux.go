@@ -84,6 +84,10 @@ func (s *store) Changes(visit func(flow.Flow)) error {
 		}
 	})
 	now := time.Now()
+	if !s.endpoints.makesPins() {
+		s.journal, s.journalRead = nil, now
+		return eventsErr
+	}
 	journal, err := s.reader.nftables.journal()
 	if err != nil {
 		return errors.Join(eventsErr, err)

@@ -38,6 +38,7 @@ type publisher struct {
 	// Only run uses these.
 	backlog           *backlog
 	held              []netip.Addr
+	heldSet           map[netip.Addr]bool
 	mark              time.Duration
 	lastRound         time.Time
 	lastSnapshot      time.Time
@@ -91,8 +92,11 @@ func (p *publisher) publish(hurry bool) error {
 	}
 	moved := !slices.Equal(held, p.held)
 	// A VIP that has just left still has changes to send.
-	ours := setOf(slices.Concat(p.held, held))
-	p.held = held
+	ours := p.heldSet
+	if moved {
+		ours = setOf(slices.Concat(p.held, held))
+		p.held, p.heldSet = held, setOf(held)
+	}
 	err = p.store.Changes(func(f flow.Flow) {
 		if ours[f.Server.Addr()] {
 			p.backlog.add(f)
@@ -146,8 +150,7 @@ func (p *publisher) snapshot() error {
 			p.requestSnapshot()
 			return err
 		}
-		held := setOf(p.held)
-		maps.DeleteFunc(all, func(id flow.ID, _ flow.Flow) bool { return !held[id.Server.Addr()] })
+		maps.DeleteFunc(all, func(id flow.ID, _ flow.Flow) bool { return !p.heldSet[id.Server.Addr()] })
 		flows = slices.Collect(maps.Values(all))
 	}
 	var out []byte
