@@ -2,6 +2,10 @@ SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .DEFAULT_GOAL := help
 
+# As in hack/lib.sh, so that the targets and the scripts share compiled packages.
+export CGO_ENABLED := 0
+export GOFLAGS := $(filter-out -trimpath,$(shell go env GOFLAGS)) -trimpath
+
 CONTROLLER := bin/cloud-controller-manager
 # These packages start first, so that no core idles at the end.
 SLOWEST := ./e2e ./provider/gce/internal/histories ./provider/gce/internal/services
@@ -66,7 +70,7 @@ demo-metal: ## Pull the plug on a director under traffic, in network namespaces.
 
 .PHONY: soak
 soak: ## Run the crash sweeps under the race detector, and the property test on 10,000 histories.
-	go test ./provider/gce/internal/services -race -run $(SWEEPS) -timeout=0
+	CGO_ENABLED=1 go test ./provider/gce/internal/services -race -run $(SWEEPS) -timeout=0
 	go test ./provider/gce/internal/histories -run TestRandomHistories -rapid.checks=10000 -timeout=0
 
 .PHONY: demo

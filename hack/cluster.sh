@@ -45,7 +45,7 @@ derive() {
 }
 
 say "Building the pods"
-CGO_ENABLED=0 go build -trimpath -ldflags=-s -o "$out/context/" ./e2e/cmd/pod
+go build -ldflags=-s -o "$out/context/" ./e2e/cmd/pod
 derive pod:dev $'FROM scratch\nCOPY pod /\nENTRYPOINT ["/pod"]'
 if [[ ${1:-} == native ]]; then
 	run_suite "HOLDFAST_NODE_ROOT=$node" -test.run=TestChart "${@:2}"

@@ -33,7 +33,7 @@ for platform in $platforms; do
 	commands=(./cmd/holdfast)
 	[[ $os != linux ]] || commands+=(./cmd/cloud-controller-manager ./cmd/holdfast-agent)
 	say "Building $version into $folder; a first build takes several minutes."
-	CGO_ENABLED=0 GOOS=$os GOARCH=$arch nice -n 19 go build -trimpath -ldflags "$ldflags" -o "$folder/" "${commands[@]}"
+	GOOS=$os GOARCH=$arch nice -n 19 go build -ldflags "$ldflags" -o "$folder/" "${commands[@]}"
 	ln "$folder/holdfast" "$folder/kubectl-holdfast"
 done
 

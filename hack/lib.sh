@@ -4,6 +4,12 @@
 
 cache="${XDG_CACHE_HOME:-$HOME/.cache}/holdfast"
 
+# Everything is built as a release is, so that lint, the lab and the images compile each dependency once.
+export CGO_ENABLED=0
+GOFLAGS=$(go env GOFLAGS)
+[[ $GOFLAGS == *-trimpath* ]] || GOFLAGS+=' -trimpath'
+export GOFLAGS
+
 say() { echo "$*" >&2; }
 
 have() { command -v "$1" >/dev/null; }

@@ -21,11 +21,11 @@ if [[ -n $unformatted ]]; then
 	say "$unformatted"
 	exit 1
 fi
-# The command line and the demo are for macOS too.
-for os in linux darwin; do
-	say "go vet for $os"
-	GOOS=$os go vet -tags cluster ./...
-done
+say "go vet for linux"
+GOOS=linux go vet -tags cluster ./...
+# The command line and the demo are for macOS too. Nothing runs what this compiles, so it is not optimized.
+say "go vet for darwin"
+GOOS=darwin go vet -gcflags='all=-N -l' -tags cluster ./...
 hack/compatibility.sh
 status=0
 findings=$(hack/progress.sh golangci-lint "$folder/golangci-lint" run ./...) || status=$?
