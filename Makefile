@@ -70,7 +70,8 @@ demo-metal: ## Pull the plug on a director under traffic, in network namespaces.
 
 .PHONY: soak
 soak: ## Run the crash sweeps under the race detector, and the property test on 10,000 histories.
-	CGO_ENABLED=1 go test ./provider/gce/internal/services -race -run $(SWEEPS) -timeout=0
+	@# hack/test.sh says why -cpu=1.
+	CGO_ENABLED=1 go test ./provider/gce/internal/services -race -cpu=1 -run $(SWEEPS) -timeout=0
 	go test ./provider/gce/internal/histories -run TestRandomHistories -rapid.checks=10000 -timeout=0
 
 .PHONY: demo

@@ -20,9 +20,11 @@ if ! have gcloud; then
 fi
 
 # Only -v names skipped tests. Keep the rest of its output for failed packages.
+# The detector crashes if two threads fire timers of testing/synctest at once (https://go.dev/issue/78156).
+# -cpu=1 prevents that. Races are still found, because it judges by synchronization and not by timing.
 # The programs that tests build need no cgo, and without it they find their dependencies compiled.
 GOGC=${GOGC:-400} hack/progress.sh "Testing under the race detector. A package is named when it has finished." \
-	env CGO_ENABLED=1 go test -race -exec 'env CGO_ENABLED=0' -v -timeout=30m "$@" | awk -v ci="${CI:-}" '
+	env CGO_ENABLED=1 go test -race -cpu=1 -exec 'env CGO_ENABLED=0' -v -timeout=30m "$@" | awk -v ci="${CI:-}" '
 	/^ *--- SKIP/      { print; skipped++; next }
 	/^(ok|\?) /        { if ($1 == "ok") print; held = 0; fflush(); next }
 	/^FAIL\t/          { for (i = 0; i < held; i++) print lines[i]; print; held = 0; fflush(); next }
